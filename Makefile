@@ -1,0 +1,31 @@
+PYTHON ?= python3
+BIN := .venv/bin
+SUDO := $(if $(filter 0,$(shell id -u)),,sudo)
+
+.PHONY: demo test lint lock
+
+demo: .venv/ready ## Serve a simulated node with pods on loopback
+	$(BIN)/sysman-exporter serve --simulate max1550x4 --web.listen-address 127.0.0.1:$(or $(PORT),9401)
+
+test: lint ## Linters, and the tests that need no root
+	$(BIN)/pytest -q -n 3
+
+lint: .venv/ready
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+
+lock: .venv/ready ## Pin the dependencies of pyproject.toml again
+	$(BIN)/uv pip compile -q --no-header --no-annotate --python-version 3.11 pyproject.toml -o requirements/runtime.txt
+	$(BIN)/uv pip compile -q --no-header --no-annotate --python-version 3.11 pyproject.toml --extra dev \
+		-c requirements/runtime.txt -o requirements/dev.txt
+
+# Debian packages the venv module's installer apart from Python.
+.venv/ready: requirements/dev.txt
+	$(PYTHON) -c 'import ensurepip' 2>/dev/null || { $(SUDO) apt-get -q update && $(SUDO) apt-get -qy install python3-venv; }
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install -q -r requirements/dev.txt
+	$(BIN)/pip install -q --no-deps -e .
+	touch $@
+
+-include tests/real/real.mk
