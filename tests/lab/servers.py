@@ -10,6 +10,7 @@ They need only `$LAB_DIR/bin`, not a running cluster:
 
 import json
 import os
+import re
 import socket
 import subprocess
 import sys
@@ -151,7 +152,8 @@ class Database(Server):
 class Prometheus(Database):
     """Scrapes the loopback ports in `targets`, and whatever `scrape_configs` says.
 
-    Every group of the `rules` files is evaluated each `interval`, unless `keep_rule_intervals` is set.
+    With `speed`, every group of the `rules` files is evaluated each `interval`, and the rules' windows, offsets and
+    waits are that many times shorter: at 60, a minute lasts a second. With None, the files are loaded as they are.
     """
 
     def __init__(
@@ -161,7 +163,7 @@ class Prometheus(Database):
         scrape_configs: Sequence[Mapping[str, Any]] = (),
         rules: Sequence[Path] = (),
         interval: str = "1s",
-        keep_rule_intervals: bool = False,
+        speed: int | None = 1,
         flags: Sequence[str] = (),
         prefix: Sequence[str | Path] = (),
     ) -> None:
@@ -174,7 +176,7 @@ class Prometheus(Database):
             jobs.append({"job_name": "sysman-exporter", "static_configs": [{"targets": addresses}]})
         config = {
             "global": {"scrape_interval": interval, "evaluation_interval": interval},
-            "rule_files": [str(path) for path in (rules if keep_rule_intervals else _unpaced(rules, self.directory))],
+            "rule_files": [str(path) for path in (_hurried(rules, speed, self.directory) if speed else rules)],
             "scrape_configs": jobs,
         }
         (self.directory / "prometheus.yaml").write_text(yaml.safe_dump(config))
@@ -227,7 +229,7 @@ class Vmalert(Server):
     def __init__(self, database: VictoriaMetrics, rules: Sequence[Path], interval: str = "1s") -> None:
         super().__init__(database.prefix)
         self.flags = [
-            *(f"-rule={path}" for path in _unpaced(rules, self.directory)),
+            *(f"-rule={path}" for path in _hurried(rules, 1, self.directory)),
             f"-datasource.url={database.url}",
             f"-remoteWrite.url={database.url}",
             f"-evaluationInterval={interval}",
@@ -274,11 +276,15 @@ class Collector(Server):
         return "Everything is ready" in self.log
 
 
-def _unpaced(rules: Sequence[Path], directory: Path) -> list[Path]:
-    """Copies of rule files whose groups have no interval of their own."""
+def _hurried(rules: Sequence[Path], speed: int, directory: Path) -> list[Path]:
+    """Copies of rule files with no group intervals, and with each duration divided by `speed`."""
+
+    def shorten(match: re.Match[str]) -> str:
+        return f"{match[1]}{int(match[2]) * {'m': 60_000, 'h': 3_600_000}[match[3]] // speed}ms"
+
     copies = [directory / f"rules-{number}.yaml" for number in range(len(rules))]
     for original, copy in zip(rules, copies, strict=True):
-        document = yaml.safe_load(original.read_text())
+        document = yaml.safe_load(re.sub(r"(\[|offset |for: )(\d+)([mh])\b", shorten, original.read_text()))
         for group in document["groups"]:
             group.pop("interval", None)
         copy.write_text(yaml.safe_dump(document))

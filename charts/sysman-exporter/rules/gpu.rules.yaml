@@ -1,0 +1,549 @@
+# Alerts and recording rules for sysman-exporter. docs/alerts.md has a runbook entry for each alert.
+#
+# - A GPU is (cluster, k8s_node_name, pci_bdf); `cluster` may be absent. Every other label is aggregated away, so that
+#   neither a new holder nor a new exporter pod starts a new alert. Summaries look the holder up instead.
+# - `max` comes before `sum`, so a series that arrives twice (two scrape jobs, or a scrape and OTLP) counts once.
+# - hw_id=~".+:.+" selects this exporter: its hw_id is a PCI address, while XPU Manager's is a UUID.
+# - `keep_firing_for` carries an alert over a restart of the exporter.
+groups:
+  - name: sysman-exporter.errors
+    interval: 1m
+    rules:
+      # These two exist only while above 0, so the alerts and the Fleet dashboard read few series.
+      - record: gpu:hw_errors_corrected:increase5m
+        expr: |-
+          sum by (cluster, k8s_node_name, pci_bdf, error_category) (
+            max by (cluster, k8s_node_name, pci_bdf, error_category, hw_gpu_subdevice) (
+              increase(hw_errors_total{hw_id=~".+:.+", error_type="corrected"}[5m]) > 0
+            )
+          )
+      - record: gpu:hw_errors_uncorrected:increase5m
+        expr: |-
+          sum by (cluster, k8s_node_name, pci_bdf, error_category) (
+            max by (cluster, k8s_node_name, pci_bdf, error_category, hw_gpu_subdevice) (
+              increase(hw_errors_total{hw_id=~".+:.+", error_type="uncorrected"}[5m]) > 0
+            )
+          )
+
+      # The fault covers an error that came before the counter's first scrape, and lasts for --health.error-hold.
+      - alert: IntelGPUUncorrectedError
+        expr: |-
+          group by (cluster, k8s_node_name, pci_bdf) (
+            gpu:hw_errors_uncorrected:increase5m{error_category!~"reset|programming|driver"}
+            or hw_gpu_fault{hw_id=~".+:.+", hw_gpu_fault_reason="uncorrected_error"}
+          )
+        labels:
+          severity: critical
+        annotations:
+          summary: >-
+            GPU {{ $labels.pci_bdf }} on {{ $labels.k8s_node_name }} had an uncorrected hardware error.
+            Held in the last 10 minutes by
+            {{- range printf `group by (k8s_namespace_name, k8s_pod_name)
+            (last_over_time(hw_gpu_allocation{cluster=%q,k8s_node_name=%q,pci_bdf=%q}[10m]))`
+            $labels.cluster $labels.k8s_node_name $labels.pci_bdf | query | sortByLabel "k8s_pod_name" }}
+            {{ .Labels.k8s_namespace_name }}/{{ .Labels.k8s_pod_name }}{{ else }} no pod{{ end }}.
+          description: >-
+            Results computed on it may be wrong. Categories in the last hour:
+            {{- range printf `group by (error_category)
+            (last_over_time(gpu:hw_errors_uncorrected:increase5m{cluster=%q,k8s_node_name=%q,pci_bdf=%q}[1h]))`
+            $labels.cluster $labels.k8s_node_name $labels.pci_bdf | query | sortByLabel "error_category" }}
+            {{ .Labels.error_category }}{{ else }} unknown{{ end }}.
+          runbook: docs/alerts.md#intelgpuuncorrectederror
+
+      - alert: IntelGPUCorrectedErrorBurst
+        expr: |-
+          sum by (cluster, k8s_node_name, pci_bdf) (gpu:hw_errors_corrected:increase5m) > 50
+        keep_firing_for: 15m
+        labels:
+          severity: warning
+        annotations:
+          summary: >-
+            GPU {{ $labels.pci_bdf }} on {{ $labels.k8s_node_name }} has a burst of corrected errors.
+            Held by
+            {{- range printf `group by (k8s_namespace_name, k8s_pod_name)
+            (hw_gpu_allocation{cluster=%q,k8s_node_name=%q,pci_bdf=%q})`
+            $labels.cluster $labels.k8s_node_name $labels.pci_bdf | query | sortByLabel "k8s_pod_name" }}
+            {{ .Labels.k8s_namespace_name }}/{{ .Labels.k8s_pod_name }}{{ else }} no pod{{ end }}.
+          description: >-
+            Nothing was lost, but such bursts often come before uncorrected errors.
+          runbook: docs/alerts.md#intelgpucorrectederrorburst
+
+      - alert: IntelGPUResetOrProgrammingError
+        expr: |-
+          gpu:hw_errors_uncorrected:increase5m{error_category=~"reset|programming|driver"}
+        keep_firing_for: 10m
+        labels:
+          severity: warning
+        annotations:
+          summary: >-
+            GPU {{ $labels.pci_bdf }} on {{ $labels.k8s_node_name }} counted a {{ $labels.error_category }} error.
+            Held in the last 10 minutes by
+            {{- range printf `group by (k8s_namespace_name, k8s_pod_name)
+            (last_over_time(hw_gpu_allocation{cluster=%q,k8s_node_name=%q,pci_bdf=%q}[10m]))`
+            $labels.cluster $labels.k8s_node_name $labels.pci_bdf | query | sortByLabel "k8s_pod_name" }}
+            {{ .Labels.k8s_namespace_name }}/{{ .Labels.k8s_pod_name }}{{ else }} no pod{{ end }}.
+          description: >-
+            The workload is the usual cause: a kernel that hung or touched memory that is not its own.
+          runbook: docs/alerts.md#intelgpuresetorprogrammingerror
+
+      - alert: IntelGPUPCIeErrors
+        expr: |-
+          max by (cluster, k8s_node_name, pci_bdf, error_type) (
+            increase(hw_gpu_pcie_errors_total{hw_id=~".+:.+", error_type="uncorrected"}[5m]) > 0
+            or increase(hw_gpu_pcie_errors_total{hw_id=~".+:.+", error_type="corrected"}[5m]) > 50
+          )
+        keep_firing_for: 15m
+        labels:
+          severity: warning
+        annotations:
+          summary: >-
+            GPU {{ $labels.pci_bdf }} on {{ $labels.k8s_node_name }} has {{ $labels.error_type }} PCIe errors.
+            Held by
+            {{- range printf `group by (k8s_namespace_name, k8s_pod_name)
+            (hw_gpu_allocation{cluster=%q,k8s_node_name=%q,pci_bdf=%q})`
+            $labels.cluster $labels.k8s_node_name $labels.pci_bdf | query | sortByLabel "k8s_pod_name" }}
+            {{ .Labels.k8s_namespace_name }}/{{ .Labels.k8s_pod_name }}{{ else }} no pod{{ end }}.
+          description: >-
+            The kernel counted them on the card's link. Suspect the slot, riser or cable.
+          runbook: docs/alerts.md#intelgpupcieerrors
+
+  - name: sysman-exporter.health
+    interval: 1m
+    rules:
+      # With no driver at all, every GPU is silent and none is to blame: SysmanExporterSourceDown tells of that.
+      - alert: IntelGPUDown
+        expr: |-
+          group by (cluster, k8s_node_name, pci_bdf) (
+            hw_status{hw_id=~".+:.+", hw_state="failed"} == 1
+            or hw_gpu_up{hw_id=~".+:.+"} == 0
+              unless on (cluster, k8s_node_name) sysman_exporter_source_up{source="driver"} == 0
+          )
+        for: 2m
+        keep_firing_for: 3m
+        labels:
+          severity: critical
+        annotations:
+          summary: >-
+            GPU {{ $labels.pci_bdf }} on {{ $labels.k8s_node_name }} is down:
+            {{- range printf `group by (hw_gpu_fault_reason)
+            (hw_gpu_fault{cluster=%q,k8s_node_name=%q,pci_bdf=%q})`
+            $labels.cluster $labels.k8s_node_name $labels.pci_bdf | query | sortByLabel "hw_gpu_fault_reason" }}
+            {{ .Labels.hw_gpu_fault_reason }}{{ else }} no readings{{ end }}.
+            Held in the last 10 minutes by
+            {{- range printf `group by (k8s_namespace_name, k8s_pod_name)
+            (last_over_time(hw_gpu_allocation{cluster=%q,k8s_node_name=%q,pci_bdf=%q}[10m]))`
+            $labels.cluster $labels.k8s_node_name $labels.pci_bdf | query | sortByLabel "k8s_pod_name" }}
+            {{ .Labels.k8s_namespace_name }}/{{ .Labels.k8s_pod_name }}{{ else }} no pod{{ end }}.
+          description: >-
+            It cannot run work, and Kubernetes may still schedule pods on it.
+          runbook: docs/alerts.md#intelgpudown
+
+      # A card that does not come back from a reboot is unknown to the new exporter. Virtual functions come and go.
+      - alert: IntelGPUMissing
+        expr: |-
+          group by (cluster, k8s_node_name, pci_bdf) (
+            hw_gpu_info{hw_id=~".+:.+", hw_parent=""} offset 30m or hw_gpu_info{hw_id=~".+:.+", hw_parent=""} offset 6h
+          )
+          unless on (cluster, k8s_node_name, pci_bdf) hw_gpu_up{hw_id=~".+:.+"}
+          and on (cluster, k8s_node_name) sysman_exporter_source_up{source="driver"}
+        for: 10m
+        keep_firing_for: 3m
+        labels:
+          severity: warning
+        annotations:
+          summary: >-
+            GPU {{ $labels.pci_bdf }} on {{ $labels.k8s_node_name }} is no longer listed.
+            Held in the last 30 minutes by
+            {{- range printf `group by (k8s_namespace_name, k8s_pod_name)
+            (last_over_time(hw_gpu_allocation{cluster=%q,k8s_node_name=%q,pci_bdf=%q}[30m]))`
+            $labels.cluster $labels.k8s_node_name $labels.pci_bdf | query | sortByLabel "k8s_pod_name" }}
+            {{ .Labels.k8s_namespace_name }}/{{ .Labels.k8s_pod_name }}{{ else }} no pod{{ end }}.
+          description: >-
+            The node's exporter runs, but does not find a GPU that it had within the last 6 hours.
+          runbook: docs/alerts.md#intelgpumissing
+
+      - alert: IntelGPUDegraded
+        expr: |-
+          group by (cluster, k8s_node_name, pci_bdf, hw_gpu_fault_reason) (
+            hw_gpu_fault{hw_id=~".+:.+", hw_gpu_fault_reason=~"memory|overheated"}
+          )
+        for: 2m
+        keep_firing_for: 3m
+        labels:
+          severity: warning
+        annotations:
+          summary: >-
+            GPU {{ $labels.pci_bdf }} on {{ $labels.k8s_node_name }} is degraded: {{ $labels.hw_gpu_fault_reason }}.
+            Held by
+            {{- range printf `group by (k8s_namespace_name, k8s_pod_name)
+            (hw_gpu_allocation{cluster=%q,k8s_node_name=%q,pci_bdf=%q})`
+            $labels.cluster $labels.k8s_node_name $labels.pci_bdf | query | sortByLabel "k8s_pod_name" }}
+            {{ .Labels.k8s_namespace_name }}/{{ .Labels.k8s_pod_name }}{{ else }} no pod{{ end }}.
+          description: >-
+            It still runs work, but reports bad memory health or is over its temperature limit.
+          runbook: docs/alerts.md#intelgpudegraded
+
+      - alert: IntelGPUFabricLinkFailed
+        expr: |-
+          group by (cluster, k8s_node_name, pci_bdf, hw_gpu_subdevice, hw_gpu_fabric_port) (
+            hw_gpu_fabric_port_info{hw_id=~".+:.+", hw_state="failed"}
+          )
+        for: 2m
+        keep_firing_for: 3m
+        labels:
+          severity: warning
+        annotations:
+          summary: >-
+            GPU {{ $labels.pci_bdf }} on {{ $labels.k8s_node_name }} lost Xe Link port {{ $labels.hw_gpu_fabric_port }}
+            {{- with $labels.hw_gpu_subdevice }} of tile {{ . }}{{ end }}.
+            Held by
+            {{- range printf `group by (k8s_namespace_name, k8s_pod_name)
+            (hw_gpu_allocation{cluster=%q,k8s_node_name=%q,pci_bdf=%q})`
+            $labels.cluster $labels.k8s_node_name $labels.pci_bdf | query | sortByLabel "k8s_pod_name" }}
+            {{ .Labels.k8s_namespace_name }}/{{ .Labels.k8s_pod_name }}{{ else }} no pod{{ end }}.
+          description: >-
+            Jobs that span GPUs slow down or fail. The GPU at the other end reports the same link.
+          runbook: docs/alerts.md#intelgpufabriclinkfailed
+
+      - alert: IntelGPUNearTemperatureLimit
+        expr: |-
+          max by (cluster, k8s_node_name, pci_bdf, hw_sensor_location) (hw_temperature_celsius{hw_id=~".+:.+"})
+          >= min by (cluster, k8s_node_name, pci_bdf, hw_sensor_location) (
+            hw_temperature_limit_celsius{hw_id=~".+:.+"}
+          ) - 5
+        for: 5m
+        keep_firing_for: 3m
+        labels:
+          severity: warning
+        annotations:
+          summary: >-
+            GPU {{ $labels.pci_bdf }} on {{ $labels.k8s_node_name }} is near its temperature limit
+            ({{ $labels.hw_sensor_location }} sensor).
+            Held by
+            {{- range printf `group by (k8s_namespace_name, k8s_pod_name)
+            (hw_gpu_allocation{cluster=%q,k8s_node_name=%q,pci_bdf=%q})`
+            $labels.cluster $labels.k8s_node_name $labels.pci_bdf | query | sortByLabel "k8s_pod_name" }}
+            {{ .Labels.k8s_namespace_name }}/{{ .Labels.k8s_pod_name }}{{ else }} no pod{{ end }}.
+          description: >-
+            It reads {{ printf "%.0f" $value }} °C, and has been no more than 5 °C under the limit for 5 minutes.
+          runbook: docs/alerts.md#intelgpuneartemperaturelimit
+
+      - alert: IntelGPUThermalThrottling
+        expr: |-
+          max by (cluster, k8s_node_name, pci_bdf) (
+            rate(hw_gpu_throttle_time_seconds_total{hw_id=~".+:.+", hw_gpu_throttle_reason="thermal"}[5m])
+          ) > 0.2
+        for: 10m
+        keep_firing_for: 3m
+        labels:
+          severity: warning
+        annotations:
+          summary: >-
+            GPU {{ $labels.pci_bdf }} on {{ $labels.k8s_node_name }} is slowed by heat.
+            Held by
+            {{- range printf `group by (k8s_namespace_name, k8s_pod_name)
+            (hw_gpu_allocation{cluster=%q,k8s_node_name=%q,pci_bdf=%q})`
+            $labels.cluster $labels.k8s_node_name $labels.pci_bdf | query | sortByLabel "k8s_pod_name" }}
+            {{ .Labels.k8s_namespace_name }}/{{ .Labels.k8s_pod_name }}{{ else }} no pod{{ end }}.
+          description: >-
+            It is throttled {{ $value | humanizePercentage }} of the time.
+          runbook: docs/alerts.md#intelgputhermalthrottling
+
+      - alert: IntelGPUMemoryNearlyFull
+        expr: |-
+          max by (cluster, k8s_node_name, pci_bdf) (hw_gpu_memory_utilization_ratio{hw_id=~".+:.+"}) > 0.95
+        for: 15m
+        keep_firing_for: 3m
+        labels:
+          severity: info
+        annotations:
+          summary: >-
+            GPU {{ $labels.pci_bdf }} on {{ $labels.k8s_node_name }} has little memory left.
+            Held by
+            {{- range printf `group by (k8s_namespace_name, k8s_pod_name)
+            (hw_gpu_allocation{cluster=%q,k8s_node_name=%q,pci_bdf=%q})`
+            $labels.cluster $labels.k8s_node_name $labels.pci_bdf | query | sortByLabel "k8s_pod_name" }}
+            {{ .Labels.k8s_namespace_name }}/{{ .Labels.k8s_pod_name }}{{ else }} no pod{{ end }}.
+          description: >-
+            {{ $value | humanizePercentage }} is in use.
+          runbook: docs/alerts.md#intelgpumemorynearlyfull
+
+      - alert: IntelGPUPCIeLinkNarrow
+        expr: |-
+          max by (cluster, k8s_node_name, pci_bdf) (hw_gpu_pcie_lanes{hw_id=~".+:.+"})
+          < max by (cluster, k8s_node_name, pci_bdf) (hw_gpu_pcie_lanes_limit{hw_id=~".+:.+"})
+        for: 15m
+        keep_firing_for: 3m
+        labels:
+          severity: info
+        annotations:
+          summary: >-
+            GPU {{ $labels.pci_bdf }} on {{ $labels.k8s_node_name }} has a narrower PCIe link than it can use.
+            Held by
+            {{- range printf `group by (k8s_namespace_name, k8s_pod_name)
+            (hw_gpu_allocation{cluster=%q,k8s_node_name=%q,pci_bdf=%q})`
+            $labels.cluster $labels.k8s_node_name $labels.pci_bdf | query | sortByLabel "k8s_pod_name" }}
+            {{ .Labels.k8s_namespace_name }}/{{ .Labels.k8s_pod_name }}{{ else }} no pod{{ end }}.
+          description: >-
+            The link has {{ $value }} lanes.
+          runbook: docs/alerts.md#intelgpupcielinknarrow
+
+  - name: sysman-exporter.usage
+    interval: 1m
+    rules:
+      - record: gpu:hw_gpu_busy_time_seconds:rate5m
+        expr: |-
+          avg by (cluster, k8s_node_name, pci_bdf) (
+            max by (cluster, k8s_node_name, pci_bdf, hw_gpu_subdevice) (
+              rate(hw_gpu_busy_time_seconds_total{hw_id=~".+:.+", hw_gpu_task="general"}[5m])
+            )
+          )
+      # A holder is idle if its GPU is, or if its own use is known and none of its containers has any.
+      - record: holder:hw_gpu_allocation:idle5m
+        expr: |-
+          group by (cluster, k8s_node_name, pci_bdf, k8s_namespace_name, k8s_pod_name) (
+            hw_gpu_allocation{hw_id=~".+:.+"}
+              and on (cluster, k8s_node_name, pci_bdf) gpu:hw_gpu_busy_time_seconds:rate5m < 0.01
+            or hw_gpu_allocation{hw_id=~".+:.+"}
+              and on (cluster, k8s_node_name, pci_bdf, k8s_namespace_name, k8s_pod_name)
+              max by (cluster, k8s_node_name, pci_bdf, k8s_namespace_name, k8s_pod_name) (
+                rate(hw_gpu_workload_busy_time_seconds_total{hw_id=~".+:.+", hw_gpu_task="general"}[5m])
+              ) < 0.01
+          )
+
+      - alert: IntelGPUHeldButIdle
+        expr: |-
+          group by (cluster, k8s_node_name, pci_bdf) (holder:hw_gpu_allocation:idle5m)
+        for: 1h
+        keep_firing_for: 3m
+        labels:
+          severity: info
+        annotations:
+          summary: >-
+            GPU {{ $labels.pci_bdf }} on {{ $labels.k8s_node_name }} has had an idle holder for an hour.
+            Idle now:
+            {{- range printf `group by (k8s_namespace_name, k8s_pod_name)
+            (holder:hw_gpu_allocation:idle5m{cluster=%q,k8s_node_name=%q,pci_bdf=%q})`
+            $labels.cluster $labels.k8s_node_name $labels.pci_bdf | query | sortByLabel "k8s_pod_name" }}
+            {{ .Labels.k8s_namespace_name }}/{{ .Labels.k8s_pod_name }}{{ else }} no pod{{ end }}.
+          description: >-
+            The pod holds the GPU, or a share of it, and keeps it busy less than 1% of the time.
+          runbook: docs/alerts.md#intelgpuheldbutidle
+
+  - name: sysman-exporter.exporter
+    interval: 1m
+    rules:
+      # There is no `up` over OTLP. A sidecar has no driver, so it neither counts as the node's exporter nor is missed.
+      - record: node:sysman_exporter_source_up:gone6h
+        expr: |-
+          group by (cluster, k8s_node_name) (last_over_time(sysman_exporter_source_up{source="driver"}[6h]))
+          unless on (cluster, k8s_node_name) sysman_exporter_source_up{source="driver"}
+
+      # Where kube-state-metrics runs, a node that has left the cluster is not missed.
+      - alert: SysmanExporterGone
+        expr: |-
+          (node:sysman_exporter_source_up:gone6h unless on (cluster) kube_node_info)
+          or (
+            node:sysman_exporter_source_up:gone6h
+            and on (cluster, k8s_node_name) label_replace(kube_node_info, "k8s_node_name", "$1", "node", "(.+)")
+          )
+        for: 10m
+        labels:
+          severity: warning
+        annotations:
+          summary: >-
+            The GPU exporter on {{ $labels.k8s_node_name }} has gone quiet.
+          description: >-
+            No other alert can fire for this node's GPUs.
+          runbook: docs/alerts.md#sysmanexportergone
+
+      - alert: SysmanExporterBlind
+        expr: |-
+          group by (cluster, k8s_node_name, pci_bdf, family) (
+            sysman_exporter_family_status{state=~"failing|forbidden|unsupported"}
+          )
+          and on (cluster, k8s_node_name, pci_bdf, family) (
+            sysman_exporter_family_status{state="ok"} offset 30m or sysman_exporter_family_status{state="ok"} offset 6h
+          )
+          unless on (cluster, k8s_node_name, pci_bdf) hw_gpu_up{hw_id=~".+:.+"} == 0
+        for: 10m
+        keep_firing_for: 3m
+        labels:
+          severity: warning
+        annotations:
+          summary: >-
+            GPU {{ $labels.pci_bdf }} on {{ $labels.k8s_node_name }} no longer gives its {{ $labels.family }} readings.
+            Held by
+            {{- range printf `group by (k8s_namespace_name, k8s_pod_name)
+            (hw_gpu_allocation{cluster=%q,k8s_node_name=%q,pci_bdf=%q})`
+            $labels.cluster $labels.k8s_node_name $labels.pci_bdf | query | sortByLabel "k8s_pod_name" }}
+            {{ .Labels.k8s_namespace_name }}/{{ .Labels.k8s_pod_name }}{{ else }} no pod{{ end }}.
+          description: >-
+            Alerts that need them cannot fire. `sysman-exporter doctor` gives the cause.
+          runbook: docs/alerts.md#sysmanexporterblind
+
+      - alert: SysmanExporterSourceDown
+        expr: |-
+          max by (cluster, k8s_node_name, source) (sysman_exporter_source_up) == 0
+        for: 10m
+        keep_firing_for: 3m
+        labels:
+          severity: warning
+        annotations:
+          summary: >-
+            The GPU exporter on {{ $labels.k8s_node_name }} gets no answer from its {{ $labels.source }} source.
+          description: >-
+            Readings (driver), holders (kubelet), owners (apiserver) or pushed metrics (otlp) are missing.
+          runbook: docs/alerts.md#sysmanexportersourcedown
+
+      - alert: SysmanExporterWorkerRestarting
+        expr: |-
+          sum by (cluster, k8s_node_name) (
+            max by (cluster, k8s_node_name, reason) (
+              increase(sysman_exporter_worker_restarts_total{reason=~"crash|hang"}[30m])
+            )
+          ) > 2.5
+        labels:
+          severity: warning
+        annotations:
+          summary: >-
+            The GPU driver on {{ $labels.k8s_node_name }} keeps crashing or hanging the exporter's worker.
+          description: >-
+            It was restarted {{ printf "%.0f" $value }} times in 30 minutes.
+          runbook: docs/alerts.md#sysmanexporterworkerrestarting
+
+  - name: sysman-exporter.fleet
+    interval: 1m
+    rules:
+      - record: cluster:hw_gpus:count
+        expr: |-
+          count by (cluster) (max by (cluster, k8s_node_name, pci_bdf) (hw_gpu_up{hw_id=~".+:.+"}))
+      - record: cluster:hw_gpus_held:count
+        expr: |-
+          count by (cluster) (
+            group by (cluster, k8s_node_name, pci_bdf) (hw_gpu_allocation{hw_id=~".+:.+"})
+          ) or 0 * cluster:hw_gpus:count
+      - record: cluster:hw_gpus_free:count
+        expr: |-
+          count by (cluster) (
+            max by (cluster, k8s_node_name, pci_bdf) (hw_gpu_up{hw_id=~".+:.+"}) == 1
+            unless on (cluster, k8s_node_name, pci_bdf) hw_gpu_allocation{hw_id=~".+:.+"}
+          ) or 0 * cluster:hw_gpus:count
+      - record: cluster:hw_gpus_idle:count
+        expr: |-
+          count by (cluster) (
+            gpu:hw_gpu_busy_time_seconds:rate5m < 0.01
+            and on (cluster, k8s_node_name, pci_bdf) hw_gpu_allocation{hw_id=~".+:.+"}
+          ) or 0 * count by (cluster) (gpu:hw_gpu_busy_time_seconds:rate5m)
+      - record: cluster:hw_gpus_throttled:count
+        expr: |-
+          sum by (cluster) (
+            max by (cluster, k8s_node_name, pci_bdf) (hw_gpu_throttled{hw_id=~".+:.+", hw_gpu_throttle_reason="any"})
+          )
+      - record: cluster:hw_gpus_unwell:count
+        expr: |-
+          sum by (cluster) (max by (cluster, k8s_node_name, pci_bdf) (hw_status{hw_id=~".+:.+", hw_state!="ok"}))
+      - record: cluster:hw_gpu_busy_time_seconds:rate5m
+        expr: |-
+          sum by (cluster) (gpu:hw_gpu_busy_time_seconds:rate5m)
+      - record: cluster:hw_power_watts:sum
+        expr: |-
+          sum by (cluster) (max by (cluster, k8s_node_name, pci_bdf) (hw_power_watts{hw_id=~".+:.+"}))
+      - record: cluster:hw_temperature_celsius:max
+        expr: |-
+          max by (cluster) (hw_temperature_celsius{hw_id=~".+:.+", hw_sensor_location="gpu"})
+      - record: cluster:hw_gpu_fault:count
+        expr: |-
+          count by (cluster, hw_gpu_fault_reason) (
+            group by (cluster, k8s_node_name, pci_bdf, hw_gpu_fault_reason) (hw_gpu_fault{hw_id=~".+:.+"})
+          )
+
+  - name: sysman-exporter.chargeback
+    interval: 1m
+    rules:
+      # Rates: GPUs held, GPUs busy and watts. A bill is sum_over_time(RULE[30d:1m]) / 60, in GPU-hours or watt-hours.
+      # Bill from these three: the namespace counters outlive their pods, so short pods count in full.
+      - record: namespace:hw_gpu_allocation_time_seconds:rate5m
+        expr: |-
+          sum by (cluster, k8s_namespace_name) (
+            max by (cluster, k8s_node_name, pci_bdf, k8s_namespace_name) (
+              rate(hw_gpu_namespace_allocation_time_seconds_total{hw_id=~".+:.+"}[5m])
+            )
+          )
+      - record: namespace:hw_gpu_busy_time_seconds:rate5m
+        expr: |-
+          sum by (cluster, k8s_namespace_name) (
+            max by (cluster, k8s_node_name, pci_bdf, k8s_namespace_name) (
+              rate(hw_gpu_namespace_busy_time_seconds_total{hw_id=~".+:.+"}[5m])
+            )
+          )
+      - record: namespace:hw_gpu_energy_joules:rate5m
+        expr: |-
+          sum by (cluster, k8s_namespace_name) (
+            max by (cluster, k8s_node_name, pci_bdf, k8s_namespace_name) (
+              rate(hw_gpu_namespace_energy_joules_total{hw_id=~".+:.+"}[5m])
+            )
+          )
+
+      # A workload is a pod, a Slurm job or "other". What it uses before its first scrape is lost.
+      - record: workload:hw_gpu_allocation_time_seconds:rate5m
+        expr: |-
+          sum by (cluster, k8s_namespace_name, k8s_pod_name, slurm_job_id, hw_gpu_workload) (
+            max by (cluster, k8s_node_name, pci_bdf, k8s_namespace_name, k8s_pod_name, k8s_container_name,
+                    slurm_job_id, hw_gpu_workload) (
+              rate(hw_gpu_workload_allocation_time_seconds_total{hw_id=~".+:.+"}[5m])
+            )
+          )
+      - record: workload:hw_gpu_busy_time_seconds:rate5m
+        expr: |-
+          sum by (cluster, k8s_namespace_name, k8s_pod_name, slurm_job_id, hw_gpu_workload) (
+            max by (cluster, k8s_node_name, pci_bdf, k8s_namespace_name, k8s_pod_name, k8s_container_name,
+                    slurm_job_id, hw_gpu_workload) (
+              rate(hw_gpu_workload_busy_time_seconds_total{hw_id=~".+:.+", hw_gpu_task="general"}[5m])
+            )
+          )
+      - record: workload:hw_gpu_energy_joules:rate5m
+        expr: |-
+          sum by (cluster, k8s_namespace_name, k8s_pod_name, slurm_job_id, hw_gpu_workload) (
+            max by (cluster, k8s_node_name, pci_bdf, k8s_namespace_name, k8s_pod_name, k8s_container_name,
+                    slurm_job_id, hw_gpu_workload) (
+              rate(hw_gpu_workload_energy_joules_total{hw_id=~".+:.+"}[5m])
+            )
+          )
+
+      # One owner a pod, kept until its rates have run out. `unless` drops the series that have no owner.
+      - record: workload:hw_gpu_allocation:owner
+        expr: |-
+          topk by (cluster, k8s_namespace_name, k8s_pod_name) (1,
+            group by (cluster, k8s_namespace_name, k8s_pod_name, owner) (
+              label_replace(label_replace(label_replace(label_replace(
+                last_over_time(hw_gpu_allocation{hw_id=~".+:.+"}[10m]),
+                "owner", "Deployment/$1", "k8s_deployment_name", "(.+)"),
+                "owner", "StatefulSet/$1", "k8s_statefulset_name", "(.+)"),
+                "owner", "DaemonSet/$1", "k8s_daemonset_name", "(.+)"),
+                "owner", "Job/$1", "k8s_job_name", "(.+)")
+              unless on (owner) vector(1)
+            )
+          )
+      # Workloads with no known owner are summed in one series without `owner`.
+      - record: owner:hw_gpu_allocation_time_seconds:rate5m
+        expr: |-
+          sum by (cluster, k8s_namespace_name, owner) (
+            workload:hw_gpu_allocation_time_seconds:rate5m
+              * on (cluster, k8s_namespace_name, k8s_pod_name) group_left (owner) workload:hw_gpu_allocation:owner
+            or on (cluster, k8s_namespace_name, k8s_pod_name) workload:hw_gpu_allocation_time_seconds:rate5m
+          )
+      - record: owner:hw_gpu_busy_time_seconds:rate5m
+        expr: |-
+          sum by (cluster, k8s_namespace_name, owner) (
+            workload:hw_gpu_busy_time_seconds:rate5m
+              * on (cluster, k8s_namespace_name, k8s_pod_name) group_left (owner) workload:hw_gpu_allocation:owner
+            or on (cluster, k8s_namespace_name, k8s_pod_name) workload:hw_gpu_busy_time_seconds:rate5m
+          )
+      - record: owner:hw_gpu_energy_joules:rate5m
+        expr: |-
+          sum by (cluster, k8s_namespace_name, owner) (
+            workload:hw_gpu_energy_joules:rate5m
+              * on (cluster, k8s_namespace_name, k8s_pod_name) group_left (owner) workload:hw_gpu_allocation:owner
+            or on (cluster, k8s_namespace_name, k8s_pod_name) workload:hw_gpu_energy_joules:rate5m
+          )
