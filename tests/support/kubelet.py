@@ -4,8 +4,8 @@
         with Exporter("--kubelet.socket", kubelet.socket):
             kubelet.pods = []
 
-Pods are plain data, shaped like `recorded/list.json`. That file and `recorded/list.bin` are one answer of a real
-kubelet. Replies are encoded here from the API's field numbers, and share nothing with the exporter's decoder.
+Pods are plain data, shaped like `recorded/list.json`. That file and `recorded/list.bin` are answers of a real kubelet:
+the same pods in another order. Replies are encoded from the API's field numbers, with none of the exporter's code.
 """
 
 import json
