@@ -141,9 +141,7 @@ groups:
       # A card that does not come back from a reboot is unknown to the new exporter. Virtual functions come and go.
       - alert: IntelGPUMissing
         expr: |-
-          group by (cluster, k8s_node_name, pci_bdf) (
-            hw_gpu_info{hw_id=~".+:.+", hw_parent=""} offset 30m or hw_gpu_info{hw_id=~".+:.+", hw_parent=""} offset 6h
-          )
+          group by (cluster, k8s_node_name, pci_bdf) (last_over_time(hw_gpu_info{hw_id=~".+:.+", hw_parent=""}[6h:10m]))
           unless on (cluster, k8s_node_name, pci_bdf) hw_gpu_up{hw_id=~".+:.+"}
           and on (cluster, k8s_node_name) sysman_exporter_source_up{source="driver"}
         for: 10m
@@ -357,13 +355,15 @@ groups:
             No other alert can fire for this node's GPUs.
           runbook: docs/alerts.md#sysmanexportergone
 
+      # Six hours of every status are too much to read each minute, so once it is active the alert keeps itself so.
       - alert: SysmanExporterBlind
         expr: |-
           group by (cluster, k8s_node_name, pci_bdf, family) (
             sysman_exporter_family_status{state=~"failing|forbidden|unsupported"}
           )
           and on (cluster, k8s_node_name, pci_bdf, family) (
-            sysman_exporter_family_status{state="ok"} offset 30m or sysman_exporter_family_status{state="ok"} offset 6h
+            sysman_exporter_family_status{state="ok"} offset 30m
+            or ALERTS_FOR_STATE{alertname="SysmanExporterBlind"} > time() - 6 * 3600
           )
           unless on (cluster, k8s_node_name, pci_bdf) hw_gpu_up{hw_id=~".+:.+"} == 0
         for: 10m

@@ -1,0 +1,279 @@
+"""`promtool test rules`: each alert fires and clears, and what is routine fires nothing."""
+
+import subprocess
+
+import pytest
+import yaml
+
+from tests.lab.servers import tool
+from tests.real.monitoring.timeline import ADDRESS, GPU, NODE, RULES, Timeline, during, growing, paused, pod
+
+NAMED = f"GPU {ADDRESS} on {NODE}"
+HELD = "Held by ml/train-0."
+LATELY = "Held in the last 10 minutes by ml/train-0."
+TILE = {"hw_gpu_subdevice": "1"}
+START = 40  # each trouble begins here
+CASES = {}
+
+
+def case(alert, severity, *, after, lasts=30, clears=6, labels=GPU):
+    """The alert, and no other, fires `after` minutes into the trouble, and is gone `clears` minutes after its end.
+
+    The function makes the trouble, and returns the alert's summary and, if that is a template, its description.
+    """
+
+    def register(function):
+        CASES[alert] = function, labels | {"severity": severity}, after, START + lasts, clears
+        return function
+
+    return register
+
+
+def fault(node, end, reason, state):
+    node.set("hw_gpu_fault", during(START, end, 1), hw_gpu_fault_reason=reason)
+    node.set("hw_status", during(START, end, 0, 1), hw_state="ok")
+    node.set("hw_status", during(START, end, 1, 0), hw_state=state)
+
+
+@case("IntelGPUUncorrectedError", "critical", after=0, clears=0)
+def uncorrected(node, end):
+    node.set("hw_errors_total", during(0, START, 0, 1), error_type="uncorrected", error_category="memory", **TILE)
+    fault(node, end, "uncorrected_error", "degraded")
+    description = "Results computed on it may be wrong. Categories in the last hour: memory."
+    return f"{NAMED} had an uncorrected hardware error. {LATELY}", description
+
+
+@case("IntelGPUCorrectedErrorBurst", "warning", after=1, clears=21)
+def burst(node, end):
+    node.set("hw_errors_total", growing(1, START, end), error_type="corrected", error_category="memory", **TILE)
+    return (f"{NAMED} has a burst of corrected errors. {HELD}",)
+
+
+@case(
+    "IntelGPUResetOrProgrammingError", "warning", after=0, lasts=5, clears=11, labels=GPU | {"error_category": "reset"}
+)
+def reset(node, end):
+    node.set("hw_errors_total", during(0, START, 0, 1), error_type="uncorrected", error_category="reset", **TILE)
+    return (f"{NAMED} counted a reset error. {LATELY}",)
+
+
+@case("IntelGPUPCIeErrors", "warning", after=0, lasts=5, clears=16, labels=GPU | {"error_type": "uncorrected"})
+def aer(node, end):
+    node.set("hw_gpu_pcie_errors_total", during(0, START, 0, 1), error_type="uncorrected")
+    return (f"{NAMED} has uncorrected PCIe errors. {HELD}",)
+
+
+@case("IntelGPUDown", "critical", after=2)
+def down(node, end):
+    fault(node, end, "unresponsive", "failed")
+    node.set("hw_gpu_up", during(START, end, 0, 1))
+    lose_temperature(node, end)  # which is no news of its own
+    return (f"{NAMED} is down: unresponsive. {LATELY}",)
+
+
+@case("IntelGPUMissing", "warning", after=10, lasts=60)
+def missing(node, end):
+    for key, (value, held) in node.series.items():
+        if "pci_bdf" in dict(key[1]):
+            node.series[key] = (lambda minute, value=value: None if START <= minute < end else value(minute)), held
+    return (f"{NAMED} is no longer listed. Held in the last 30 minutes by ml/train-0.",)
+
+
+@case("IntelGPUDegraded", "warning", after=2, labels=GPU | {"hw_gpu_fault_reason": "memory"})
+def degraded(node, end):
+    fault(node, end, "memory", "degraded")
+    return (f"{NAMED} is degraded: memory. {HELD}",)
+
+
+@case("IntelGPUFabricLinkFailed", "warning", after=2, labels=GPU | TILE | {"hw_gpu_fabric_port": "1"})
+def link(node, end):
+    fault(node, end, "fabric", "degraded")
+    node.set("hw_gpu_fabric_port_info", during(START, end, None, 1), hw_gpu_fabric_port="1", hw_state="ok", **TILE)
+    node.set("hw_gpu_fabric_port_info", during(START, end, 1), hw_gpu_fabric_port="1", hw_state="failed", **TILE)
+    return (f"{NAMED} lost Xe Link port 1 of tile 1. {HELD}",)
+
+
+@case("IntelGPUNearTemperatureLimit", "warning", after=5, labels=GPU | {"hw_sensor_location": "gpu"})
+def hot(node, end):
+    node.set("hw_temperature_celsius", during(START, end, 101, 88), held=True, hw_sensor_location="gpu", **TILE)
+    description = "It reads 101 °C, and has been no more than 5 °C under the limit for 5 minutes."
+    return f"{NAMED} is near its temperature limit (gpu sensor). {HELD}", description
+
+
+@case("IntelGPUThermalThrottling", "warning", after=12, clears=8)
+def throttling(node, end):
+    node.set("hw_gpu_throttle_time_seconds_total", growing(0.6, START, end), hw_gpu_throttle_reason="thermal", **TILE)
+    return f"{NAMED} is slowed by heat. {HELD}", "It is throttled 60% of the time."
+
+
+@case("IntelGPUMemoryNearlyFull", "info", after=15)
+def full(node, end):
+    node.set("hw_gpu_memory_utilization_ratio", during(START, end, 0.97, 0.9), held=True, **TILE)
+    return f"{NAMED} has little memory left. {HELD}", "97% is in use."
+
+
+@case("IntelGPUPCIeLinkNarrow", "info", after=15)
+def narrow(node, end):
+    node.set("hw_gpu_pcie_lanes", during(START, end, 8, 16))
+    return f"{NAMED} has a narrower PCIe link than it can use. {HELD}", "The link has 8 lanes."
+
+
+@case("IntelGPUHeldButIdle", "info", after=65, lasts=80)
+def idle(node, end):
+    for tile in "01":
+        node.set("hw_gpu_busy_time_seconds_total", paused(1, START, end), hw_gpu_task="general", hw_gpu_subdevice=tile)
+    return (f"{NAMED} has had an idle holder for an hour. Idle now: ml/train-0.",)
+
+
+@case("SysmanExporterGone", "warning", after=15, clears=0, labels={"k8s_node_name": NODE})
+def gone(node, end):
+    node.silent = during(START, end, True)
+    return (f"The GPU exporter on {NODE} has gone quiet.",)
+
+
+@case("SysmanExporterBlind", "warning", after=10, lasts=60, labels=GPU | {"family": "temperature"})
+def lose_temperature(node, end):
+    family = {"pci_bdf": ADDRESS, "family": "temperature"}
+    node.set("sysman_exporter_family_status", during(START, end, None, 1), state="ok", **family)
+    node.set("sysman_exporter_family_status", during(START, end, 1), state="failing", **family)
+    return (f"{NAMED} no longer gives its temperature readings. {HELD}",)
+
+
+@case("SysmanExporterSourceDown", "warning", after=10, labels={"k8s_node_name": NODE, "source": "driver"})
+def no_driver(node, end):
+    node.set("sysman_exporter_source_up", during(START, end, 0, 1), source="driver")
+    node.set("hw_gpu_up", during(START, end, 0, 1))  # which pages nobody
+    return (f"The GPU exporter on {NODE} gets no answer from its driver source.",)
+
+
+@case("SysmanExporterWorkerRestarting", "warning", after=2, lasts=3, clears=30, labels={"k8s_node_name": NODE})
+def crashing(node, end):
+    node.set(
+        "sysman_exporter_worker_restarts_total", lambda minute: min(max(int(minute) - START + 1, 0), 3), reason="crash"
+    )
+    summary = f"The GPU driver on {NODE} keeps crashing or hanging the exporter's worker."
+    return summary, "It was restarted 3 times in 30 minutes."
+
+
+def test_the_file_passes_promtool():
+    subprocess.run([tool("promtool"), "check", "rules", "--lint-fatal", RULES], check=True)
+
+
+def test_every_alert_has_a_case():
+    groups = yaml.safe_load(RULES.read_text())["groups"]
+    assert set(CASES) == {rule["alert"] for group in groups for rule in group["rules"] if "alert" in rule}
+
+
+@pytest.mark.parametrize("route", [{"scrape": 30}, {"scrape": 60, "otlp": True}], ids=["scrape", "otlp"])
+@pytest.mark.parametrize("alert", CASES)
+def test_fires_and_clears(alert, route, tmp_path):
+    trouble, labels, after, end, clears = CASES[alert]
+    node = Timeline(end + clears, **route)
+    node.expect_alert(START + after, alert, labels, *trouble(node, end))
+    node.expect(START - 1, "last_over_time(ALERTS[1h])")
+    node.expect_firing(START + after, alert)
+    node.expect_firing(end - 1, alert)
+    node.expect_firing(end + clears)
+    node.verify(tmp_path)
+
+
+@pytest.mark.parametrize("route", [{"scrape": 5}, {"scrape": 60}, {"otlp": True}], ids=["5s", "60s", "otlp"])
+def test_an_hour_at_full_load_under_the_power_cap_is_quiet(route, tmp_path):
+    holders = ((0, "train-0"), (20, "train-1"), (40, None), (42, "train-2"))
+    node = Timeline(70, holders=holders, restarts=[30], **route)
+    node.expect(70, 'last_over_time(ALERTS{alertstate="firing"}[70m])')
+    node.expect(70, "sum by (cluster) (cluster:hw_gpus_throttled:count)", (1, {}))
+    node.verify(tmp_path)
+
+
+@pytest.mark.parametrize("alert", ["IntelGPUMemoryNearlyFull", "IntelGPUNearTemperatureLimit", "IntelGPUHeldButIdle"])
+def test_a_new_holder_resets_no_timer_and_a_new_exporter_pod_ends_no_alert(alert, tmp_path):
+    trouble, labels, after, *_ = CASES[alert]
+    fires = START + after
+    node = Timeline(fires + 10, holders=((0, "old"), (fires - 3, "train-0")), restarts=[fires + 2])
+    node.expect_alert(fires, alert, labels, *trouble(node, fires + 20))
+    for minute in range(fires, fires + 11):
+        node.expect_firing(minute, alert)
+    node.verify(tmp_path)
+
+
+def test_the_page_names_the_pod_that_the_error_killed(tmp_path):
+    node = Timeline(START + 6, holders=((0, "train-0"), (START, None)))
+    texts = uncorrected(node, START)  # no verdict: the counter alone
+    node.expect_alert(START + 1, "IntelGPUUncorrectedError", GPU | {"severity": "critical"}, *texts)
+    node.expect_firing(START + 6)
+    node.verify(tmp_path)
+
+
+def test_an_error_before_the_first_scrape_of_a_new_exporter_pages(tmp_path):
+    node = Timeline(START + 2, restarts=[START - 1])
+    fault(node, START + 30, "uncorrected_error", "degraded")
+    node.expect_firing(START, "IntelGPUUncorrectedError")
+    node.verify(tmp_path)
+
+
+def test_a_free_gpu_is_not_idle_and_has_no_holder(tmp_path):
+    node = Timeline(START + 70, holders=((0, None),))
+    idle(node, START + 80)
+    _, description = narrow(node, START + 80)
+    summary = f"{NAMED} has a narrower PCIe link than it can use. Held by no pod."
+    node.expect_alert(START + 70, "IntelGPUPCIeLinkNarrow", GPU | {"severity": "info"}, summary, description)
+    node.expect_firing(START + 70, "IntelGPUPCIeLinkNarrow")
+    node.verify(tmp_path)
+
+
+def test_sharers_are_all_named_but_only_the_idle_one_is_blamed(tmp_path):
+    node = Timeline(START + 30)
+    _, description = narrow(node, START + 40)
+    use = [("train-0", "main", 0.9), ("train-0", "logs", 0), ("notebook", "main", 0), ("unseen", "main", None)]
+    for name, container, share in use:
+        workload = pod(name) | {"k8s_container_name": container}
+        node.set("hw_gpu_allocation", 1, **workload)
+        if share is not None:
+            node.set("hw_gpu_workload_busy_time_seconds_total", growing(share), hw_gpu_task="general", **workload)
+    labels = GPU | {"severity": "info"}
+    summary = f"{NAMED} has had an idle holder for an hour. Idle now: ml/notebook."
+    node.expect_alert(START + 30, "IntelGPUHeldButIdle", labels, summary)
+    summary = f"{NAMED} has a narrower PCIe link than it can use. Held by ml/notebook ml/train-0 ml/unseen."
+    node.expect_alert(START + 30, "IntelGPUPCIeLinkNarrow", labels, summary, description)
+    node.verify(tmp_path)
+
+
+@pytest.mark.parametrize(("node_stays", "firing"), [(True, ["SysmanExporterGone"]), (False, [])])
+def test_the_exporter_of_a_node_that_left_the_cluster_is_not_missed(node_stays, firing, tmp_path):
+    node = Timeline(START + 20)
+    gone(node, START + 30)
+    node.add_foreign("kube_node_info", 1, node="node-2")
+    node.add_foreign("kube_node_info", 1 if node_stays else during(0, START + 2, 1), node=NODE)
+    node.expect_firing(START + 20, *firing)
+    node.verify(tmp_path)
+
+
+def test_a_profiler_and_a_removed_virtual_function_are_no_fault(tmp_path):
+    node = Timeline(START + 20)
+    family = {"pci_bdf": ADDRESS, "family": "eu"}
+    node.set("sysman_exporter_family_status", during(0, START, 1), state="ok", **family)
+    node.set("sysman_exporter_family_status", during(0, START, None, 1), state="busy", **family)
+    node.set("hw_gpu_info", during(0, START, 1), pci_bdf="0000:03:00.1", hw_id="0000:03:00.1", hw_parent=ADDRESS)
+    node.expect(START + 20, "last_over_time(ALERTS[1h])")
+    node.verify(tmp_path)
+
+
+@pytest.mark.parametrize("alert", ["IntelGPUMissing", "SysmanExporterGone", "SysmanExporterBlind"])
+def test_a_loss_is_forgotten_after_six_hours(alert, tmp_path):
+    node = Timeline(START + 380, scrape=60)
+    CASES[alert][0](node, START + 400)
+    node.expect_firing(START + 345, alert)
+    for minute in (370, 380):
+        node.expect(START + minute, "ALERTS")
+    node.verify(tmp_path)
+
+
+def test_xpu_manager_s_series_are_left_alone(tmp_path):
+    node = Timeline(30)
+    theirs = GPU | {"hw_id": "868023e2-0000-0000-0d00-000000000000"}
+    node.add_foreign("hw_temperature_celsius", 120, hw_sensor_location="gpu", **theirs)
+    node.add_foreign("hw_power_watts", 900, **theirs)
+    node.expect(30, "last_over_time(ALERTS[30m])")
+    node.expect(30, "sum by (cluster) (cluster:hw_power_watts:sum)", (600, {}))
+    node.verify(tmp_path)
