@@ -1,0 +1,15 @@
+# The tests on real parts: Intel's driver (tests/rig), and Kubernetes and Prometheus (tests/lab). They need root.
+export RIG_DIR ?= /opt/sysman-rig
+export LAB_DIR ?= /opt/sysman-lab
+AS_ROOT = $(if $(SUDO),$(SUDO) env "PATH=$$PATH" RIG_DIR=$(RIG_DIR) LAB_DIR=$(LAB_DIR))
+REAL ?= tests/real
+
+.PHONY: test-real install-real
+
+test-real: install-real ## The tests on the real driver, kubelet and Prometheus; REAL=PATH picks some
+	trap '$(AS_ROOT) tests/lab/cluster.sh down' EXIT; trap 'exit 130' INT TERM; \
+	$(AS_ROOT) $(BIN)/pytest -q $(REAL)
+
+install-real: .venv/ready
+	$(AS_ROOT) tests/lab/install.sh
+	$(AS_ROOT) $(BIN)/python -m tests.rig install
