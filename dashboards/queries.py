@@ -11,6 +11,7 @@ EVERYTHING = {"cluster": ".*", "gpu": ".*", "namespace": ".*", "pod": ".*"}
 
 
 class Query(NamedTuple):
+    row: str
     panel: str
     letter: str
     expression: str
@@ -42,14 +43,11 @@ def load(name: str) -> Any:
 
 
 def queries(name: str) -> list[Query]:
-    return [
-        Query(
-            panel["title"],
-            target["refId"],
-            target["expr"],
-            target["instant"],
-            {"1m": 60, None: 15}[target.get("interval")],
-        )
-        for panel in load(name)["panels"]
-        for target in panel.get("targets", ())
-    ]
+    found, row = [], ""
+    for panel in load(name)["panels"]:
+        if panel["type"] == "row":
+            row = panel["title"]
+        for target in panel.get("targets", ()):
+            shortest_step = {"1m": 60, None: 15}[target.get("interval")]
+            found.append(Query(row, panel["title"], target["refId"], target["expr"], target["instant"], shortest_step))
+    return found
