@@ -1,0 +1,37 @@
+"""`helm test`: the Service has ready exporters, and those asked read a GPU. Arguments: SCHEME HOST PORT PATH."""
+
+import socket
+import ssl
+import sys
+import urllib.request
+
+MOST_PODS = 20
+
+
+def main(scheme: str, host: str, port: str, path: str) -> str | None:
+    try:
+        addresses = sorted({str(found[4][0]) for found in socket.getaddrinfo(host, port)})
+    except OSError as error:
+        return f"{host} has no ready pod ({error}). Does a node have the GPU label? Does Pod Security admit the pods?"
+    # No secret is sent, and a certificate seldom names a pod's address.
+    unverified = ssl.create_default_context()
+    unverified.check_hostname = False
+    unverified.verify_mode = ssl.CERT_NONE
+    for address in addresses[:MOST_PODS]:
+        url = f"{scheme}://{f'[{address}]' if ':' in address else address}:{port}{path}"
+        try:
+            with urllib.request.urlopen(url, timeout=10, context=unverified) as response:
+                lines = response.read().splitlines()
+        except OSError as error:
+            return f"{url}: {error}"
+        if path != "/metrics":
+            print(f"{url} answers")
+        elif gpus := sum(line.startswith(b"hw_gpu_up{") and float(line.split()[-1]) == 1 for line in lines):
+            print(f"{url} reads {gpus} GPUs")
+        else:
+            return f"{url} reads no GPU. Run `sysman-exporter doctor` in that pod."
+    return None
+
+
+if __name__ == "__main__":
+    sys.exit(main(*sys.argv[1:]))

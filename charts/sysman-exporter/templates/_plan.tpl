@@ -1,0 +1,57 @@
+{{/*
+What the values add up to, decided once. Use it as: $plan := include "sysman-exporter.plan" . | fromYaml
+*/}}
+{{- define "sysman-exporter.plan" -}}
+{{- include "sysman-exporter.refuseConflicts" . -}}
+{{- $v := .Values -}}
+{{- $simulated := not (empty (or $v.simulate.node $v.simulate.scenario)) -}}
+{{- $access := ternary "none" $v.gpuAccess $simulated -}}
+{{- $kubelet := and $v.kubelet.enabled (ne $v.privileges "nonroot") (or (not $simulated) $v.simulate.realPods) -}}
+{{- $podUsage := or $v.podUsage.enabled (eq $v.privileges "fdinfo") -}}
+{{- $capabilities := ternary (list "SYS_PTRACE" "DAC_READ_SEARCH") list $podUsage -}}
+{{- if and (eq $v.privileges "sysadmin") (ne $access "none") -}}
+{{- $capabilities = prepend $capabilities "SYS_ADMIN" -}}
+{{- end -}}
+{{- $monitor := toString $v.prometheus.monitor.enabled -}}
+{{- $podMonitor := $v.prometheus.podMonitor.enabled -}}
+{{- $monitorFits := and $v.service.enabled (not $podMonitor) (.Capabilities.APIVersions.Has "monitoring.coreos.com/v1/ServiceMonitor") -}}
+{{- $serviceMonitor := or (eq $monitor "true") (and (eq $monitor "auto") $monitorFits) -}}
+{{- $rule := toString $v.prometheusRule.enabled -}}
+{{- $scrape := toString $v.prometheusScrape -}}
+simulated: {{ $simulated }}
+access: {{ $access }}
+kubelet: {{ $kubelet }}
+podUsage: {{ $podUsage }}
+root: {{ and (ne $v.privileges "nonroot") (or (not $simulated) $kubelet $podUsage) }}
+capabilities: {{ toJson $capabilities }}
+apiAccess: {{ or $v.watchPods.enabled $v.reportHealth.enabled }}
+webConfig: {{ not (empty (or $v.tls.secretName $v.basicAuth.users)) }}
+scheme: {{ empty $v.tls.secretName | ternary "http" "https" }}
+serviceMonitor: {{ $serviceMonitor }}
+prometheusRule: {{ or (eq $rule "true") (and (eq $rule "auto") (.Capabilities.APIVersions.Has "monitoring.coreos.com/v1/PrometheusRule")) }}
+scrapeAnnotations: {{ or (eq $scrape "true") (and (eq $scrape "auto") (not $serviceMonitor) (not $podMonitor)) }}
+{{- end -}}
+
+{{/* Values that would otherwise be ignored in silence. */}}
+{{- define "sysman-exporter.refuseConflicts" -}}
+{{- with .Values -}}
+{{- $simulated := or .simulate.node .simulate.scenario -}}
+{{- if and .simulate.node .simulate.scenario -}}
+{{- fail "set simulate.node or simulate.scenario, not both" -}}
+{{- else if and (eq .gpuAccess "privileged") (ne .privileges "sysadmin") (not $simulated) -}}
+{{- fail (printf "privileges=%s needs gpuAccess=plugin, dra or none: a privileged pod has every capability" .privileges) -}}
+{{- else if and (eq .privileges "nonroot") .podUsage.enabled -}}
+{{- fail "podUsage.enabled needs root: choose another tier than privileges=nonroot" -}}
+{{- else if and .simulate.realPods (or (eq .privileges "nonroot") (not .kubelet.enabled)) -}}
+{{- fail "simulate.realPods needs kubelet.enabled, and another tier than privileges=nonroot" -}}
+{{- else if and .watchPods.labels (not .watchPods.enabled) -}}
+{{- fail "watchPods.labels needs watchPods.enabled" -}}
+{{- else if and .tls.clientCASecretName (not .tls.secretName) -}}
+{{- fail "tls.clientCASecretName needs tls.secretName" -}}
+{{- else if and (eq (toString .prometheus.monitor.enabled) "true") (not .service.enabled) -}}
+{{- fail "prometheus.monitor.enabled needs service.enabled; prometheus.podMonitor.enabled does not" -}}
+{{- else if and (not .serviceAccount.create) (not .serviceAccount.name) -}}
+{{- fail "serviceAccount.create=false needs serviceAccount.name" -}}
+{{- end -}}
+{{- end -}}
+{{- end -}}

@@ -1,0 +1,94 @@
+{{- define "sysman-exporter.podSecurityContext" -}}
+{{- $plan := include "sysman-exporter.plan" . | fromYaml -}}
+{{- $id := ternary 0 65532 $plan.root -}}
+{{- $context := dict "runAsUser" $id "runAsGroup" $id "runAsNonRoot" (not $plan.root) "seccompProfile" (dict "type" "RuntimeDefault") -}}
+{{- if not (kindIs "invalid" .Values.renderGroup) -}}
+{{- $_ := set $context "supplementalGroups" (list (int64 .Values.renderGroup)) -}}
+{{- end -}}
+{{- range $field, $value := .Values.securityContext }}{{ $_ := set $context $field $value }}{{ end -}}
+{{- toYaml $context -}}
+{{- end -}}
+
+{{- define "sysman-exporter.containerSecurityContext" -}}
+{{- $plan := include "sysman-exporter.plan" . | fromYaml -}}
+{{- $context := dict "readOnlyRootFilesystem" true -}}
+{{- if eq $plan.access "privileged" -}}
+{{- $_ := set $context "privileged" true -}}
+{{- else -}}
+{{- $_ := set $context "allowPrivilegeEscalation" false -}}
+{{- $_ := set $context "capabilities" (dict "drop" (list "ALL")) -}}
+{{- with $plan.capabilities }}{{ $_ := set $context.capabilities "add" . }}{{ end -}}
+{{- if $plan.podUsage -}}
+{{- /* The runtime's default profile forbids reading unconfined processes, and logs each attempt. */ -}}
+{{- $_ := set $context "appArmorProfile" (dict "type" "Unconfined") -}}
+{{- end -}}
+{{- end -}}
+{{- range $field, $value := .Values.containerSecurityContext }}{{ $_ := set $context $field $value }}{{ end -}}
+{{- toYaml $context -}}
+{{- end -}}
+
+{{- define "sysman-exporter.resources" -}}
+{{- $plan := include "sysman-exporter.plan" . | fromYaml -}}
+{{- $resources := deepCopy (.Values.resources | default dict) -}}
+{{- if eq $plan.access "plugin" -}}
+{{- $resources = merge $resources (dict "limits" (dict .Values.devicePlugin.resource 1)) -}}
+{{- else if eq $plan.access "dra" -}}
+{{- $_ := set $resources "claims" (list (dict "name" "gpus")) -}}
+{{- end -}}
+{{- toYaml $resources -}}
+{{- end -}}
+
+{{/* The chart's own volumes by name, each with its source and the path where it is mounted read-only. */}}
+{{- define "sysman-exporter.volumes" -}}
+{{- $plan := include "sysman-exporter.plan" . | fromYaml -}}
+{{- $name := include "sysman-exporter.fullname" . -}}
+{{- with .Values -}}
+{{- if eq $plan.access "privileged" }}
+# A privileged container's own /dev is a copy, which would miss a GPU that appears later.
+dri:
+  path: /dev/dri
+  source: {hostPath: {path: /dev/dri, type: DirectoryOrCreate}}
+{{- end }}
+{{- if $plan.kubelet }}
+# The folder, because a restarted kubelet replaces its socket.
+pod-resources:
+  path: /var/lib/kubelet/pod-resources
+  source: {hostPath: {path: {{ printf "%s/pod-resources" .kubelet.directory | clean | quote }}, type: Directory}}
+{{- end }}
+{{- if .simulate.scenario }}
+scenario:
+  path: /etc/sysman-exporter/scenario
+  source: {configMap: {name: {{ $name }}}}
+{{- end }}
+{{- if $plan.webConfig }}
+web:
+  path: /etc/sysman-exporter/web
+  source: {secret: {secretName: {{ $name }}-web}}
+{{- end }}
+{{- with .tls.secretName }}
+tls:
+  path: /etc/sysman-exporter/tls
+  source: {secret: {secretName: {{ quote . }}}}
+{{- end }}
+{{- range $volume, $secret := dict "client-ca" .tls.clientCASecretName "otlp-ca" .otlp.caSecretName }}
+{{- if $secret }}
+# Only the certificate: such a Secret may hold the authority's key too.
+{{ $volume }}:
+  path: /etc/sysman-exporter/{{ $volume }}
+  source: {secret: {secretName: {{ quote $secret }}, items: [{key: ca.crt, path: ca.crt}]}}
+{{- end }}
+{{- end }}
+{{- end -}}
+{{- end -}}
+
+{{- define "sysman-exporter.podAnnotations" -}}
+{{- $plan := include "sysman-exporter.plan" . | fromYaml -}}
+{{- $files := print .Values.simulate.scenario (include "sysman-exporter.webConfig" .) -}}
+{{- $annotations := dict "checksum/config" (sha256sum $files) -}}
+{{- if $plan.scrapeAnnotations -}}
+{{- $_ := set $annotations "prometheus.io/scrape" "true" -}}
+{{- $_ := set $annotations "prometheus.io/port" (toString .Values.service.port) -}}
+{{- $_ := set $annotations "prometheus.io/scheme" $plan.scheme -}}
+{{- end -}}
+{{- mergeOverwrite $annotations .Values.podAnnotations | toYaml -}}
+{{- end -}}

@@ -1,0 +1,90 @@
+{{/*
+The exporter's settings, by flag name. They reach it as variables, so that `kubectl exec ... doctor` sees them too.
+*/}}
+{{- define "sysman-exporter.settings" -}}
+{{- $plan := include "sysman-exporter.plan" . | fromYaml -}}
+{{- with .Values -}}
+web.listen-address: ":{{ .service.port }}"
+interval: {{ .interval | quote }}
+health.error-hold: {{ .errorHold | quote }}
+holder-labels: {{ .holderLabels }}
+kubernetes.ignore-pods: {{ join "," .ignorePods | quote }}
+kubernetes.watch-pods: {{ .watchPods.enabled }}
+kubernetes.report-health: {{ .reportHealth.enabled }}
+log.level: {{ .log.level }}
+log.format: {{ .log.format }}
+{{- range $name, $list := dict "families.enable" .families.enable "families.disable" .families.disable "gpus" .gpus "kubernetes.pod-labels" .watchPods.labels }}
+{{- if $list }}
+{{ $name }}: {{ join "," $list | quote }}
+{{- end }}
+{{- end }}
+{{- if .onDemand }}
+on-demand: true
+{{- end }}
+{{- if $plan.webConfig }}
+web.config.file: /etc/sysman-exporter/web/web.yaml
+{{- end }}
+{{- if $plan.kubelet }}
+kubelet.socket: /var/lib/kubelet/pod-resources/kubelet.sock
+{{- end }}
+{{- if $plan.simulated }}
+simulate: {{ .simulate.node | default "/etc/sysman-exporter/scenario/scenario.yaml" | quote }}
+{{- end }}
+{{- end -}}
+{{- end -}}
+
+{{- define "sysman-exporter.otlpVariables" -}}
+{{- if .endpoint -}}
+OTEL_EXPORTER_OTLP_ENDPOINT: {{ .endpoint | quote }}
+OTEL_EXPORTER_OTLP_PROTOCOL: {{ .protocol }}
+OTEL_METRIC_EXPORT_INTERVAL: "{{ mul .intervalSeconds 1000 }}"
+{{- if .caSecretName }}
+OTEL_EXPORTER_OTLP_CERTIFICATE: /etc/sysman-exporter/otlp-ca/ca.crt
+{{- end }}
+{{- $pairs := list }}
+{{- range $key, $value := .resourceAttributes }}
+{{- $pairs = printf "%s=%s" $key (urlquery $value | replace "+" "%20") | append $pairs }}
+{{- end }}
+{{- with $pairs }}
+OTEL_RESOURCE_ATTRIBUTES: {{ join "," . | quote }}
+{{- end }}
+{{- end -}}
+{{- end -}}
+
+{{- define "sysman-exporter.env" -}}
+{{- range $name, $field := dict "NODE_NAME" "spec.nodeName" "POD_NAME" "metadata.name" "POD_NAMESPACE" "metadata.namespace" "HOST_IP" "status.hostIP" }}
+- name: {{ $name }}
+  valueFrom: {fieldRef: {fieldPath: {{ $field }}}}
+{{- end }}
+{{- if and .Values.otlp.endpoint .Values.otlp.headersSecret.name }}
+- name: OTEL_EXPORTER_OTLP_HEADERS
+  valueFrom: {secretKeyRef: {{ toJson .Values.otlp.headersSecret }}}
+{{- end }}
+{{- $variables := include "sysman-exporter.otlpVariables" .Values.otlp | fromYaml }}
+{{- range $flag, $value := include "sysman-exporter.settings" . | fromYaml }}
+{{- $_ := set $variables (printf "SYSMAN_EXPORTER_%s" $flag | upper | replace "." "_" | replace "-" "_") $value }}
+{{- end }}
+{{- range $name, $value := .Values.env }}
+{{- $_ := set $variables $name $value }}
+{{- end }}
+{{- range $name, $value := $variables }}
+- name: {{ quote $name }}
+  value: {{ kindIs "string" $value | ternary $value (toJson $value) | quote }}
+{{- end }}
+{{- end -}}
+
+{{/* In exporter-toolkit's format. */}}
+{{- define "sysman-exporter.webConfig" -}}
+{{- if .Values.tls.secretName }}
+tls_server_config:
+  cert_file: /etc/sysman-exporter/tls/tls.crt
+  key_file: /etc/sysman-exporter/tls/tls.key
+  {{- if .Values.tls.clientCASecretName }}
+  client_ca_file: /etc/sysman-exporter/client-ca/ca.crt
+  client_auth_type: RequireAndVerifyClientCert
+  {{- end }}
+{{- end }}
+{{- with .Values.basicAuth.users }}
+basic_auth_users: {{- toYaml . | nindent 2 }}
+{{- end }}
+{{- end -}}

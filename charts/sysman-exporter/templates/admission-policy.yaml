@@ -1,0 +1,61 @@
+{{- if and .Values.reportHealth.enabled .Values.reportHealth.admissionPolicy }}
+# RBAC cannot name "the pod's own node", but a pod's token does.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: {{ include "sysman-exporter.clusterName" . }}
+  labels: {{- include "sysman-exporter.labels" (list . dict) | nindent 4 }}
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+      - {apiGroups: [""], apiVersions: [v1], operations: [UPDATE], resources: [nodes/status]}
+      - {apiGroups: [""], apiVersions: [v1], operations: [CREATE], resources: [events]}
+  matchConditions:
+    - name: exporter
+      expression: request.userInfo.username == "system:serviceaccount:{{ .Release.Namespace }}:{{ include "sysman-exporter.serviceAccountName" . }}"
+  variables:
+    - name: node
+      expression: request.userInfo.?extra[?"authentication.kubernetes.io/node-name"].orValue([""])[0]
+    - name: isEvent
+      expression: request.resource.resource == "events"
+    - {name: after, expression: dyn(object)}
+    - {name: before, expression: dyn(oldObject)}
+  validations:
+    - message: sysman-exporter may write only with the token of a pod on a node
+      reason: Forbidden
+      expression: variables.node != ""
+    - message: sysman-exporter may change only its own node
+      reason: Forbidden
+      expression: variables.isEvent || variables.after.metadata.name == variables.node
+    - message: sysman-exporter may change only the condition IntelGPUHealthy
+      reason: Forbidden
+      expression: >-
+        variables.isEvent || (
+          [variables.before, variables.after].all(node,
+            node.metadata.all(field, field == "managedFields" ||
+              variables.before.metadata[?field] == variables.after.metadata[?field]) &&
+            node.status.all(field, field == "conditions" ||
+              variables.before.status[?field] == variables.after.status[?field])) &&
+          variables.before.status.?conditions.orValue([]).filter(c, c.type != "IntelGPUHealthy") ==
+            variables.after.status.?conditions.orValue([]).filter(c, c.type != "IntelGPUHealthy"))
+    - message: sysman-exporter may report only GPU health, as its own node, about that node or a pod
+      reason: Forbidden
+      expression: >-
+        !variables.isEvent || (
+          variables.after.?source.?host.orValue("") == variables.node &&
+          variables.after.?reportingInstance.orValue("") == variables.node &&
+          variables.after.?reportingComponent.orValue("") == "sysman-exporter" &&
+          variables.after.?reason.orValue("") in ["GPUHealthy", "GPUUnhealthy"] &&
+          (variables.after.involvedObject.kind == "Pod" ||
+            variables.after.involvedObject.kind == "Node" && variables.after.involvedObject.name == variables.node))
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: {{ include "sysman-exporter.clusterName" . }}
+  labels: {{- include "sysman-exporter.labels" (list . dict) | nindent 4 }}
+spec:
+  policyName: {{ include "sysman-exporter.clusterName" . }}
+  validationActions: [Deny]
+{{- end }}

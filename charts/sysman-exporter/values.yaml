@@ -1,0 +1,294 @@
+# The source of values.schema.json and docs/values.md. After a change, run `python -m charts.values`.
+# `##` starts a section. The comment above a value describes it, and its `@schema` line adds JSON Schema keywords.
+
+## Image
+
+image:
+  # Where you pushed the image. Required, because none is published.
+  repository: ""
+  # Empty means the chart's `appVersion`.
+  # @schema {type: [string, integer]}
+  tag: ""
+  # Pins the image's content, as `sha256:...`.
+  # @schema {pattern: "^(sha256:[0-9a-f]{64})?$"}
+  digest: ""
+  # When the kubelet pulls the image.
+  # @schema {enum: [Always, IfNotPresent, Never]}
+  pullPolicy: IfNotPresent
+# Secrets for a private registry, each as `{name: ...}`.
+# @schema {items: {type: object, required: [name]}}
+imagePullSecrets: []
+
+## GPU access and privileges
+
+# How the pod gets the GPUs' device files. Only `privileged` works on a stock cluster or beside XPU Manager.
+# @schema {enum: [privileged, plugin, dra, none]}
+gpuAccess: privileged
+devicePlugin:
+  # The monitoring resource that `gpuAccess: plugin` requests. Before 0.36, the plugin has one for each kernel driver.
+  # @schema {enum: [gpu.intel.com/monitoring, gpu.intel.com/i915_monitoring, gpu.intel.com/xe_monitoring]}
+  resource: gpu.intel.com/monitoring
+# The privilege tier, unless `gpuAccess` is `privileged`. The install guide lists what each tier loses.
+# @schema {enum: [sysadmin, fdinfo, root, nonroot]}
+privileges: sysadmin
+# The id of the group that owns `/dev/dri/renderD*` on the nodes, for `privileges: nonroot`.
+# @schema {type: [integer, "null"], minimum: 0}
+renderGroup: null
+
+## Sampling
+
+# Time between samples, such as `500ms`, `5s` or `1m`.
+# @schema duration
+interval: 5s
+# Sample only when scraped or exporting.
+onDemand: false
+families:
+  # Opt-in families to add, such as `each_engine`.
+  # @schema {items: {type: string}}
+  enable: []
+  # Families to leave out.
+  # @schema {items: {type: string}}
+  disable: []
+# GPUs to read: PCI addresses, or indexes in address order, with ranges. Empty means all.
+# @schema {items: {type: [string, integer]}}
+gpus: []
+# How long a new uncorrected hardware error keeps a GPU degraded.
+# @schema duration
+errorHold: 30m
+log:
+  # The least severe message that is logged.
+  # @schema {enum: [debug, info, warning, error]}
+  level: info
+  # The form of a log line.
+  # @schema {enum: [logfmt, json]}
+  format: logfmt
+# More flags for `sysman-exporter serve`.
+# @schema {items: {type: string}}
+extraArgs: []
+# More environment variables, as a map of names to values.
+# @schema {additionalProperties: {type: [string, number, boolean]}}
+env: {}
+
+## Pods on the GPUs
+
+kubelet:
+  # Ask the kubelet which pod holds each GPU. This needs root, so `privileges: nonroot` turns it off.
+  enabled: true
+  # The kubelet's root directory on the nodes. Only its `pod-resources` folder is mounted.
+  # @schema {pattern: "^/"}
+  directory: /var/lib/kubelet
+# Put the sole holder's namespace, pod and container on a GPU's gauges.
+holderLabels: true
+# `namespace/name` globs of pods that hold GPUs but are no tenants.
+# @schema {items: {type: string}}
+ignorePods: [intel-xpumd/*]
+podUsage:
+  # Measure each pod's own utilisation and memory. Adds the host's PID namespace, `SYS_PTRACE` and `DAC_READ_SEARCH`.
+  enabled: false
+watchPods:
+  # Watch the node's pods, to name the users of a shared GPU and their owners. Adds list and watch on all pods.
+  enabled: false
+  # Pod labels to copy to `hw_gpu_allocation`.
+  # @schema {items: {type: string}}
+  labels: []
+reportHealth:
+  # Write Events and the node condition `IntelGPUHealthy`. Adds the RBAC for both.
+  enabled: false
+  # Confine those writes to the pod's own node with a ValidatingAdmissionPolicy.
+  admissionPolicy: true
+
+## Trial without GPUs
+
+simulate:
+  # Serve a made-up node, such as `b60x4`, on every node. The pod then gets no GPU access.
+  node: ""
+  # The text of a scenario file, in place of `simulate.node`.
+  scenario: ""
+  # Take the holders from the real kubelet, in place of made-up pods.
+  realPods: false
+
+## Prometheus and Grafana
+
+service:
+  # Create a headless Service. The ServiceMonitor and `helm test` need it.
+  enabled: true
+  # The port that the exporter listens on.
+  # @schema {minimum: 1, maximum: 65535}
+  port: 9401
+  # Annotations of the Service.
+  # @schema strings
+  annotations: {}
+# Put `prometheus.io/*` annotations on the pods. `auto` does so unless the chart makes a monitor.
+# @schema auto
+prometheusScrape: auto
+prometheus:
+  # Have the monitor copy the holder's labels to `namespace`, `pod` and `container`, in place of the exporter's own.
+  workloadLabels: false
+  monitor:
+    # Create a ServiceMonitor. `auto` does so where the CRD exists, unless the PodMonitor is on.
+    # @schema auto
+    enabled: auto
+    # Labels by which your Prometheus selects monitors.
+    # @schema strings
+    additionalLabels: {}
+    # Scrape interval. Empty means Prometheus's own.
+    interval: ""
+    # Scrape time-out. Empty means Prometheus's own.
+    scrapeTimeout: ""
+    # More target relabellings.
+    # @schema {items: {type: object}}
+    relabelings: []
+    # More metric relabellings.
+    # @schema {items: {type: object}}
+    metricRelabelings: []
+    # The endpoint's `tlsConfig`, for `tls.secretName`.
+    tlsConfig: {}
+    # The endpoint's `basicAuth`, for `basicAuth.users`.
+    basicAuth: {}
+  podMonitor:
+    # Create a PodMonitor.
+    enabled: false
+    # Labels by which your Prometheus selects monitors.
+    # @schema strings
+    additionalLabels: {}
+    # Scrape interval. Empty means Prometheus's own.
+    interval: ""
+    # Scrape time-out. Empty means Prometheus's own.
+    scrapeTimeout: ""
+    # More target relabellings.
+    # @schema {items: {type: object}}
+    relabelings: []
+    # More metric relabellings.
+    # @schema {items: {type: object}}
+    metricRelabelings: []
+    # The endpoint's `tlsConfig`, for `tls.secretName`.
+    tlsConfig: {}
+    # The endpoint's `basicAuth`, for `basicAuth.users`.
+    basicAuth: {}
+prometheusRule:
+  # Create a PrometheusRule of the alerts and recording rules. `auto` does so where the CRD exists.
+  # @schema auto
+  enabled: auto
+  # Labels by which your Prometheus selects rules.
+  # @schema strings
+  additionalLabels: {}
+  # Labels to add to every alert.
+  # @schema strings
+  additionalRuleLabels: {}
+  # Names of alerts to leave out.
+  # @schema {items: {type: string}}
+  disabled: []
+dashboards:
+  # Create a ConfigMap of each dashboard, for Grafana's sidecar.
+  enabled: true
+  # The namespace that the sidecar watches. Empty means the release's.
+  namespace: ""
+  # Labels by which the sidecar finds them.
+  # @schema strings
+  labels: {grafana_dashboard: "1"}
+  # Annotations of the ConfigMaps, such as the sidecar's folder annotation.
+  # @schema strings
+  annotations: {}
+
+## OTLP
+
+otlp:
+  # Push to this URL as well. `$(HOST_IP)` stands for the node's address.
+  # @schema {pattern: "^(https?://.+)?$"}
+  endpoint: ""
+  # The transport.
+  # @schema {enum: [http/protobuf, grpc]}
+  protocol: http/protobuf
+  # Seconds between pushes.
+  # @schema {minimum: 1}
+  intervalSeconds: 30
+  headersSecret:
+    # A Secret that holds request headers, as `name=value,name=value`.
+    name: ""
+    # The key in that Secret.
+    key: headers
+  # A Secret whose `ca.crt` signs the endpoint's certificate. Empty means the public authorities.
+  caSecretName: ""
+  # More resource attributes, such as `k8s.cluster.name`.
+  # @schema strings
+  resourceAttributes: {}
+
+## Protecting the listener
+
+tls:
+  # Serve HTTPS with `tls.crt` and `tls.key` of this Secret. A renewed certificate needs no restart.
+  secretName: ""
+  # Demand a client certificate signed by `ca.crt` of this Secret.
+  clientCASecretName: ""
+basicAuth:
+  # Demand a password: a map of user names to bcrypt hashes.
+  # @schema {additionalProperties: {type: string, pattern: "^[$]2[aby][$][0-9]{2}[$].{53}$"}}
+  users: {}
+networkPolicy:
+  # Create a NetworkPolicy that admits only the metrics port.
+  enabled: false
+  # The peers that may scrape, as in a NetworkPolicy's `from`. Empty means any.
+  # @schema {items: {type: object}}
+  from: []
+
+## Scheduling
+
+# Run only on nodes where this label is `true`. Empty means every node.
+gpuNodeLabel: intel.feature.node.kubernetes.io/gpu
+# Further node labels to match. The image is for x86-64 only.
+# @schema strings
+nodeSelector: {kubernetes.io/os: linux, kubernetes.io/arch: amd64}
+# The pods' affinity.
+affinity: {}
+# By default every taint, so that a reserved or sick node is still watched.
+# @schema {items: {type: object}}
+tolerations: [{operator: Exists}]
+# The pods' priority class.
+priorityClassName: system-node-critical
+# The container's requests and limits.
+resources: {requests: {cpu: 10m, memory: 96Mi}, limits: {memory: 256Mi}}
+# The DaemonSet's update strategy. Do not surge with `gpuAccess: plugin`: a node has one monitoring unit.
+updateStrategy: {type: RollingUpdate, rollingUpdate: {maxUnavailable: 10%}}
+# Timing of the probe of `/healthz`.
+livenessProbe: {periodSeconds: 10, timeoutSeconds: 5, failureThreshold: 6}
+# Timing of the probe of `/readyz`.
+readinessProbe: {periodSeconds: 5, timeoutSeconds: 5, failureThreshold: 3}
+
+## The objects
+
+# Replaces the chart's name in object names and labels.
+nameOverride: ""
+# Replaces the objects' whole name.
+fullnameOverride: ""
+# Labels of every object.
+# @schema strings
+commonLabels: {}
+# More labels of the pods.
+# @schema strings
+podLabels: {}
+# More annotations of the pods.
+# @schema strings
+podAnnotations: {}
+# Use the node's network namespace. XPU Manager needs it for Xe Link throughput, so this exporter may too.
+hostNetwork: false
+# Fields that replace those of the pod's security context, such as `seLinuxOptions`.
+securityContext: {}
+# Fields that replace those of the container's security context.
+containerSecurityContext: {}
+# More volumes.
+# @schema {items: {type: object}}
+extraVolumes: []
+# More mounts in the container.
+# @schema {items: {type: object}}
+extraVolumeMounts: []
+serviceAccount:
+  # Create the pods' ServiceAccount.
+  create: true
+  # Its name. Empty means the objects' name.
+  name: ""
+  # Its annotations.
+  # @schema strings
+  annotations: {}
+rbac:
+  # Create the ClusterRole that `watchPods` or `reportHealth` needs. Without them there is none.
+  create: true
