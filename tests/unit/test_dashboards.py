@@ -122,7 +122,11 @@ def test_overrides_and_sorting_name_columns_that_exist(board):
 
 @pytest.mark.parametrize("name", NAMES)
 def test_each_rate_spans_four_scrapes_of_a_minute_however_short_the_range(name):
-    windows = [found for query in queries(name) for found in re.findall(r"rate\(.*?\[(\d+)([sm])\]", query.expand(300))]
+    windows = [
+        found
+        for query in queries(name)
+        for found in re.findall(r"rate\(.*?\[(\d+)([sm])\]", query.expand(300, node="a"))
+    ]
     assert min(int(count) * {"s": 1, "m": 60}[unit] for count, unit in windows) >= 240
 
 
