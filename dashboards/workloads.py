@@ -130,7 +130,7 @@ def pod_history() -> list[Panel]:
     throttled = pods.rate("hw_gpu_workload_throttle_time_seconds_total", f"{CONTAINERS}, {reason}", f'{reason}!="any"')
     errors = pods.rate("hw_gpu_workload_errors_total", f"{CONTAINERS}, error_type, error_category")
     errors = f"sum by ({CONTAINERS}, error_type) ({errors})"
-    core = pods.select("hw_temperature_celsius", 'hw_sensor_location="gpu"', 'k8s_pod_name!=""')
+    core = pods.gauge("hw_temperature_celsius", f"cluster, {POD}", 'hw_sensor_location="gpu"', 'k8s_pod_name!=""')
     return [
         graph(
             "GPUs busy",
@@ -174,7 +174,7 @@ def pod_history() -> list[Panel]:
         graph(
             "Core temperature",
             "The 20 highest at each time, of GPUs that one pod holds alone.",
-            top(core, "max"),
+            {"{{k8s_namespace_name}} {{k8s_pod_name}}": f"topk(20, {core})"},
             "celsius",
             steps=HOT,
             width=8,

@@ -47,7 +47,7 @@ groups:
             {{- range printf `group by (error_category)
             (last_over_time(gpu:hw_errors_uncorrected:increase5m{cluster=%q,k8s_node_name=%q,pci_bdf=%q}[1h]))`
             $labels.cluster $labels.k8s_node_name $labels.pci_bdf | query | sortByLabel "error_category" }}
-            {{ .Labels.error_category }}{{ else }} unknown{{ end }}.
+            {{ .Labels.error_category }}{{ else }} unknown (a PCIe error has none){{ end }}.
           runbook: docs/alerts.md#intelgpuuncorrectederror
 
       - alert: IntelGPUCorrectedErrorBurst
@@ -110,12 +110,14 @@ groups:
   - name: sysman-exporter.health
     interval: 1m
     rules:
-      # With no driver at all, every GPU is silent and none is to blame: SysmanExporterSourceDown tells of that.
+      # hw_gpu_up decides only where the family health is off. With no driver at all, every GPU is silent and none is
+      # to blame: SysmanExporterSourceDown tells of that.
       - alert: IntelGPUDown
         expr: |-
           group by (cluster, k8s_node_name, pci_bdf) (
             hw_status{hw_id=~".+:.+", hw_state="failed"} == 1
             or hw_gpu_up{hw_id=~".+:.+"} == 0
+              unless on (cluster, k8s_node_name, pci_bdf) hw_status{hw_id=~".+:.+", hw_state="ok"}
               unless on (cluster, k8s_node_name) sysman_exporter_source_up{source="driver"} == 0
           )
         for: 2m
@@ -137,6 +139,28 @@ groups:
           description: >-
             It cannot run work, and Kubernetes may still schedule pods on it.
           runbook: docs/alerts.md#intelgpudown
+
+      # No page, because it may be a GPU that the driver never supported.
+      - alert: IntelGPUUnreadable
+        expr: |-
+          max by (cluster, k8s_node_name, pci_bdf) (hw_gpu_up{hw_id=~".+:.+"}) == 0
+          and on (cluster, k8s_node_name, pci_bdf) hw_status{hw_id=~".+:.+", hw_state="failed"} == 0
+          unless on (cluster, k8s_node_name) sysman_exporter_source_up{source="driver"} == 0
+        for: 10m
+        keep_firing_for: 3m
+        labels:
+          severity: warning
+        annotations:
+          summary: >-
+            GPU {{ $labels.pci_bdf }} on {{ $labels.k8s_node_name }} gives no readings.
+            Held by
+            {{- range printf `group by (k8s_namespace_name, k8s_pod_name)
+            (hw_gpu_allocation{cluster=%q,k8s_node_name=%q,pci_bdf=%q})`
+            $labels.cluster $labels.k8s_node_name $labels.pci_bdf | query | sortByLabel "k8s_pod_name" }}
+            {{ .Labels.k8s_namespace_name }}/{{ .Labels.k8s_pod_name }}{{ else }} no pod{{ end }}.
+          description: >-
+            The kernel lists it and Sysman does not. `sysman-exporter doctor` gives the cause.
+          runbook: docs/alerts.md#intelgpuunreadable
 
       # A card that does not come back from a reboot is unknown to the new exporter. Virtual functions come and go.
       - alert: IntelGPUMissing
@@ -516,8 +540,9 @@ groups:
         expr: |-
           topk by (cluster, k8s_namespace_name, k8s_pod_name) (1,
             group by (cluster, k8s_namespace_name, k8s_pod_name, owner) (
-              label_replace(label_replace(label_replace(label_replace(
+              label_replace(label_replace(label_replace(label_replace(label_replace(
                 last_over_time(hw_gpu_allocation{hw_id=~".+:.+"}[10m]),
+                "owner", "ReplicaSet/$1", "k8s_replicaset_name", "(.+)"),
                 "owner", "Deployment/$1", "k8s_deployment_name", "(.+)"),
                 "owner", "StatefulSet/$1", "k8s_statefulset_name", "(.+)"),
                 "owner", "DaemonSet/$1", "k8s_daemonset_name", "(.+)"),

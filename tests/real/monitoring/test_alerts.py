@@ -71,6 +71,12 @@ def down(node, end):
     return (f"{NAMED} is down: unresponsive. {LATELY}",)
 
 
+@case("IntelGPUUnreadable", "warning", after=10)
+def unreadable(node, end):
+    node.set("hw_gpu_up", during(START, end, 0, 1))
+    return (f"{NAMED} gives no readings. {HELD}",)
+
+
 @case("IntelGPUMissing", "warning", after=10, lasts=60)
 def missing(node, end):
     for key, (value, held) in node.series.items():
@@ -209,6 +215,16 @@ def test_an_error_before_the_first_scrape_of_a_new_exporter_pages(tmp_path):
     node = Timeline(START + 2, restarts=[START - 1])
     fault(node, START + 30, "uncorrected_error", "degraded")
     node.expect_firing(START, "IntelGPUUncorrectedError")
+    node.verify(tmp_path)
+
+
+def test_a_silent_gpu_pages_where_there_is_no_verdict(tmp_path):
+    node = Timeline(START + 15)
+    node.series = {key: value for key, value in node.series.items() if key[0] != "hw_status"}
+    unreadable(node, START + 20)
+    summary = f"{NAMED} is down: no readings. {LATELY}"
+    node.expect_alert(START + 2, "IntelGPUDown", GPU | {"severity": "critical"}, summary)
+    node.expect_firing(START + 15, "IntelGPUDown")
     node.verify(tmp_path)
 
 

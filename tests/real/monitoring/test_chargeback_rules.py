@@ -42,7 +42,8 @@ def test_pods_are_billed_to_their_owner(tmp_path):
     node = Timeline(150, otlp=True)
     owners = {
         "web-1": {"k8s_deployment_name": "web"},
-        "web-2": {"k8s_deployment_name": "web"},
+        "web-2": {"k8s_deployment_name": "web", "k8s_replicaset_name": "web-5d9"},
+        "set-1": {"k8s_replicaset_name": "set"},
         "web-job": {"k8s_job_name": "web"},
         "db-0": {"k8s_statefulset_name": "db"},
         "agent-x": {"k8s_daemonset_name": "agent"},
@@ -61,7 +62,7 @@ def test_pods_are_billed_to_their_owner(tmp_path):
             node.set(f"hw_gpu_workload_{quantity}_total", use, **pod(name), **task)
             if task:
                 node.set(f"hw_gpu_workload_{quantity}_total", use, **pod(name), hw_gpu_task="compute")
-    due = {"Deployment/web": 2, "Job/web": 1, "StatefulSet/db": 1, "DaemonSet/agent": 1}
+    due = {"Deployment/web": 2, "ReplicaSet/set": 1, "Job/web": 1, "StatefulSet/db": 1, "DaemonSet/agent": 1}
     namespace = {"k8s_namespace_name": "ml"}
     rows = [(namespace | {"owner": owner}, times, 0.01) for owner, times in due.items()]
     expect_bill(node, "By owner", *rows, (namespace, 1, 0.01))
