@@ -40,7 +40,8 @@ unpack_debs() { # unpack_debs DIR SUITE PACKAGE...: uses its own apt state, inst
 conda_create() { # conda_create DIR PACKAGE...
   command -v micromamba >/dev/null || die "micromamba is not on PATH; the lab takes Kubernetes from conda-forge with it"
   rm -rf "$1"
-  micromamba create -qy -r "$TOOLS/mamba" -p "$1" -c conda-forge "${@:2}"
+  local log # micromamba's --quiet hides its errors too
+  log=$(micromamba create -y -r "$TOOLS/mamba" -p "$1" -c conda-forge "${@:2}" 2>&1) || die "micromamba failed: $log"
 }
 
 wrapper() { # wrapper NAME SCRIPT: renamed into place, since the old one may be running
