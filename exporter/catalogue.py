@@ -1,0 +1,13 @@
+"""Every metric that the exporter can publish."""
+
+from exporter.families import FAMILIES
+from exporter.model import Metric
+from exporter.sampling import own_metrics
+from exporter.workloads import metrics as workload_metrics
+
+GROUPS: dict[str, tuple[Metric, ...]] = {
+    **{name: family.metrics for name, family in FAMILIES.items()},
+    "workloads": workload_metrics.ALL,
+    "exporter": own_metrics.ALL,
+}
+METRICS: dict[str, Metric] = {metric.name: metric for group in GROUPS.values() for metric in group}

@@ -1,0 +1,86 @@
+"""The command line."""
+
+import argparse
+import importlib
+import os
+import signal
+import sys
+from typing import NoReturn
+
+from exporter import logs
+from exporter.config import sources
+from exporter.config.settings import DECLARATIONS
+from exporter.config.values import UsageError, nearest, quoted
+
+# Each is a module of exporter.commands with `run(settings, arguments) -> int`, and optionally `add_arguments(parser)`
+# and `DEFAULTS` for settings.
+COMMANDS = {
+    "serve": "sample and publish until SIGTERM (the default)",
+    "once": "print one sample",
+    "doctor": "say what each GPU gives, and why it lacks the rest",
+    "check": "ask a running exporter for the GPUs' health, as an exit status",
+    "version": "print the versions of exporter, loader, driver and firmware",
+}
+
+
+class Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise UsageError(message)
+
+
+def _split(arguments: list[str]) -> tuple[str | None, list[str]]:
+    """The command, and its arguments. Settings may come before it."""
+    if "--version" in arguments[:1]:
+        return "version", arguments[1:]
+    for position, word in enumerate(arguments):
+        before = arguments[position - 1] if position else "--="
+        declaration = DECLARATIONS.get(before.removeprefix("--"))
+        is_value = "=" not in before and not before.startswith("--no-") and not (declaration and declaration.is_switch)
+        if not word.startswith("-") and not is_value:
+            if word == "help":
+                return None, ["--help"]
+            if word not in COMMANDS:
+                raise UsageError(f"unknown command {quoted(word)}{nearest(word, COMMANDS)}")
+            return word, arguments[:position] + arguments[position + 1 :]
+    return None, arguments
+
+
+def _run(arguments: list[str]) -> int:
+    name, arguments = _split(sources.normalise_flags(arguments))
+    command = importlib.import_module(f"exporter.commands.{name or 'serve'}")
+    overview = "commands:\n" + "\n".join(f"  {each:9}{summary}" for each, summary in COMMANDS.items())
+    parser = Parser(
+        f"sysman-exporter {name or '[COMMAND]'}",
+        description=command.__doc__ if name else f"Intel GPU metrics for Prometheus and OpenTelemetry.\n\n{overview}",
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+        allow_abbrev=False,
+    )
+    if hasattr(command, "add_arguments"):
+        command.add_arguments(parser)
+    own_usage = parser.format_usage().removeprefix("usage: ").strip()
+    parser.usage = f"{own_usage} [SETTINGS]".replace("%", "%%")
+    sources.add_flags(parser)
+    flags, unknown = parser.parse_known_intermixed_args(arguments)
+    if unknown:
+        word = unknown[0].partition("=")[0]
+        known = [flag.removeprefix("--") for flag in parser._option_string_actions if flag.startswith("--")]
+        hint = nearest(word.lstrip("-"), known, "--") if word.startswith("-") else ""
+        raise UsageError(f"unknown {'flag' if word.startswith('-') else 'argument'} {quoted(word)}{hint}")
+    settings = sources.gather(flags, os.environ, getattr(command, "DEFAULTS", {}))
+    logs.configure(settings.log_level, settings.log_format)
+    return int(command.run(settings, flags))
+
+
+def main() -> int:
+    try:
+        status = _run(sys.argv[1:])
+        sys.stdout.flush()
+    except UsageError as error:
+        print(f"sysman-exporter: {error}", file=sys.stderr)
+        return 2
+    except KeyboardInterrupt:
+        return 128 + signal.SIGINT
+    except BrokenPipeError:  # as under `head`
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 128 + signal.SIGPIPE
+    return status

@@ -1,0 +1,29 @@
+"""Take two samples one interval apart (here 1s by default), and print the second."""
+
+import argparse
+import json
+import sys
+
+from exporter.commands import local
+from exporter.config.settings import Settings
+from exporter.outputs.prometheus import Renderer, sample
+
+DEFAULTS = {"interval": "1s", "log.level": "error"}
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--format", choices=("text", "json"), default="text", help="Prometheus text, or JSON")
+
+
+def run(settings: Settings, arguments: argparse.Namespace) -> int:
+    with local.started(settings) as (sampler, snapshot):
+        if snapshot.gpus:
+            snapshot = local.second_sample(sampler, settings)
+    cause = "" if settings.sidecar else local.why_nothing(snapshot)
+    if not cause or any(gpu.up for gpu in snapshot.gpus):  # hwmon may give something without the driver
+        if arguments.format == "json":
+            series = [sample(series, float(value))._asdict() for series, value in snapshot.values.items()]
+            print(json.dumps({"time": snapshot.time, "node": snapshot.node, "series": series}, indent=1))
+        else:
+            sys.stdout.buffer.write(Renderer().render(snapshot)[1])
+    return local.fail(cause) if cause else 0

@@ -1,0 +1,81 @@
+"""For the commands that ask a running exporter."""
+
+import argparse
+import base64
+import http.client
+import ssl
+from pathlib import Path
+from urllib.parse import unquote, urlsplit
+
+from prometheus_client.parser import text_string_to_metric_families
+
+from exporter.config.values import UsageError
+from exporter.outputs.prometheus import Sample
+
+_TIMEOUT = 8.0
+_MOST_BYTES = 256 << 20
+
+
+class RemoteError(Exception):
+    pass
+
+
+def add_arguments(parser: argparse.ArgumentParser, url_help: str) -> None:
+    parser.add_argument("--url", help=url_help)
+    parser.add_argument("--ca-file", metavar="FILE", help="the authority that signed the exporter's certificate")
+    parser.add_argument("--cert-file", metavar="FILE", help="a client certificate")
+    parser.add_argument("--key-file", metavar="FILE", help="its key")
+    parser.add_argument("--credentials-file", metavar="FILE", help="a file that holds USER:PASSWORD for basic auth")
+
+
+class Remote:
+    def __init__(self, url: str, arguments: argparse.Namespace) -> None:
+        """Raises UsageError."""
+        try:
+            parts = urlsplit(url if "://" in url else f"http://{url}")
+            if parts.scheme not in ("http", "https") or not parts.hostname:
+                raise ValueError
+            self._host, self._port = parts.hostname, parts.port
+        except ValueError:
+            raise UsageError("--url: expected an address such as http://127.0.0.1:9401") from None
+        self.name = f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}"  # without a password
+        self._path = parts.path.rstrip("/").removesuffix("/metrics") + "/metrics"
+        credentials = f"{unquote(parts.username)}:{unquote(parts.password or '')}".encode() if parts.username else b""
+        self._tls = None
+        try:
+            if arguments.credentials_file:
+                credentials = Path(arguments.credentials_file).read_bytes().strip()
+            if parts.scheme == "https":
+                self._tls = ssl.create_default_context(cafile=arguments.ca_file)
+                if arguments.cert_file:
+                    self._tls.load_cert_chain(arguments.cert_file, arguments.key_file)
+        except OSError as error:
+            raise UsageError(f"a certificate, key or credentials file can't be used: {error}") from None
+        self._headers = {"Authorization": f"Basic {base64.b64encode(credentials).decode()}"} if credentials else {}
+
+    def scrape(self) -> list[Sample]:
+        """Raises RemoteError."""
+        if self._tls:
+            connection: http.client.HTTPConnection = http.client.HTTPSConnection(
+                self._host, self._port, timeout=_TIMEOUT, context=self._tls
+            )
+        else:
+            connection = http.client.HTTPConnection(self._host, self._port, timeout=_TIMEOUT)
+        try:
+            connection.request("GET", self._path, headers=self._headers)
+            response = connection.getresponse()
+            if response.status != 200:
+                raise RemoteError(f"{self.name} answered with status {response.status}")
+            families = list(text_string_to_metric_families(response.read(_MOST_BYTES).decode()))
+        except (OSError, http.client.HTTPException) as error:
+            raise RemoteError(
+                f"{self.name} does not answer: {getattr(error, 'strerror', None) or repr(error)}"
+            ) from None
+        except (ValueError, IndexError):
+            families = []
+        finally:
+            connection.close()
+        samples = [Sample(one.name, one.labels, one.value) for family in families for one in family.samples]
+        if not any(sample.name == "sysman_exporter_build_info" for sample in samples):
+            raise RemoteError(f"{self.name} is not a sysman-exporter that has taken a sample")
+        return samples

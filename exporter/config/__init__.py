@@ -1,0 +1,1 @@
+"""Flags, variables and the YAML file, declared once in `settings`."""

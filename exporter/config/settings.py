@@ -1,0 +1,139 @@
+"""Every setting. The flags, the variables, the file's keys and the reference page all come from here."""
+
+import os
+from collections.abc import Callable
+from dataclasses import dataclass, field, fields
+from typing import Any, NamedTuple
+
+from exporter.config import values
+from exporter.families import FAMILIES
+
+VARIABLE_PREFIX = "SYSMAN_EXPORTER_"
+LOG_LEVELS = ("debug", "info", "warn", "warning", "error")
+
+
+class Declaration(NamedTuple):
+    name: str  # the flag without its hyphens, and the file's key
+    parse: Callable[[str], Any]
+    default: str | None
+    help: str
+    also: str = ""  # a variable of Kubernetes's habits that is used where ours is not set
+
+    @property
+    def attribute(self) -> str:
+        return self.name.replace(".", "_").replace("-", "_")
+
+    @property
+    def variable(self) -> str:
+        return VARIABLE_PREFIX + self.attribute.upper()
+
+    @property
+    def is_switch(self) -> bool:
+        return self.parse is values.boolean
+
+    @property
+    def is_list(self) -> bool:
+        """Whether a flag that is given twice adds up."""
+        return self.parse in (_families, values.gpus, values.pod_patterns, values.label_keys)
+
+
+def _setting(name: str, parse: Callable[[str], Any], default: str | None, help_: str, also: str = "") -> Any:
+    value = None if default is None else parse(default)
+    return field(default=value, metadata={"declaration": Declaration(name, parse, default, help_, also)})
+
+
+def _simulation(text: str) -> dict[str, Any] | None:
+    if not text.strip():
+        return None
+    from exporter.simulator.scenario import load
+
+    return load(text.strip())
+
+
+def _optional_name(text: str) -> str:
+    return text and values.name(text)
+
+
+_families = values.choices(FAMILIES)
+_path = str.strip
+
+
+@dataclass(frozen=True)
+class Settings:
+    # fmt: off
+    config_file: str = _setting(
+        "config.file", _path, "", "A YAML file of these settings.")
+    web_listen_address: tuple[str, int] | None = _setting(
+        "web.listen-address", values.listen_address, ":9401", "Where to serve HTTP. Empty turns it off.")
+    web_config_file: str = _setting(
+        "web.config.file", _path, "", "TLS and basic auth, in exporter-toolkit's format.")
+    interval: float = _setting(
+        "interval", values.duration("100ms", "2m"), "5s", "The time between samples, from 100ms to 2m.")
+    on_demand: bool = _setting(
+        "on-demand", values.boolean, "false", "Sample only when scraped or exporting.")
+    families_enable: tuple[str, ...] = _setting(
+        "families.enable", _families, "", "Opt-in families to read as well.")
+    families_disable: tuple[str, ...] = _setting(
+        "families.disable", _families, "", "Families not to read.")
+    gpus: frozenset[str | int] | None = _setting(
+        "gpus", values.gpus, "all", "PCI addresses, or indexes in address order, with ranges.")
+    ze_loader: str = _setting(
+        "ze-loader", _path, "libze_loader.so.1", "The Level Zero loader to load.")
+    simulate: dict[str, Any] | None = _setting(
+        "simulate", _simulation, "", "Read a made-up node such as max1550x4, or a scenario file.")
+    node_name: str = _setting(
+        "node-name", _optional_name, "", "The node's name, by default the host name.", "NODE_NAME")
+    pod_name: str = _setting(
+        "pod-name", _optional_name, "", "The exporter's own pod, which is no tenant.", "POD_NAME")
+    pod_namespace: str = _setting(
+        "pod-namespace", _optional_name, "", "That pod's namespace.", "POD_NAMESPACE")
+    kubelet_socket: str | None = _setting(
+        "kubelet.socket", _path, None, "The pod-resources socket; by default the standard one, if it exists.")
+    kubernetes_ignore_pods: tuple[str, ...] = _setting(
+        "kubernetes.ignore-pods", values.pod_patterns, "intel-xpumd/*",
+        "namespace/name globs of pods that are no tenants.")
+    kubernetes_watch_pods: bool = _setting(
+        "kubernetes.watch-pods", values.boolean, "false", "Watch this node's pods, for containers' names and owners.")
+    kubernetes_pod_labels: tuple[str, ...] = _setting(
+        "kubernetes.pod-labels", values.label_keys, "", "Pod labels to copy to hw.gpu.allocation. Needs the watch.")
+    kubernetes_report_health: bool = _setting(
+        "kubernetes.report-health", values.boolean, "false", "Report verdicts as Events and a node condition.")
+    health_error_hold: float = _setting(
+        "health.error-hold", values.duration("1s", "30d"), "30m", "How long an uncorrected error keeps a GPU degraded.")
+    holder_labels: bool = _setting(
+        "holder-labels", values.boolean, "true", "Put a sole holder's labels on its GPU's gauges.")
+    path_procfs: str = _setting(
+        "path.procfs", _path, "/proc", "Where procfs is.")
+    path_sysfs: str = _setting(
+        "path.sysfs", _path, "/sys", "Where sysfs is. Intel's driver always reads /sys.")
+    all_processes: bool | None = _setting(
+        "all-processes", values.boolean, None, "procfs shows every process. On by default in the host's PID namespace.")
+    sidecar: bool = _setting(
+        "sidecar", values.boolean, "false", "Run in a workload's pod, and publish only that pod's use.")
+    sidecar_container: str = _setting(
+        "sidecar.container", _optional_name, "", "The container name that a sidecar's series carry.")
+    log_level: str = _setting(
+        "log.level", values.choice(LOG_LEVELS), "info", "debug, info, warn or error.")
+    log_format: str = _setting(
+        "log.format", values.choice(("logfmt", "json")), "logfmt", "logfmt or json.")
+    # fmt: on
+
+    def __post_init__(self) -> None:
+        if not self.node_name:
+            object.__setattr__(self, "node_name", os.uname().nodename.lower())  # as the kubelet spells it
+
+    @property
+    def families(self) -> list[str]:
+        """Those that are read, in reading order."""
+        if self.sidecar:
+            return ["clients"]
+        return [
+            name
+            for name, family in FAMILIES.items()
+            if name not in self.families_disable and (not family.opt_in or name in self.families_enable)
+        ]
+
+
+DECLARATIONS: dict[str, Declaration] = {
+    declaration.name: declaration for declaration in (each.metadata["declaration"] for each in fields(Settings))
+}

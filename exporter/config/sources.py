@@ -1,0 +1,115 @@
+"""Gathers the settings: a flag beats its variable, which beats the file."""
+
+import argparse
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from exporter.config import values, yamlfile
+from exporter.config.settings import DECLARATIONS, Declaration, Settings
+from exporter.config.values import UsageError, nearest, quoted
+
+Given = dict[str, tuple[str, str]]  # by setting: its text, and where that came from
+
+
+def add_flags(parser: argparse.ArgumentParser) -> None:
+    group = parser.add_argument_group("settings", "Each is also a SYSMAN_EXPORTER_* variable and a key of the file.")
+    for name, declaration in DECLARATIONS.items():
+        default = f"on; --no-{name} turns it off" if declaration.default == "true" else declaration.default
+        help_ = declaration.help + (f" (default: {default})" if default not in (None, "", "false") else "")
+        common: dict[str, Any] = {"dest": f"setting {name}", "default": None}
+        if declaration.is_switch:
+            group.add_argument(f"--{name}", action="append_const", const="true", help=help_, **common)
+            group.add_argument(f"--no-{name}", action="append_const", const="false", help=argparse.SUPPRESS, **common)
+        else:
+            group.add_argument(f"--{name}", action="append", metavar="VALUE", help=help_, **common)
+
+
+def normalise_flags(arguments: list[str]) -> list[str]:
+    """Takes underscores for hyphens, and a value after a switch (`--sidecar=false`), as Go programs do."""
+    normal = []
+    for argument in arguments:
+        flag, equals, value = argument.partition("=")
+        name = flag.removeprefix("--").replace("_", "-")
+        if flag.startswith("--") and name.removeprefix("no-") in DECLARATIONS:
+            argument = f"--{name}{equals}{value}"
+            if equals and name in DECLARATIONS and DECLARATIONS[name].is_switch:
+                argument = f"--{name}" if _parse(DECLARATIONS[name], value, flag) else f"--no-{name}"
+        normal.append(argument)
+    return normal
+
+
+def gather(flags: argparse.Namespace, environment: Mapping[str, str], defaults: Mapping[str, str]) -> Settings:
+    """`defaults` are a command's own. Raises UsageError."""
+    given: Given = {}
+    for name, declaration in DECLARATIONS.items():
+        if texts := getattr(flags, f"setting {name}", None):
+            given[name] = ",".join(texts) if declaration.is_list else texts[-1], f"--{name}"
+        elif (text := environment.get(declaration.variable)) is not None and (text or _may_be_empty(declaration)):
+            given[name] = text, declaration.variable
+    if path := given.get("config.file", ("", ""))[0].strip():
+        given = _from_file(path) | given
+    for name, declaration in DECLARATIONS.items():
+        if environment.get(declaration.also):
+            given.setdefault(name, (environment[declaration.also], declaration.also))
+    given = {name: (text, "the default") for name, text in defaults.items()} | given
+    settings = Settings(**{DECLARATIONS[name].attribute: _parse(DECLARATIONS[name], *given[name]) for name in given})
+    _check(settings)
+    return settings
+
+
+def _may_be_empty(declaration: Declaration) -> bool:
+    """For other settings an empty variable is one that is not set."""
+    return declaration.is_list or declaration.name in ("web.listen-address", "kubelet.socket")
+
+
+def _parse(declaration: Declaration, text: str, where: str) -> Any:
+    try:
+        if not text.replace("\t", " ").replace("\n", " ").replace("\r", " ").replace("\xa0", " ").isprintable():
+            raise ValueError("it has a character that is not text")
+        return declaration.parse(text)
+    except ValueError as error:
+        raise UsageError(f"{where}: bad value {quoted(text)}: {error}") from None
+
+
+def _from_file(path: str) -> Given:
+    given: Given = {}
+    for key, value in _flatten(yamlfile.load(path), ""):
+        name = key.lower().replace("_", "-")
+        negated = name.startswith("no-") and name[3:] in DECLARATIONS and DECLARATIONS[name[3:]].is_switch
+        name = name.removeprefix("no-") if negated else name
+        if value is None and any(f"{known}.".startswith(f"{name}.") for known in DECLARATIONS):
+            continue
+        if name not in DECLARATIONS or name == "config.file":
+            raise UsageError(f"{path}: unknown key {quoted(key)}{nearest(name, DECLARATIONS.keys() - {'config.file'})}")
+        if name in given:
+            raise UsageError(f"{path}: {name} is there twice")
+        try:
+            if isinstance(value, list) and len(value) > 1 and not DECLARATIONS[name].is_list:
+                raise ValueError("expected one value")
+            text = yamlfile.as_text(value)
+            given[name] = str(not values.boolean(text)) if negated else text, f"{path}: {key}"
+        except ValueError as error:
+            raise UsageError(f"{path}: {key}: {error}") from None
+    return given
+
+
+def _flatten(mapping: dict[str, Any], prefix: str) -> Iterator[tuple[str, Any]]:
+    for key, value in mapping.items():
+        if isinstance(value, dict) and value:
+            yield from _flatten(value, f"{prefix}{key.strip()}.")
+        else:
+            yield prefix + key.strip(), None if value == {} else value
+
+
+def _check(settings: Settings) -> None:
+    """What no single setting shows."""
+    if both := set(settings.families_enable) & set(settings.families_disable):
+        raise UsageError(f"families.enable and families.disable both name {', '.join(sorted(both))}")
+    if "device" in settings.families_disable:
+        raise UsageError("families.disable: the family device can't be turned off, since it says which GPUs there are")
+    if settings.sidecar and not (settings.pod_name and settings.pod_namespace):
+        raise UsageError("--sidecar needs POD_NAME and POD_NAMESPACE, from the downward API")
+    if settings.kubernetes_pod_labels and not (settings.kubernetes_watch_pods or settings.simulate):
+        raise UsageError("kubernetes.pod-labels needs kubernetes.watch-pods")
+    if settings.kubernetes_report_health and "health" not in settings.families:
+        raise UsageError("kubernetes.report-health needs the family health")

@@ -1,0 +1,71 @@
+"""Each engine's busy ratio, for the two families that publish it."""
+
+import time
+from collections import Counter
+from typing import NamedTuple
+
+from exporter.families.base import FAILURES, Device, Unavailable, one_level, tile_of
+from exporter.levelzero.constants import EngineGroup
+
+
+class Engine(NamedTuple):
+    """A single engine or a group. The driver gives no instance numbers, so `number` is the position among its kind."""
+
+    tile: int | None
+    kind: int
+    number: int
+
+
+class Activity:
+    """The counters' unit differs between kernel drivers, so only the ratio of their differences is used."""
+
+    def __init__(self, device: Device) -> None:
+        self._ze = device.ze
+        self._function: int | None = None
+        try:
+            found = self._find_virtual(device) if device.card.parent else self._find(device)
+            if not found:
+                raise Unavailable("unsupported", "the driver lists no engine; the kernel may lack perf events for it")
+        except FAILURES as error:
+            if not (isinstance(error, Unavailable) and error.status.need):
+                device.require_perf("engine counters")
+            raise
+        # Each video engine is listed twice, for decoding and for encoding, on one counter.
+        if any(kind == EngineGroup.MEDIA_DECODE_SINGLE for _, _, kind in found):
+            found = [entry for entry in found if entry[2] != EngineGroup.MEDIA_ENCODE_SINGLE]
+        self._keys = [key for key, _, _ in found]
+        self.engines = []
+        seen: Counter[tuple[int | None, int]] = Counter()
+        for _, tile, kind in found:
+            self.engines.append(Engine(tile, kind, seen[tile, kind]))
+            seen[tile, kind] += 1
+        self._counters: list[tuple[int, int]] = []
+        self._time = 0.0
+
+    def _find(self, device: Device) -> list[tuple[int, int | None, int]]:
+        parts = one_level(device.parts("zesDeviceEnumEngineGroups", "zesEngineGetProperties"))
+        return [(handle, tile_of(properties), properties.type) for handle, properties in parts]
+
+    def _find_virtual(self, device: Device) -> list[tuple[int, int | None, int]]:
+        self._function, _ = device.virtual_function()
+        engines = self._ze.items("zesVFManagementGetVFEngineUtilizationExp2", self._function)
+        return [(position, None, engine.vfEngineType) for position, engine in enumerate(engines)]
+
+    def _read(self) -> list[tuple[int, int]]:
+        if self._function is None:
+            stats = [self._ze.get("zesEngineGetActivity", handle) for handle in self._keys]
+            return [(each.activeTime, each.timestamp) for each in stats]
+        engines = self._ze.items("zesVFManagementGetVFEngineUtilizationExp2", self._function)
+        if len(engines) <= self._keys[-1]:
+            raise Unavailable("failing", "the driver lists fewer engines than before")
+        return [(engines[key].activeCounterValue, engines[key].samplingCounterValue) for key in self._keys]
+
+    def ratios(self) -> tuple[list[float | None], float]:
+        """Each engine's ratio since the last call, or None where there is none yet, and the seconds that they cover."""
+        counters, now = self._read(), time.monotonic()
+        before, self._counters = self._counters or counters, counters
+        elapsed, self._time = now - self._time, now
+        return [
+            min((active - active_0) / (clock - clock_0), 1.0) if clock > clock_0 and active >= active_0 else None
+            for (active, clock), (active_0, clock_0) in zip(counters, before, strict=True)
+        ], elapsed

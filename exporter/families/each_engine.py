@@ -1,0 +1,37 @@
+"""How busy each single engine is."""
+
+from exporter.families.activity import Activity
+from exporter.families.base import SYSMAN, Device, Family, Reader, Readings
+from exporter.levelzero.constants import EngineGroup as Group
+from exporter.model import Kind, Metric, Status
+
+UTILIZATION = Metric("hw.gpu.engine.utilization", "1", Kind.GAUGE, "The busy share of one engine.", ("hw.gpu.engine",))
+
+_NAMES: dict[int, str] = {
+    Group.COMPUTE_SINGLE: "compute",
+    Group.RENDER_SINGLE: "render",
+    Group.COPY_SINGLE: "copy",
+    Group.MEDIA_DECODE_SINGLE: "video",
+    Group.MEDIA_ENCODE_SINGLE: "video",
+    Group.MEDIA_CODEC_SINGLE: "video",
+    Group.MEDIA_ENHANCEMENT_SINGLE: "video_enhance",
+}
+
+
+class EachEngine(Reader):
+    def __init__(self, device: Device) -> None:
+        super().__init__(device)
+        self._activity = Activity(device)
+        self._series = {
+            index: device.series(UTILIZATION, f"{_NAMES[engine.kind]}{engine.number}", tile=engine.tile)
+            for index, engine in enumerate(self._activity.engines)
+            if engine.kind in _NAMES
+        }
+
+    def read(self, out: Readings) -> Status:
+        ratios, _ = self._activity.ratios()
+        out.update({series: ratios[index] for index, series in self._series.items() if ratios[index] is not None})
+        return SYSMAN
+
+
+FAMILY = Family("each_engine", "Utilization of each engine", (UTILIZATION,), EachEngine, opt_in=True, virtual=True)

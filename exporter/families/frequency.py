@@ -1,0 +1,84 @@
+"""Clock frequencies and their limits."""
+
+from typing import Any
+
+from exporter.families.base import SYSMAN, Device, Family, Reader, Readings, Unavailable, each, one_level, tile_of
+from exporter.levelzero.api import LevelZeroError
+from exporter.levelzero.constants import FrequencyDomain, label
+from exporter.model import Kind, Metric, Status
+
+_DOMAIN = ("hw.frequency.domain",)
+FREQUENCY = Metric("hw.frequency", "Hz", Kind.GAUGE, "The actual clock; 0 while it sleeps.", _DOMAIN, holder=True)
+REQUEST = Metric("hw.frequency.request", "Hz", Kind.GAUGE, "The clock that was asked for.", _DOMAIN)
+STEP = Metric("hw.frequency.step", "Hz", Kind.GAUGE, "The distance between available clocks.", _DOMAIN)
+LIMIT = Metric(
+    "hw.frequency.limit",
+    "Hz",
+    Kind.GAUGE,
+    "The hardware's range (min, max), its most efficient clock, and the range that is set (control_min, control_max).",
+    (*_DOMAIN, "hw.limit_type"),
+)
+
+_IMPOSSIBLE_MHZ = 100_000
+
+
+def domains(device: Device) -> list[tuple[int, Any]]:
+    parts = device.parts("zesDeviceEnumFrequencyDomains", "zesFrequencyGetProperties")
+    if not parts:
+        raise Unavailable("unsupported", "the driver lists no frequency domain")
+    kinds = sorted({properties.type for _, properties in parts})
+    return [part for kind in kinds for part in one_level([part for part in parts if part[1].type == kind])]
+
+
+class Clock:
+    def __init__(self, device: Device, handle: int, properties: Any) -> None:
+        self.handle = handle
+        self.name, tile = label(FrequencyDomain, properties.type), tile_of(properties)
+        self.actual = device.series(FREQUENCY, self.name, tile=tile)
+        self.request = device.series(REQUEST, self.name, tile=tile)
+        self.limit = {
+            kind: device.series(LIMIT, self.name, kind, tile=tile)
+            for kind in ("min", "max", "efficient", "control_min", "control_max")
+        }
+        self.fixed = {self.limit["min"]: properties.min, self.limit["max"]: properties.max}
+        try:
+            clocks = device.ze.items("zesFrequencyGetAvailableClocks", handle)
+        except LevelZeroError:
+            clocks = []
+        if len(clocks) > 1:
+            self.fixed[device.series(STEP, self.name, tile=tile)] = (clocks[-1] - clocks[0]) / (len(clocks) - 1)
+
+
+class Frequency(Reader):
+    def __init__(self, device: Device) -> None:
+        super().__init__(device)
+        self._clocks = [Clock(device, handle, properties) for handle, properties in domains(device)]
+
+    def read(self, out: Readings) -> Status:
+        def read_clock(clock: Clock) -> None:
+            # The call succeeds whatever happens, with -1 in each field that it could not read.
+            state = self.ze.get("zesFrequencyGetState", clock.handle)
+            if 0 <= (request := state.request) < _IMPOSSIBLE_MHZ:
+                out[clock.request] = request * 1e6
+            if 0 < (efficient := state.efficient) < _IMPOSSIBLE_MHZ:
+                out[clock.limit["efficient"]] = efficient * 1e6
+            if not 0 <= (actual := state.actual) < _IMPOSSIBLE_MHZ:
+                raise Unavailable("failing", f"the driver can't read the {clock.name} clock")
+            out[clock.actual] = actual * 1e6
+
+        each(self._clocks, read_clock)
+        return SYSMAN
+
+    def read_slow(self, out: Readings) -> None:
+        def put(limits: dict[int, float]) -> None:
+            out.update({series: mhz * 1e6 for series, mhz in limits.items() if 0 < mhz < _IMPOSSIBLE_MHZ})
+
+        def read_limits(clock: Clock) -> None:
+            put(clock.fixed)
+            allowed = self.ze.get("zesFrequencyGetRange", clock.handle)
+            put({clock.limit["control_min"]: allowed.min, clock.limit["control_max"]: allowed.max})
+
+        each(self._clocks, read_limits)
+
+
+FAMILY = Family("frequency", "Clocks and their limits", (FREQUENCY, REQUEST, STEP, LIMIT), Frequency)

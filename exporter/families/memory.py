@@ -1,0 +1,87 @@
+"""Device memory: its use and its health."""
+
+from typing import Any
+
+from exporter.families.base import SYSMAN, Device, Family, Reader, Readings, Unavailable, each, one_level, tile_of
+from exporter.families.health import FAULT
+from exporter.levelzero.api import LevelZeroError
+from exporter.levelzero.constants import MemoryHealth, MemoryLocation
+from exporter.model import Kind, Metric, Status
+
+USAGE = Metric("hw.gpu.memory.usage", "By", Kind.UPDOWN, "Device memory in use.", holder=True)
+LIMIT = Metric("hw.gpu.memory.limit", "By", Kind.UPDOWN, "Device memory that can be allocated.", holder=True)
+UTILIZATION = Metric("hw.gpu.memory.utilization", "1", Kind.GAUGE, "The share of device memory in use.", holder=True)
+
+_UNWELL = {MemoryHealth.DEGRADED, MemoryHealth.CRITICAL, MemoryHealth.REPLACE}
+
+
+def modules(device: Device) -> list[tuple[int, Any]]:
+    """An integrated GPU reports the host's memory, which is left out."""
+    parts = device.parts("zesDeviceEnumMemoryModules", "zesMemoryGetProperties")
+    if parts := [part for part in parts if part[1].location == MemoryLocation.DEVICE]:
+        return one_level(parts)
+    raise Unavailable("unsupported", "the GPU has no memory of its own")
+
+
+class Memory(Reader):
+    def __init__(self, device: Device) -> None:
+        super().__init__(device)
+        handles: dict[int | None, list[int]] = {}
+        for handle, properties in modules(device):
+            handles.setdefault(tile_of(properties), []).append(handle)
+        self._tiles = [
+            (handles[tile], *(device.series(metric, tile=tile) for metric in (USAGE, LIMIT, UTILIZATION)))
+            for tile in handles
+        ]
+        self._fault = device.series(FAULT, "memory")
+
+    def read(self, out: Readings) -> Status:
+        def read_tile(tile: Any) -> None:
+            handles, usage, limit, utilization = tile
+            size = free = 0
+            for handle in handles:
+                state = self.ze.get("zesMemoryGetState", handle)
+                size, free = size + state.size, free + state.free
+                out[self._fault] = out.get(self._fault) or state.health in _UNWELL or None
+            if not size or free > size:
+                raise Unavailable("failing", "the driver gives impossible memory sizes")
+            out[limit] = size
+            if free == size and not self.device.node.privileges.perf:
+                raise Unavailable(
+                    "forbidden", "the kernel hides memory use without CAP_SYS_ADMIN or CAP_PERFMON", "perf"
+                )
+            out[usage], out[utilization] = size - free, (size - free) / size
+
+        each(self._tiles, read_tile)
+        return SYSMAN
+
+
+class VirtualMemory(Reader):
+    """A VF's quota, and on Flex cards its use."""
+
+    def __init__(self, device: Device) -> None:
+        super().__init__(device)
+        self._function, capabilities = device.virtual_function()
+        self._quota = capabilities.vfDeviceMemSize
+        if not self._quota:
+            raise Unavailable("unsupported", "the function has no memory of its own")
+
+    def read(self, out: Readings) -> Status:
+        out[self.device.series(LIMIT)] = self._quota
+        try:
+            places = self.ze.items("zesVFManagementGetVFMemoryUtilizationExp2", self._function)
+        except LevelZeroError as error:
+            if (status := self.device.explain(error)).state != "unsupported":
+                raise
+            return status._replace(state="ok", source="sysman")
+        for place in places:
+            if place.vfMemLocation == MemoryLocation.DEVICE and (used := place.vfMemUtilized) <= self._quota:
+                out[self.device.series(USAGE)], out[self.device.series(UTILIZATION)] = used, used / self._quota
+        return SYSMAN
+
+
+def _reader(device: Device) -> Reader:
+    return VirtualMemory(device) if device.card.parent else Memory(device)
+
+
+FAMILY = Family("memory", "Device memory", (USAGE, LIMIT, UTILIZATION), _reader, firmware=True, virtual=True)

@@ -1,0 +1,1 @@
+"""One verdict a GPU, and its reports to Kubernetes."""

@@ -1,0 +1,54 @@
+"""Why a GPU is unwell. Unknown is not unhealthy; nor is throttling, nor an error that a tenant can cause."""
+
+from collections.abc import Collection
+
+from exporter.families import errors, pcie
+from exporter.families.health import FAULT
+from exporter.model import Card
+from exporter.sampling.ledger import Cell, Ledger
+
+STATES = ("ok", "degraded", "failed")
+FAILED = {
+    "gone": "has left the PCI bus, or its kernel driver",
+    "unresponsive": "does not answer",
+    "wedged": "is wedged and needs a reset",
+    "survivability": "is in survivability mode and needs its firmware flashed",
+}
+DEGRADED = {
+    "uncorrected_error": "had an uncorrected hardware error",
+    "memory": "reports unhealthy memory",
+    "overheated": "is over its temperature limit",
+    "fabric": "has a failed Xe Link port",
+}
+MEANINGS = FAILED | DEGRADED
+
+
+def state_of(faults: Collection[str]) -> str:
+    return "ok" if not faults else "degraded" if FAILED.keys().isdisjoint(faults) else "failed"
+
+
+def _is_hardware_error(cell: Cell) -> bool:
+    if cell.metric is not errors.ERRORS and cell.metric is not pcie.ERRORS:
+        return False
+    labels = dict(cell.labels)
+    return labels[errors.TYPE] == "uncorrected" and labels.get(errors.CATEGORY) not in errors.WORKLOAD_CATEGORIES
+
+
+class Verdict:
+    def __init__(self, error_hold: float) -> None:
+        self._error_hold = error_hold
+        self._error_until = 0.0
+
+    def faults(self, ledger: Ledger, card: Card, now: float, *, gone: bool, silent: bool) -> tuple[str, ...]:
+        if any(map(_is_hardware_error, ledger.gains)):
+            self._error_until = now + self._error_hold
+        found = {labels[0][1] for labels, cell in ledger.cells(FAULT).items() if cell.expires > now and not gone}
+        if gone:
+            found.add("gone")
+        elif card.survivability:
+            found.add("survivability")
+        elif silent and found.isdisjoint(FAILED):
+            found.add("unresponsive")
+        if now < self._error_until:
+            found.add("uncorrected_error")
+        return tuple(reason for reason in MEANINGS if reason in found) if found else ()

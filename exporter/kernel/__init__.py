@@ -1,0 +1,1 @@
+"""Readers of what Linux itself shows in sysfs and procfs."""

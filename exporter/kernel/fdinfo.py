@@ -1,0 +1,60 @@
+"""A DRM client's usage, from /proc/PID/fdinfo (the kernel's drm-usage-stats format)."""
+
+from typing import NamedTuple
+
+# Engine classes under i915's names and xe's.
+TASKS = {
+    "compute": "compute",
+    "render": "render",
+    "copy": "copy",
+    "video": "media",
+    "video-enhance": "media",
+    "ccs": "compute",
+    "rcs": "render",
+    "bcs": "copy",
+    "vcs": "media",
+    "vecs": "media",
+}
+_UNITS = {"": 1, "ns": 1, "KiB": 1 << 10, "MiB": 1 << 20, "GiB": 1 << 30}
+_DEVICE_MEMORY = ("local", "vram")
+
+
+class Engine(NamedTuple):
+    busy: int  # nanoseconds on i915, ticks on xe
+    clock: int | None  # ticks on xe; i915 leaves the clock to the reader
+    capacity: int  # how many engines the class has
+
+
+class Client(NamedTuple):
+    address: str
+    id: int
+    engines: dict[str, Engine]
+    memory: int | None  # resident bytes of device memory
+
+
+def parse(text: str) -> Client | None:
+    """None if it is no i915 or xe client. Lines that make no sense are left out."""
+    words, numbers = {}, {}
+    for line in text.split("\n"):
+        if line.startswith("drm-"):
+            key, _, value = line[4:].partition(":")
+            words[key] = value = value.strip()
+            digits, _, unit = value.partition(" ")
+            if digits.isascii() and digits.isdigit() and len(digits) <= 20 and unit in _UNITS:
+                numbers[key] = int(digits) * _UNITS[unit]
+    if words.get("driver") not in ("i915", "xe") or "client-id" not in numbers or not words.get("pdev"):
+        return None
+    engines = {}
+    for name in TASKS:
+        capacity = numbers.get(f"engine-capacity-{name}") or 1
+        if f"engine-{name}" in numbers:
+            engines[name] = Engine(numbers[f"engine-{name}"], None, capacity)
+        elif f"cycles-{name}" in numbers and f"total-cycles-{name}" in numbers:
+            engines[name] = Engine(numbers[f"cycles-{name}"], numbers[f"total-cycles-{name}"], capacity)
+    return Client(words["pdev"], numbers["client-id"], engines, _memory(numbers))
+
+
+def _memory(numbers: dict[str, int]) -> int | None:
+    prefixes = tuple(f"resident-{region}" for region in _DEVICE_MEMORY)
+    sizes = [size for key, size in numbers.items() if key.startswith(prefixes)]
+    return sum(sizes) if sizes else None

@@ -1,0 +1,127 @@
+"""Finds the processes that hold a GPU open, without looking at every descriptor each time."""
+
+import os
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+from exporter.kernel import cgroup, fdinfo, files
+
+_YOUNG_SCANS = 3  # a new process is watched this many times in a row, because that is when it opens its GPU
+_GLANCE_SECONDS = 20.0  # an older one has its number of descriptors compared this often
+_SEARCH_SECONDS = 600.0  # and has them all searched this often, for kernels before 6.2, which do not give that number
+
+
+class Holding(NamedTuple):
+    """One descriptor of one process."""
+
+    process: tuple[int, int]  # the PID, and what tells it from an earlier process with that PID
+    owner: str  # see `cgroup.owner`
+    text: str  # its fdinfo
+
+
+class _Process:
+    __slots__ = ("denied", "descriptors", "next_glance", "next_search", "size", "young")
+
+    def __init__(self, young: int) -> None:
+        self.young = young
+        self.size = -1
+        self.next_glance = self.next_search = 0.0
+        self.denied = False
+        self.descriptors: dict[str, str] = {}  # number to PCI address
+
+
+def sees_every_process(procfs: str) -> bool:
+    """Kernel threads show only in the host's PID namespace."""
+    return files.read_or(f"{procfs}/2/comm") == "kthreadd"
+
+
+class Processes:
+    def __init__(self, procfs: str, address_of: Callable[[int], str]) -> None:
+        self._procfs, self._address_of = procfs, address_of
+        self._self = files.link_name(f"{procfs}/self")
+        self._all: dict[tuple[str, int], _Process] = {}
+        self._by_gpu: dict[str, list[tuple[tuple[str, int], list[str]]]] = {}
+        self.scanned = False
+        self.denied = 0  # how many processes could not be looked into
+
+    def addresses(self) -> list[str]:
+        return list(self._by_gpu)
+
+    def scan(self, now: float) -> None:
+        """Raises OSError if procfs can't be listed."""
+        with os.scandir(self._procfs) as entries:
+            present = [(entry.name, entry.inode()) for entry in entries if entry.name.isdigit()]
+        known, self._all = self._all, {}
+        by_gpu: dict[str, list[tuple[tuple[str, int], list[str]]]] = {}
+        denied = 0
+        for key in present:
+            process = self._all[key] = known.get(key) or _Process(_YOUNG_SCANS if self.scanned else 1)
+            if (process.young or process.descriptors or now >= process.next_glance) and key[0] != self._self:
+                self._glance(key[0], process, now)
+            denied += process.denied
+            if process.descriptors:
+                for address in set(process.descriptors.values()):
+                    numbers = [number for number, gpu in process.descriptors.items() if gpu == address]
+                    by_gpu.setdefault(address, []).append((key, numbers))
+        self._by_gpu, self.denied, self.scanned = by_gpu, denied, True
+
+    def _glance(self, pid: str, process: _Process, now: float) -> None:
+        # The processes that are found together are spread over the period by their PID.
+        spread = (int(pid) * 0.618034 % 1) if process.young else 1.0
+        process.next_glance = now + _GLANCE_SECONDS * spread
+        try:
+            size = os.stat(f"{self._procfs}/{pid}/fd").st_size
+            if process.young or size != process.size or now >= process.next_search:
+                process.size, process.next_search = size, now + _SEARCH_SECONDS * spread
+                process.descriptors, process.denied = self._search(pid), False
+        except PermissionError:
+            # Kernel threads and zombies hide their descriptors too, but have no command line and hold nothing.
+            process.descriptors, process.denied = {}, bool(files.read_or(f"{self._procfs}/{pid}/cmdline"))
+        except OSError:  # it has ended
+            process.descriptors, process.denied = {}, False
+        process.young = max(process.young - 1, 0)
+
+    def _search(self, pid: str) -> dict[str, str]:
+        folder = f"{self._procfs}/{pid}"
+        try:
+            found = {number: self._by_device(f"{folder}/fd/{number}") for number in _dri_descriptors(f"{folder}/fd")}
+        except PermissionError:  # SYS_PTRACE alone opens fdinfo, but not the links
+            found = dict.fromkeys(os.listdir(f"{folder}/fdinfo"), "")
+        for number, address in found.items():
+            if not address:
+                try:
+                    client = fdinfo.parse(files.read(f"{folder}/fdinfo/{number}"))
+                except (FileNotFoundError, ProcessLookupError):
+                    continue
+                found[number] = client.address if client else ""
+        return {number: address for number, address in found.items() if address}
+
+    def _by_device(self, link: str) -> str:
+        """Asking sysfs is better than reading fdinfo, which waits for a GPU that hangs."""
+        try:
+            return self._address_of(os.stat(link).st_rdev)
+        except OSError:
+            return ""
+
+    def holdings(self, address: str) -> Iterator[Holding]:
+        """The descriptors on one GPU, oldest process first. This can wait for that GPU."""
+        for (pid, birth), numbers in self._by_gpu.get(address, ()):
+            owner = cgroup.owner(files.read_or(f"{self._procfs}/{pid}/cgroup"))
+            for number in numbers:
+                text = files.read_or(f"{self._procfs}/{pid}/fdinfo/{number}")
+                if address not in text and (process := self._all.get((pid, birth))):
+                    process.size = -1  # closed, and perhaps opened again under another number
+                yield Holding((int(pid), birth), owner, text)
+
+
+def _dri_descriptors(folder: str) -> Iterator[str]:
+    descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
+    try:
+        for number in os.listdir(descriptor):
+            try:
+                if "/dev/dri/" in os.readlink(number, dir_fd=descriptor):
+                    yield number
+            except FileNotFoundError:
+                continue
+    finally:
+        os.close(descriptor)

@@ -1,0 +1,1 @@
+"""The binding to Level Zero: the only code that knows a C type."""

@@ -1,0 +1,87 @@
+"""Log lines in logfmt or JSON. A repeated fault is logged once and then summarised, and no secret is logged."""
+
+import json
+import logging
+import os
+import re
+import sys
+import time
+from collections.abc import Callable
+from urllib.parse import unquote
+
+SUMMARY_SECONDS = 600.0
+_MOST_FAULTS = 1000
+_USER_INFO = re.compile(r"(?<=://)[^/\s@]+@")
+
+
+def _secrets() -> list[str]:
+    """The values of the OTLP headers, which the SDK quotes when it can't parse them. Longest first."""
+    found = set()
+    for name, text in os.environ.items():
+        if name.startswith("OTEL_") and name.endswith("_HEADERS"):
+            for header in text.split(","):
+                value = re.split("[=:]", header, maxsplit=1)[-1].strip()
+                found |= {value, unquote(value), *unquote(value).split()[1:]}
+    return sorted((secret for secret in found if len(secret) > 3), key=len, reverse=True)
+
+
+class Formatter(logging.Formatter):
+    def __init__(self, style: str) -> None:
+        super().__init__()
+        self._json, self._secrets = style == "json", _secrets()
+
+    def format(self, record: logging.LogRecord) -> str:
+        fields: dict[str, object] = {
+            "time": time.strftime("%Y-%m-%dT%H:%M:%S", time.gmtime(record.created)) + f".{int(record.msecs):03}Z",
+            "level": record.levelname.lower(),
+            "msg": self._redact(record.getMessage()),
+        }
+        if repeats := getattr(record, "repeats", 0):
+            fields["repeats"] = repeats
+        if record.exc_info:
+            fields["error"] = self._redact(self.formatException(record.exc_info))
+        if self._json:
+            return json.dumps(fields)
+        return " ".join(
+            f"{key}={json.dumps(value) if key in ('msg', 'error') else value}" for key, value in fields.items()
+        )
+
+    def _redact(self, text: str) -> str:
+        for secret in self._secrets:
+            text = text.replace(secret, "<secret>")
+        return _USER_INFO.sub("<secret>@", text)
+
+
+class Repeats(logging.Filter):
+    """Lets a warning through once in a while, with how often it was held back."""
+
+    def __init__(self, clock: Callable[[], float] = time.monotonic) -> None:
+        super().__init__()
+        self._clock = clock
+        self._faults: dict[str, tuple[float, int]] = {}
+
+    def filter(self, record: logging.LogRecord) -> bool:
+        if record.levelno < logging.WARNING:
+            return True
+        # Libraries put delays and addresses of objects in their messages.
+        key = record.getMessage() if record.name.startswith("exporter.") else f"{record.name} {record.msg}"
+        now = self._clock()
+        logged, held = self._faults.get(key, (now - SUMMARY_SECONDS, 0))
+        if now - logged < SUMMARY_SECONDS:
+            self._faults[key] = logged, held + 1
+            return False
+        if len(self._faults) >= _MOST_FAULTS:
+            self._faults.clear()
+        self._faults[key], record.repeats = (now, 0), held
+        return True
+
+
+def configure(level: str, style: str) -> None:
+    handler = logging.StreamHandler(sys.stderr)
+    handler.setFormatter(Formatter(style))
+    handler.addFilter(Repeats())
+    ours = logging.getLevelNamesMapping()[level.upper()]
+    # Libraries stay at warnings: their debug lines hold whole requests.
+    logging.basicConfig(level=max(ours, logging.WARNING), handlers=[handler], force=True)
+    logging.getLogger("exporter").setLevel(ours)
+    os.environ.setdefault("GRPC_VERBOSITY", "NONE")  # it writes past this handler, and its errors reach us anyway

@@ -1,0 +1,1 @@
+"""Prometheus, OTLP and the HTTP server. They read snapshots, and never wait for a GPU."""

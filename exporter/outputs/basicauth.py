@@ -1,0 +1,55 @@
+"""Basic authentication against bcrypt hashes."""
+
+import base64
+import hashlib
+import re
+import threading
+
+_HASH = re.compile(r"\$2[abxy]\$(0[4-9]|1[0-6])\$[./A-Za-z0-9]{53}")
+_MOST_REMEMBERED = 100
+_QUEUE_SECONDS = 3.0
+
+
+class Users:
+    def __init__(self, hashes: dict[str, object]) -> None:
+        """With no users everybody is accepted. Raises ValueError."""
+        for user, hashed in hashes.items():
+            if not isinstance(hashed, str) or not _HASH.fullmatch(hashed):
+                raise ValueError(f"the password of {user!r} is not a bcrypt hash with a cost of at most 16")
+        self._hashes = {user.encode(): str(hashed).encode() for user, hashed in hashes.items()}
+        self._verdicts: dict[bytes, bool] = {}  # bcrypt is slow on purpose, and a scraper always sends the same
+        self._one_at_a_time = threading.Lock()
+
+    def accept(self, authorization: str) -> bool:
+        if not self._hashes:
+            return True
+        scheme, _, encoded = authorization.partition(" ")
+        try:
+            credentials = base64.b64decode(encoded, validate=True)
+        except ValueError:
+            return False
+        if scheme.lower() != "basic":
+            return False
+        key = hashlib.sha256(credentials).digest()
+        if (verdict := self._verdicts.get(key)) is not None:
+            return verdict
+        if not self._one_at_a_time.acquire(timeout=_QUEUE_SECONDS):
+            return False
+        try:
+            verdict = self._check(credentials)
+            if len(self._verdicts) >= _MOST_REMEMBERED:  # wrong guesses do not push out the scraper
+                self._verdicts = dict([item for item in self._verdicts.items() if item[1]][: _MOST_REMEMBERED // 2])
+            self._verdicts[key] = verdict
+            return verdict
+        finally:
+            self._one_at_a_time.release()
+
+    def _check(self, credentials: bytes) -> bool:
+        import bcrypt
+
+        user, _, password = credentials.partition(b":")
+        hashed = self._hashes.get(user) or next(iter(self._hashes.values()))  # an unknown user takes as long
+        try:
+            return bcrypt.checkpw(password[:72], hashed) and user in self._hashes
+        except ValueError:
+            return False

@@ -1,0 +1,156 @@
+"""The HTTP server, with limits under which slow clients can't starve a scrape or a probe."""
+
+import contextlib
+import io
+import logging
+import re
+import socket
+import socketserver
+import ssl
+import sys
+import threading
+import time
+from collections.abc import Callable
+from http.server import BaseHTTPRequestHandler
+from typing import Any
+
+from exporter.outputs.routes import PROBES, Response, plain
+from exporter.outputs.webconfig import WebConfigFile
+
+log = logging.getLogger(__name__)
+
+MOST_CONNECTIONS = 64  # one more closes the one that has been silent longest
+MOST_HEADER_BYTES = 16384
+REQUEST_SECONDS = 10.0  # for a handshake, for a request's headers, and for taking a response
+IDLE_SECONDS = 120.0
+_END_OF_HEAD = re.compile(rb"\r?\n\r?\n")
+
+
+class Handler(BaseHTTPRequestHandler):
+    protocol_version = "HTTP/1.1"
+    server_version, sys_version = "sysman-exporter", ""
+    disable_nagle_algorithm = True
+    wbufsize = 16384
+    server: "Listener"
+
+    def handle(self) -> None:
+        self._received = b""
+        self.connection.settimeout(REQUEST_SECONDS)
+        if isinstance(self.connection, ssl.SSLSocket):
+            self.connection.do_handshake()
+        patience = REQUEST_SECONDS
+        self.rfile.close()
+        while head := self._next_head(patience):
+            self.server.touch(self.connection)
+            self.connection.settimeout(REQUEST_SECONDS)
+            self.rfile = io.BytesIO(head)
+            self.handle_one_request()
+            if self.close_connection:
+                return
+            patience = IDLE_SECONDS
+
+    def _next_head(self, patience: float) -> bytes:
+        """A request's line and headers. The limit is on the whole of them, so dripping bytes gains nothing."""
+        deadline = time.monotonic() + (REQUEST_SECONDS if self._received else patience)
+        while not (end := _END_OF_HEAD.search(self._received, 0, MOST_HEADER_BYTES)):
+            if len(self._received) >= MOST_HEADER_BYTES:
+                self.connection.sendall(
+                    b"HTTP/1.1 431 Headers Too Large\r\nContent-Length: 0\r\nConnection: close\r\n\r\n"
+                )
+                return b""
+            self.connection.settimeout(max(deadline - time.monotonic(), 0.001))
+            if time.monotonic() > deadline or not (chunk := self.connection.recv(MOST_HEADER_BYTES)):
+                return b""
+            deadline = min(deadline, time.monotonic() + REQUEST_SECONDS)
+            self._received += chunk
+        head, self._received = self._received[: end.end()], self._received[end.end() :]
+        return head
+
+    def do_GET(self) -> None:
+        if self._header("Content-Length") not in ("", "0") or self._header("Transfer-Encoding"):
+            self.close_connection = True  # no route takes a body
+        path, config = self.path.partition("?")[0], self.server.web_config.current()
+        certificate = self.connection.getpeercert() if isinstance(self.connection, ssl.SSLSocket) else None
+        if path not in PROBES and not config.admits(certificate):
+            response = plain(403, "a client certificate that is allowed is required")
+        elif path not in PROBES and not config.users.accept(self._header("Authorization")):
+            response = plain(401, "unauthorized", **{"WWW-Authenticate": 'Basic realm="sysman-exporter"'})
+        else:
+            response = self.server.answer(path, self._header)
+        self.send_response(response.status)
+        for name, value in (config.headers | response.headers | {"Content-Length": str(len(response.body))}).items():
+            self.send_header(name, value)
+        self.end_headers()
+        if self.command == "GET":
+            self.wfile.write(response.body)
+
+    do_HEAD = do_GET
+
+    def _header(self, name: str) -> str:
+        return " ".join(str(self.headers.get(name, "")).split())  # part of Accept comes back in Content-Type
+
+    def log_message(self, format: str, *args: Any) -> None:
+        """Requests are not logged."""
+
+
+class Listener(socketserver.ThreadingTCPServer):
+    allow_reuse_address = daemon_threads = True
+    block_on_close = False
+    request_queue_size = 512
+
+    def __init__(
+        self,
+        address: tuple[str, int],
+        web_config: WebConfigFile,
+        answer: Callable[[str, Callable[[str], str]], Response],
+    ) -> None:
+        """An empty host is every address of both IP versions. Raises OSError."""
+        self.web_config, self.answer = web_config, answer
+        self._connections: dict[socket.socket, None] = {}  # the longest silent first
+        self._lock = threading.Lock()
+        host = address[0] or ("::" if socket.has_dualstack_ipv6() else "0.0.0.0")
+        found = socket.getaddrinfo(host, address[1], type=socket.SOCK_STREAM)
+        self.address_family, _, _, _, where = min(found, key=lambda entry: entry[0] != socket.AF_INET)
+        super().__init__(where, Handler)  # type: ignore[arg-type]
+
+    def server_bind(self) -> None:
+        if self.address_family == socket.AF_INET6:
+            self.socket.setsockopt(socket.IPPROTO_IPV6, socket.IPV6_V6ONLY, 0)
+        super().server_bind()
+
+    @property
+    def url(self) -> str:
+        host, port = self.socket.getsockname()[:2]
+        return f"{'https' if self.web_config.current().tls else 'http'}://{f'[{host}]' if ':' in host else host}:{port}"
+
+    def start(self) -> None:
+        # No time-out, so the thread sleeps until a client comes.
+        threading.Thread(target=self.serve_forever, args=(None,), name="listener", daemon=True).start()
+
+    def get_request(self) -> tuple[socket.socket, Any]:
+        connection, peer = super().get_request()
+        if tls := self.web_config.current().tls:
+            connection = tls.wrap_socket(connection, server_side=True, do_handshake_on_connect=False)
+        with self._lock:
+            if len(self._connections) >= MOST_CONNECTIONS:
+                oldest = next(iter(self._connections))
+                del self._connections[oldest]
+                with contextlib.suppress(OSError):
+                    socket.socket.shutdown(oldest, socket.SHUT_RDWR)  # beneath TLS, which its own thread is using
+            self._connections[connection] = None
+        return connection, peer
+
+    def touch(self, connection: socket.socket) -> None:
+        with self._lock:
+            if connection in self._connections:
+                self._connections[connection] = self._connections.pop(connection)
+
+    def shutdown_request(self, request: Any) -> None:
+        with self._lock:
+            self._connections.pop(request, None)
+        super().shutdown_request(request)
+
+    def handle_error(self, request: Any, client_address: Any) -> None:
+        """A client that goes away or fails its handshake is its own problem."""
+        level = logging.DEBUG if isinstance(sys.exception(), OSError) else logging.ERROR
+        log.log(level, "a request failed", exc_info=True)

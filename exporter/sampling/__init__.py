@@ -1,0 +1,1 @@
+"""The worker process that reads the GPUs, its supervisor, and the running totals that outlast it."""

@@ -1,0 +1,67 @@
+"""Which GPUs the node has and has had, and which of them to read."""
+
+import logging
+from collections.abc import Collection, Iterable
+
+from exporter.kernel.sysfs import Sysfs
+from exporter.model import Card
+
+log = logging.getLogger(__name__)
+
+_PASSED_THROUGH = ("vfio", "pci-stub", "pciback")  # in the names of drivers that keep a card for a virtual machine
+
+
+class Inventory:
+    def __init__(self, sysfs: Sysfs, wanted: Collection[str | int] | None) -> None:
+        """`wanted` holds addresses, and indexes in address order."""
+        self.sysfs, self._wanted = sysfs, wanted
+        self.known: dict[str, Card] = {}  # in address order, each as it last was while it worked
+        self.gone: set[str] = set()
+        self.left_out: dict[str, str] = {}  # why
+        self.chosen: list[Card] = []
+        self.hardware: object = None  # differs whenever a new worker would find something else
+        self._present: list[Card] = []
+        self._listed: set[str] = set()
+        self._stale = True
+
+    def refresh(self) -> None:
+        present = self.sysfs.cards()
+        self._stale |= present != self._present
+        self._present = present
+        self.hardware = (tuple(present), tuple(self.sysfs.telemetry()))
+
+    def choose(self, listed: Iterable[str]) -> list[Card]:
+        """The cards to read. `listed` are the addresses that the driver knows, which sysfs need not show."""
+        if self._stale or not self._listed.issuperset(listed):
+            self._listed.update(listed)
+            self._sort_out()
+            self._stale = False
+        return self.chosen
+
+    def _sort_out(self) -> None:
+        present = {card.address: card for card in self._present}
+        # A virtual function that goes was taken away on purpose.
+        known = {address: card for address, card in self.known.items() if not card.parent}
+        self._listed -= self.known.keys() - known.keys() - present.keys()
+        for address in self._listed - known.keys() - present.keys():
+            known[address] = Card(address)
+        self.gone = {address for address, card in known.items() if card.device_id and address not in present}
+        for address, card in present.items():
+            if address in known and known[address].render and not card.driver:
+                self.gone.add(address)  # its driver has let go of it
+            else:
+                known[address] = card
+        self.known = dict(sorted(known.items()))
+        self.left_out = {}
+        indexes = {
+            address: index for index, address in enumerate(a for a, card in self.known.items() if not card.parent)
+        }
+        for address, card in self.known.items():
+            names = {address, card.parent, indexes.get(card.parent or address)}
+            if self._wanted is not None and names.isdisjoint(self._wanted):
+                self.left_out[address] = "left out by --gpus"
+            elif not card.parent and any(word in card.driver for word in _PASSED_THROUGH):
+                self.left_out[address] = f"bound to {card.driver}"
+        self.chosen = [card for address, card in self.known.items() if address not in {*self.left_out, *self.gone}]
+        if self.known and (unmatched := set(self._wanted or ()) - self.known.keys() - set(indexes.values())):
+            log.warning("--gpus names what this node does not have: %s", ", ".join(sorted(map(str, unmatched))[:8]))

@@ -1,0 +1,144 @@
+"""One GPU's readings and running totals. It outlasts the workers that feed it."""
+
+import time
+from typing import Any
+
+from exporter.families import FAMILIES
+from exporter.families.base import Readings, Usage
+from exporter.families.device import INFO
+from exporter.families.health import FAULT
+from exporter.model import Kind, Labels, Metric, Series, Status
+from exporter.sampling.protocol import Report, slow_period
+from exporter.sampling.totals import CountTotal, FlowTotal
+from exporter.series import Values
+
+_DECLARED = {metric.name: (metric, family.name) for family in FAMILIES.values() for metric in family.metrics}
+_KEPT_PERIODS = 1.5  # a reading survives one miss, and goes with the second
+
+
+class Cell:
+    """One series of a GPU."""
+
+    __slots__ = ("expires", "labels", "metric", "rate", "series", "slow", "total", "value")
+
+    def __init__(self, metric: Metric, labels: Labels, series: Series) -> None:
+        self.metric, self.labels, self.series = metric, labels, series
+        self.value = self.expires = 0.0
+        self.slow = False
+        self.total: Any = None
+        self.rate: Cell | None = None
+
+
+class Ledger:
+    def __init__(self, labels: Labels, interval: float) -> None:
+        self._labels, self._interval = labels, interval
+        self._holder: Labels = ()
+        self._cells: dict[Metric, dict[Labels, Cell]] = {}
+        self._published: list[Cell] = []
+        self._unshown: list[Cell] = []
+        self._numbered: list[Cell] = []
+        self._worked: set[str] = set()
+        self.statuses: dict[str, Status] = {}
+        self.gains: dict[Cell, float] = {}  # what the counters gained in this sample
+        self.usage: list[Usage] = []
+
+    def cells(self, metric: Metric) -> dict[Labels, Cell]:
+        return self._cells.get(metric, {})
+
+    def begin(self) -> None:
+        """Start a sample, which may bring any number of reports."""
+        self.gains, self.usage = {}, []
+
+    def apply(self, report: Report, now: float) -> None:
+        if report.definitions or not report.first_number:
+            defined = [self._cell(_DECLARED[name][0], labels) for name, labels in report.definitions]
+            self._numbered[report.first_number :] = defined
+        for family, status in report.statuses.items():
+            self._note_status(family, Status(*status))
+        if report.slow_values is not None:
+            self._withdraw([metric for metric in self._cells if metric.fleeting], slow=True)
+            self._enter(report.slow_values, now, slow_period(self._interval))
+            for number in report.slow_values:
+                self._numbered[number].slow = True
+        self._enter(report.values, now, self._interval)
+        if report.usage:
+            self.usage.append(report.usage)
+
+    def _cell(self, metric: Metric, labels: Labels) -> Cell:
+        cells = self._cells.setdefault(metric, {})
+        if labels not in cells:
+            cell = cells[labels] = Cell(metric, labels, self._series(metric, labels))
+            if metric.kind is Kind.FLOW:
+                cell.total = FlowTotal(min(self._interval / 2, 0.3))
+                cell.rate = self._cell(metric.rate, labels) if metric.rate else None
+            elif metric.kind is Kind.COUNT:
+                cell.total = CountTotal()
+            if metric not in (INFO, FAULT):  # these are put together from more than the worker knows
+                self._published.append(cell)
+            if metric.counter:
+                self._unshown.append(cell)
+        return cells[labels]
+
+    def _series(self, metric: Metric, labels: Labels) -> Series:
+        return Series(metric, self._labels + labels + (self._holder if metric.holder else ()), time.time())
+
+    def _note_status(self, family: str, status: Status) -> None:
+        if status.state == "ok":
+            before = self.statuses.get(family)
+            if before and before.source != status.source:  # one source may have tiles where the other has none
+                rates = {metric.rate for metric in FAMILIES[family].metrics}
+                self._withdraw([metric for metric in FAMILIES[family].metrics if metric not in rates], slow=False)
+            self._worked.add(family)
+        elif status.state == "unsupported" and family in self._worked and family != "clients":
+            status = status._replace(state="failing")  # the driver says the same of a file that it can't read
+        self.statuses = {**self.statuses, family: status}
+
+    def _withdraw(self, metrics: list[Metric], *, slow: bool) -> None:
+        for metric in metrics:
+            for cell in self.cells(metric).values():
+                if cell.slow == slow:
+                    cell.expires = 0.0
+
+    def _enter(self, readings: Readings, now: float, period: float) -> None:
+        numbered, gains, expires = self._numbered, self.gains, now + _KEPT_PERIODS * period
+        reading: Any
+        for number, reading in readings.items():
+            cell = numbered[number]
+            cell.expires = 0.0 if reading is None else expires
+            if reading is None:
+                continue
+            if not cell.metric.counter:
+                cell.value = reading
+                continue
+            if cell.total is None:
+                gain = reading
+            elif type(reading) is tuple:
+                gain = cell.total.gain(reading)
+                if cell.rate and cell.total.rate is not None:
+                    cell.rate.value, cell.rate.expires = cell.total.rate, expires
+            else:
+                gain = cell.total.gain(reading, now)
+            if gain > 0:
+                cell.value += gain
+                gains[cell] = gains.get(cell, 0.0) + gain
+
+    def rediscovered(self) -> None:
+        """The kernel driver has started afresh, and its counts with it."""
+        for cell in self._published:
+            if cell.metric.kind is Kind.COUNT:
+                cell.total.rediscovered = True
+
+    def hold(self, holder: Labels) -> None:
+        if holder != self._holder:
+            self._holder = holder
+            for cell in self._published:
+                if cell.metric.holder:
+                    cell.series = self._series(cell.metric, cell.labels)
+
+    def publish(self, into: Values, now: float) -> None:
+        for cell in self._published:
+            if cell.expires > now:
+                into[cell.series] = cell.value
+        if self._unshown:
+            into.update({cell.series: 0.0 for cell in self._unshown if cell.expires > now})
+            self._unshown = [cell for cell in self._unshown if cell.expires <= now]

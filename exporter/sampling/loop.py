@@ -1,0 +1,90 @@
+"""Samples on a schedule, or when asked, and holds the latest snapshot for the outputs."""
+
+import logging
+import threading
+import time
+from collections.abc import Callable
+
+from exporter.config.settings import Settings
+from exporter.model import Snapshot
+from exporter.sampling.sampler import Sampler
+
+log = logging.getLogger(__name__)
+
+WARM_UP_SECONDS = 0.5  # between the first two samples, so that rates need not wait for a whole interval
+_DEMAND_DEADLINE = 6.0
+
+
+class Loop:
+    def __init__(self, sampler: Sampler, settings: Settings) -> None:
+        self._sampler, self._interval, self._on_demand = sampler, settings.interval, settings.on_demand
+        self.listeners: list[Callable[[Snapshot], None]] = []  # they must not block
+        self.snapshot = Snapshot(time.time(), settings.node_name, {}, problem="the exporter is starting")
+        self.ready = threading.Event()
+        self._wake = threading.Event()
+        self._sampled = threading.Condition()
+        self._busy_since: float | None = None
+        self._ended = 0.0
+        self._stopping = False
+        self._failed = False
+        self._thread: threading.Thread | None = None
+
+    def start(self, on_end: Callable[[], None]) -> None:
+        def run() -> None:
+            try:
+                self._run()
+            except Exception:
+                log.exception("sampling has stopped")
+                self._failed = True
+            on_end()
+
+        self._thread = threading.Thread(target=run, name="sampler", daemon=True)
+        self._thread.start()
+
+    @property
+    def healthy(self) -> bool:
+        """Whether the loop turns. No state of the GPUs changes that, since a restart would not help them."""
+        since = self._busy_since
+        return not self._failed and (since is None or time.monotonic() - since < 60 + 3 * self._interval)
+
+    def latest(self) -> Snapshot:
+        """On demand this takes a sample first, which those who ask at about the same time share."""
+        if self._on_demand and self.ready.is_set() and not self._stopping:
+            with self._sampled:
+                if time.monotonic() - self._ended > WARM_UP_SECONDS:
+                    if self._busy_since is None:
+                        self._wake.set()
+                    self._sampled.wait(_DEMAND_DEADLINE)
+        return self.snapshot
+
+    def _run(self) -> None:
+        self._sample()
+        due = time.monotonic() + min(WARM_UP_SECONDS, self._interval)
+        while True:
+            self._wake.wait(None if self._on_demand and self.ready.is_set() else max(due - time.monotonic(), 0))
+            if self._stopping:
+                self._sampler.close()
+                return
+            due = max(due, time.monotonic() - self._interval / 4) + self._interval
+            self._sample()
+            self.ready.set()
+
+    def _sample(self) -> None:
+        with self._sampled:
+            self._busy_since = time.monotonic()
+            if not self._stopping:
+                self._wake.clear()
+        snapshot = self._sampler.sample(patient=not self.ready.is_set())
+        with self._sampled:
+            self.snapshot, self._busy_since, self._ended = snapshot, None, time.monotonic()
+            self._sampled.notify_all()
+        for listener in self.listeners:
+            listener(snapshot)
+
+    def stop(self) -> None:
+        with self._sampled:
+            self._stopping = True
+            self._wake.set()
+        if self._thread:
+            self._thread.join(0.7)
+        self._sampler.supervisor.kill()

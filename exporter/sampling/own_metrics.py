@@ -1,0 +1,80 @@
+"""What the exporter says about itself."""
+
+import sys
+import time
+from collections.abc import Mapping
+
+from exporter import __version__
+from exporter.kernel import files
+from exporter.model import ADDRESS, NODE, Kind, Labels, Metric
+from exporter.series import Counters, Gauges, Values
+
+BUILD_INFO = Metric(
+    "sysman_exporter.build.info",
+    "",
+    Kind.GAUGE,
+    "Always 1; the labels give versions.",
+    ("version", "python_version", "loader_version", "driver_version"),
+)
+SOURCE_UP = Metric(
+    "sysman_exporter.source.up", "", Kind.GAUGE, "Whether the driver, kubelet, apiserver or otlp works.", ("source",)
+)
+FAMILY_STATUS = Metric(
+    "sysman_exporter.family.status",
+    "",
+    Kind.GAUGE,
+    "1 on the state of each family on each GPU, with where its readings come from.",
+    (ADDRESS, "family", "state", "source"),
+)
+SAMPLE_TIMESTAMP = Metric("sysman_exporter.sample.timestamp", "s", Kind.GAUGE, "When a GPU was last read.", (ADDRESS,))
+SAMPLE_DURATION = Metric("sysman_exporter.sample.duration", "s", Kind.GAUGE, "How long that took.", (ADDRESS,))
+RESTARTS = Metric(
+    "sysman_exporter.worker.restarts",
+    "",
+    Kind.INCREMENT,
+    "Workers replaced, by crash, hang or rediscovery.",
+    ("reason",),
+)
+CPU_TIME = Metric("sysman_exporter.cpu.time", "s", Kind.INCREMENT, "CPU time of main and worker.", ("process",))
+MEMORY = Metric("sysman_exporter.memory.usage", "By", Kind.UPDOWN, "Resident memory of main and worker.", ("process",))
+
+ALL = (BUILD_INFO, SOURCE_UP, FAMILY_STATUS, SAMPLE_TIMESTAMP, SAMPLE_DURATION, RESTARTS, CPU_TIME, MEMORY)
+
+
+def versions(level_zero: tuple[str, str]) -> dict[str, str]:
+    found = zip(BUILD_INFO.labels, (__version__, sys.version.split()[0], *level_zero), strict=True)
+    return {name: version for name, version in found if version}
+
+
+class OwnMetrics:
+    def __init__(self, node: str) -> None:
+        self._gauges, self._counters = Gauges(((NODE, node),)), Counters(((NODE, node),))
+        self._totals: dict[tuple[Metric, Labels], float] = {}
+
+    def publish(
+        self,
+        into: Values,
+        versions: Mapping[str, str],
+        sources: Mapping[str, bool | None],
+        restarts: Mapping[str, int],
+        worker: tuple[float, int],
+    ) -> None:
+        """A source that is None is not in use. `worker` is all workers' CPU time, and this one's memory."""
+        memory = {"main": files.resident_bytes(), "worker": worker[1]}
+        self._gauges.replace(
+            [
+                (BUILD_INFO, tuple(versions.items()), 1.0),
+                *((SOURCE_UP, (("source", name),), float(up)) for name, up in sources.items() if up is not None),
+                *((MEMORY, (("process", name),), size) for name, size in memory.items() if size),
+            ]
+        )
+        totals: dict[tuple[Metric, Labels], float] = {
+            (CPU_TIME, (("process", "main"),)): time.process_time(),
+            (CPU_TIME, (("process", "worker"),)): worker[0],
+            **{(RESTARTS, (("reason", reason),)): count for reason, count in restarts.items()},
+        }
+        for key, total in totals.items():
+            self._counters.add(*key, total - self._totals.get(key, 0.0))
+        self._totals = totals
+        into.update(self._gauges.values)
+        self._counters.publish(into)

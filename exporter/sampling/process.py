@@ -1,0 +1,118 @@
+"""One worker, as the main process sees it."""
+
+import os
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+from exporter.model import Card, Status
+from exporter.sampling.protocol import MARKER_SLOTS, Channel, Greeting, Options, Reply, Report, Request
+
+_SEND_SECONDS = 5.0
+_OUTSIDE_SIGNALS = (-signal.SIGKILL, -signal.SIGTERM, -signal.SIGINT, -signal.SIGHUP)
+
+
+class WorkerProcess:
+    """`greet` and `sample` raise EOFError once the process has ended."""
+
+    def __init__(self, options: Options, hardware: object) -> None:
+        """`hardware` is what the inventory showed when it started."""
+        self.hardware = hardware
+        self.started = time.monotonic()
+        self.greeting: Greeting | None = None
+        self.asked: float | None = None  # when the request that it has not answered was sent
+        self.reply = Reply([], [], [], 0.0, 0)
+        self.abilities: set[tuple[str, ...]] = set()
+        self._statuses: dict[str, dict[str, Status]] = {}
+        self._slots: dict[str, int] = {}
+        self._cards: list[Card] | None = None
+        self._marker = os.memfd_create("marker")
+        self._options = options._replace(marker=self._marker)
+        # It needs only the standard library, so it starts without site-packages; nor does it need OTLP's secrets.
+        environment = {name: value for name, value in os.environ.items() if not name.startswith("OTEL_")}
+        environment["PYTHONPATH"] = str(Path(__file__).resolve().parents[2])
+        try:
+            os.ftruncate(self._marker, MARKER_SLOTS)
+            self.process = subprocess.Popen(
+                [sys.executable, "-P", "-S", "-m", "exporter.sampling.worker"],
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                env=environment,
+                pass_fds=[self._marker],
+                start_new_session=True,
+            )
+        except OSError:
+            os.close(self._marker)
+            raise
+        assert self.process.stdin
+        assert self.process.stdout
+        os.set_blocking(self.process.stdin.fileno(), False)
+        self._channel = Channel(self.process.stdout.fileno(), self.process.stdin.fileno())
+        self._introduced = False
+
+    @property
+    def problem(self) -> Status | None:
+        return Status(*self.greeting.problem) if self.greeting and self.greeting.problem else None
+
+    def greet(self, wait: float) -> Greeting | None:
+        """What it says once the driver is open."""
+        if not self._introduced:
+            self._introduced = True
+            self._channel.send(self._options, _SEND_SECONDS)
+        if self.greeting is None and (message := self._channel.receive(wait)):
+            self.greeting = Greeting(*message)
+        return self.greeting
+
+    def sample(self, cards: list[Card], set_aside: list[tuple[str, str]], wait: float) -> list[Report] | None:
+        """The GPUs' reports, or None if it has not answered. A late answer is taken in place of a new one."""
+        changed = False
+        if self.asked is None:
+            changed, self._cards = cards != self._cards, cards
+            self.asked = time.monotonic()
+            numbered = [(self._slots.setdefault(card.address, len(self._slots)), tuple(card)) for card in cards]
+            self._channel.send(Request(wait * 0.8, numbered if changed else None, set_aside), _SEND_SECONDS)
+        if (message := self._channel.receive(wait)) is None:
+            return None
+        stuck, self.reply, self.asked = self.reply.stuck, Reply(*message), None
+        reports = [Report(*report) for report in self.reply.reports]
+        for report in reports:
+            for family, status in report.statuses.items():
+                self._statuses.setdefault(report.address, {})[family], changed = Status(*status), True
+        if changed or stuck != self.reply.stuck:
+            self._note_abilities()
+        return reports
+
+    def _note_abilities(self) -> None:
+        """What it gets from Sysman, in a form by which two workers can be compared."""
+        self.abilities = {
+            (card.address, family, extent)
+            for card in self._cards or ()
+            if card.address not in self.reply.stuck
+            for family, status in self._statuses.get(card.address, {}).items()
+            if status.source == "sysman"
+            for extent in (("part",) if status.cause else ("part", "whole"))
+        }
+
+    def autopsy(self) -> tuple[str, list[tuple[str, str]]]:
+        """How it ended, and the GPUs and families that it was reading, unless something else killed it."""
+        try:
+            code = self.process.wait(1)
+        except subprocess.TimeoutExpired:
+            return "its pipe closed", []
+        marks = os.pread(self._marker, MARKER_SLOTS, 0)
+        suspects = [
+            (address, self._options.families[marks[slot] - 1])
+            for address, slot in self._slots.items()
+            if marks[slot] and address not in self.reply.stuck and code not in _OUTSIDE_SIGNALS
+        ]
+        return f"exit status {code}" if code >= 0 else signal.strsignal(-code) or f"signal {-code}", suspects
+
+    def kill(self) -> None:
+        """Does not wait: a process that is stuck in the kernel may never end."""
+        self.process.kill()
+        os.close(self._marker)
+        for pipe in (self.process.stdin, self.process.stdout):
+            if pipe:
+                pipe.close()

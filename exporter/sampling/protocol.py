@@ -1,0 +1,106 @@
+"""
+What the main process and the worker say to each other, over two pipes.
+
+The main process sends `Options` and gets a `Greeting`; then each `Request` gets a `Reply`. They travel as plain tuples.
+"""
+
+import marshal
+import os
+import select
+import time
+from typing import Any, NamedTuple
+
+from exporter.families.base import Readings, Usage
+from exporter.model import Labels
+
+PlainStatus = tuple[str, ...]
+MARKER_SLOTS = 4096
+
+
+class Options(NamedTuple):
+    families: list[str]
+    interval: float
+    polled: bool
+    loader: str
+    sysfs: str
+    procfs: str
+    all_processes: bool
+    sidecar: bool
+    simulation: dict[str, Any] | None
+    marker: int  # a shared file with one byte a GPU: the family that is being read, counted from 1
+
+
+class Greeting(NamedTuple):
+    problem: PlainStatus | None
+    listed: list[str]
+    versions: tuple[str, str]  # of the loader and the driver
+
+
+class Request(NamedTuple):
+    wait: float
+    cards: list[tuple[int, tuple[Any, ...]]] | None  # marker slot and card; None if they are as before
+    set_aside: list[tuple[str, str]]  # address and family
+
+
+class Report(NamedTuple):
+    """One sample of one GPU. Series go by number, and each number is defined once."""
+
+    address: str
+    alive: bool
+    duration: float
+    first_number: int
+    definitions: list[tuple[str, Labels]]
+    values: Readings
+    slow_values: Readings | None
+    statuses: dict[str, PlainStatus]  # those that changed
+    usage: Usage | None
+
+
+class Reply(NamedTuple):
+    reports: list[tuple[Any, ...]]
+    stuck: list[str]  # GPUs with a call that has not returned
+    in_use: list[str]  # GPUs that some process has open
+    cpu_seconds: float
+    memory_bytes: int
+
+
+def slow_period(interval: float) -> float:
+    """How often limits, ECC and link state are read."""
+    return min(60.0, 12 * interval)
+
+
+class Channel:
+    """Raises EOFError once the other side has gone."""
+
+    def __init__(self, reading: int, writing: int) -> None:
+        self._reading, self._writing = reading, writing
+        self._buffer = bytearray()
+        self._poll = select.poll()
+        self._poll.register(reading, select.POLLIN)
+
+    def send(self, message: tuple[Any, ...], timeout: float | None = None) -> None:
+        body = marshal.dumps(tuple(message))
+        rest = memoryview(len(body).to_bytes(4) + body)
+        while rest:
+            try:
+                rest = rest[os.write(self._writing, rest) :]
+            except BlockingIOError:
+                room = select.poll()
+                room.register(self._writing, select.POLLOUT)
+                if not room.poll(timeout and timeout * 1000):
+                    raise EOFError from None
+            except BrokenPipeError:
+                raise EOFError from None
+
+    def receive(self, timeout: float | None = None) -> Any:
+        """The next message, or None if it is not whole in time."""
+        deadline = time.monotonic() + (timeout or 0)
+        while len(self._buffer) < (end := 4 + int.from_bytes(self._buffer[:4])):
+            if not self._poll.poll(None if timeout is None else max(deadline - time.monotonic(), 0) * 1000):
+                return None
+            if not (chunk := os.read(self._reading, 65536)):
+                raise EOFError
+            self._buffer += chunk
+        message = marshal.loads(self._buffer[4:end])
+        del self._buffer[:end]
+        return message

@@ -1,0 +1,123 @@
+"""Runs the families on one GPU, so that one that fails costs only itself."""
+
+import time
+from collections.abc import Callable, Collection
+from contextlib import AbstractContextManager
+
+from exporter.families.base import Device, Family, Reader, Readings
+from exporter.model import Status
+from exporter.sampling.protocol import PlainStatus, Report, slow_period
+
+_SET_ASIDE = Status("failing", "", "it crashed the driver repeatedly, and is left alone for a while")
+
+
+class Entry:
+    def __init__(self, number: int, family: Family) -> None:
+        self.number, self.family = number, family
+        self.reader: Reader | None = None
+        self.standing = Status("ok")  # from the constructor or the slow read, for when `read` gives none
+
+
+class GpuReader:
+    def __init__(
+        self,
+        device: Device,
+        families: list[Family],
+        mark: Callable[[int], None],
+        firmware: AbstractContextManager[None],
+    ) -> None:
+        """`mark` is told the number of the family that is about to call the driver, and 0 afterwards."""
+        self.device, self._mark, self._firmware = device, mark, firmware
+        self.set_aside: Collection[str] = ()
+        self._entries = [
+            Entry(number, family)
+            for number, family in enumerate(families, 1)
+            if family.virtual or not device.card.parent
+        ]
+        self._polled: list[tuple[Entry, Reader]] = []
+        self._samples = self._defined = 0
+        self._next_slow = 0.0
+        self._was_alive = False
+
+    def sample(self) -> Report:
+        device, started = self.device, time.monotonic()
+        # The second sample is a slow one too, because the GPUs have then heard of each other.
+        slow_values: Readings | None = None
+        if started >= self._next_slow or self._samples == 1:
+            slow_values, self._next_slow = {}, started + slow_period(device.node.interval) - device.node.interval / 2
+        self._samples += 1
+        values: Readings = {}
+        changed: dict[str, PlainStatus] = {}
+        vital_states = set()
+        device.usage = None
+        for entry in self._entries:
+            family = entry.family
+            if family.name in self.set_aside:
+                status = _SET_ASIDE
+            elif entry.reader is None and slow_values is None and entry.standing.state in ("unsupported", "forbidden"):
+                status = entry.standing
+            else:
+                self._mark(entry.number)
+                if family.firmware:
+                    with self._firmware:
+                        status = self._read(entry, values, slow_values)
+                else:
+                    status = self._read(entry, values, slow_values)
+            if family.vital and status is not entry.standing and (status.source or status.state != "ok"):
+                vital_states.add(status.state)
+            if status != device.statuses.get(family.name):
+                device.statuses[family.name], changed[family.name] = status, tuple(status)
+        self._mark(0)
+        first, self._defined = self._defined, len(device.definitions)
+        alive, duration = self._alive(vital_states), time.monotonic() - started
+        return Report(
+            device.card.address,
+            alive,
+            duration,
+            first,
+            device.definitions[first:],
+            values,
+            slow_values,
+            changed,
+            device.usage,
+        )
+
+    def _alive(self, vital_states: set[str]) -> bool:
+        if "ok" in vital_states or "busy" in vital_states:
+            self._was_alive = True
+            return True
+        # With every vital family off or unsupported, its identity is all that a GPU can give.
+        identity = self.device.statuses.get("device")
+        return not self._was_alive and "failing" not in vital_states and identity == Status("ok", "sysman")
+
+    def _read(self, entry: Entry, values: Readings, slow_values: Readings | None) -> Status:
+        # The boundary of a family: whatever goes wrong in it becomes its status.
+        try:
+            if entry.reader is None:
+                entry.reader, entry.standing = entry.family.reader(self.device), Status("ok")
+                if type(entry.reader).poll is not Reader.poll:
+                    self._polled.append((entry, entry.reader))
+                if slow_values is None:
+                    self._next_slow = 0.0
+            if slow_values is not None:
+                entry.standing = entry.reader.read_slow(slow_values) or Status("ok")
+        except Exception as error:
+            entry.standing = self.device.explain(error)
+        try:
+            return (entry.reader and entry.reader.read(values)) or entry.standing
+        except Exception as error:
+            return self.device.explain(error)
+
+    @property
+    def wants_polls(self) -> bool:
+        return bool(self._polled)
+
+    def poll(self) -> None:
+        for entry, reader in self._polled:
+            if entry.family.name not in self.set_aside:
+                self._mark(entry.number)
+                try:
+                    reader.poll()
+                except Exception:  # the next sample meets it again, and reports it
+                    continue
+        self._mark(0)

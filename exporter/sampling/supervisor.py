@@ -1,0 +1,206 @@
+"""
+Keeps one worker serving.
+
+The driver finds GPUs and sensors only once in a process, and its start can block. So a change needs a new worker, and
+the old one serves on until its successor has shown a sample.
+"""
+
+import logging
+import subprocess
+import time
+
+from exporter.model import Status
+from exporter.sampling.backoff import Backoff, Quarantine
+from exporter.sampling.inventory import Inventory
+from exporter.sampling.process import WorkerProcess
+from exporter.sampling.protocol import Options, Report
+
+log = logging.getLogger(__name__)
+
+MOST_UNKILLABLE = 3
+_START_SECONDS = 30.0  # for the driver to open
+_STARTS_PER_SAMPLE = 3
+
+
+class Supervisor:
+    def __init__(self, options: Options, inventory: Inventory) -> None:
+        self._options, self._inventory = options, inventory
+        interval = options.interval
+        self.wait = min(interval / 2, 5.0)
+        self._stall_seconds = max(1.4 * interval, 1.5)
+        self.current: WorkerProcess | None = None
+        self._successor: WorkerProcess | None = None
+        self._killed: list[subprocess.Popen[bytes]] = []
+        self._quarantine = Quarantine(interval)
+        self._after_failure = Backoff(interval / 2, 60.0)
+        self._between_attempts = Backoff(2.5 * interval, 900.0)
+        self._failed_at = -3600.0
+        self._best: set[tuple[str, ...]] = set()
+        self._complaints: set[object] = set()
+        self._trouble = Status("busy", "", "the driver is starting")
+        self._past_cpu_seconds = 0.0
+        self.answered = False  # whether a worker answered in the last sample
+        self.restarts = dict.fromkeys(("crash", "hang", "rediscovery"), 0)
+
+    @property
+    def problem(self) -> Status | None:
+        """Why the driver gives nothing."""
+        if self.current is None:
+            return self._trouble
+        if self.current.asked and time.monotonic() - self.current.asked > self._options.interval:
+            return Status("failing", "", "the worker does not answer")
+        return self.current.problem
+
+    @property
+    def cpu_seconds(self) -> float:
+        return self._past_cpu_seconds + (self.current.reply.cpu_seconds if self.current else 0.0)
+
+    def sample(self, wait: float) -> list[Report]:
+        """Each step waits `wait` at most."""
+        deadline = time.monotonic() + wait
+        self._killed = [process for process in self._killed if process.poll() is None]
+        self.answered = False
+        reports = (self.current and self._ask(self.current, wait)) or []
+        for _ in range(_STARTS_PER_SAMPLE):
+            reports += self._advance_successor(wait)
+            if self.current or self._successor or time.monotonic() > deadline + wait:
+                break
+        return reports
+
+    def _ask(self, worker: WorkerProcess, wait: float) -> list[Report] | None:
+        assert worker.greeting
+        cards = self._inventory.choose(worker.reply.in_use if self._options.sidecar else worker.greeting.listed)
+        try:
+            reports = worker.sample(cards, self._quarantine.current(time.monotonic()), wait)
+        except EOFError:
+            self._crashed(worker)
+            return None
+        if worker.asked and time.monotonic() - worker.asked > self._stall_seconds:
+            self._failed(worker, "hang", "the worker stopped answering")
+        self.answered |= reports is not None and worker is self.current
+        return reports
+
+    def _advance_successor(self, wait: float) -> list[Report]:
+        if self._successor is None and self._wants_successor():
+            self._start()
+        if (worker := self._successor) is None:
+            return []
+        try:
+            greeting = worker.greet(0 if self.current else wait)
+        except EOFError:
+            self._crashed(worker)
+            return []
+        if greeting is None:
+            age = time.monotonic() - worker.started
+            if age > _START_SECONDS:
+                self._failed(
+                    worker, "hang", "the driver does not start: zesInit blocks, as it does on a GPU that hangs"
+                )
+            elif age > 2 * wait:
+                self._trouble = Status("failing", "", "the driver has not started: zesInit blocks on a GPU that hangs")
+            return []
+        if (reports := self._ask(worker, wait)) is None:
+            return []
+        if self.current and not self._improves(worker, self.current):
+            self._retire(worker)
+            return []
+        if self.current:
+            self.restarts["hang" if set(self.current.reply.stuck) - set(worker.reply.stuck) else "rediscovery"] += 1
+            log.info("a new worker has taken over")
+            self._retire(self.current)
+        self.current, self._successor, self.answered = worker, None, True
+        return reports
+
+    def _wants_successor(self) -> bool:
+        now = time.monotonic()
+        if now < self._after_failure.until:
+            return False
+        if self.current is None:
+            return True
+        complaints = self._find_complaints(self.current)
+        if complaints - self._complaints:
+            self._between_attempts.reset()
+            if self.current.hardware == self._inventory.hardware:  # the trouble may pass by itself
+                self._between_attempts.start(now)
+        self._complaints = complaints
+        if not complaints or now < self._between_attempts.until:
+            return False
+        self._between_attempts.start(now)
+        return True
+
+    def _find_complaints(self, worker: WorkerProcess) -> set[object]:
+        """What a new worker might do better."""
+        if self._options.sidecar:
+            return set()
+        assert worker.greeting
+        bound = {card.address for card in self._inventory.chosen if card.render and not card.parent}
+        self._best |= worker.abilities
+        complaints: set[object] = {ability for ability in self._best - worker.abilities if ability[0] in bound}
+        complaints |= bound.difference(worker.greeting.listed) | set(worker.reply.stuck)
+        if worker.hardware != self._inventory.hardware:
+            complaints.add(self._inventory.hardware)
+        return complaints
+
+    def _improves(self, new: WorkerProcess, old: WorkerProcess) -> bool:
+        if new.hardware != old.hardware:
+            return not (new.problem and old.abilities)
+        return len(new.abilities) > len(old.abilities)
+
+    def _start(self) -> None:
+        if len(self._killed) >= MOST_UNKILLABLE:
+            cause = f"{len(self._killed)} workers are stuck in the kernel, so no more are started until one ends"
+        else:
+            try:
+                self._successor = WorkerProcess(self._options, self._inventory.hardware)
+            except OSError as error:
+                cause = f"the worker can't be started: {error}"
+            else:
+                return
+        log.error("%s", cause)
+        self._trouble = Status("failing", "", cause)
+
+    def _crashed(self, worker: WorkerProcess) -> None:
+        how, suspects = worker.autopsy()
+        where = "".join(f" while reading {family} on {address}" for address, family in suspects[:1])
+        self._failed(worker, "crash", f"the worker ended ({how}){where}", pause=not suspects)
+        for address, family in suspects:
+            if self._quarantine.accuse(address, family, time.monotonic()):
+                log.warning("%s is set aside on %s, where it crashes the driver", family, address)
+
+    def _failed(self, worker: WorkerProcess, reason: str, cause: str, *, pause: bool = True) -> None:
+        """The first failure in a while is answered at once, and so is one that the quarantine will stop."""
+        log.error("%s", cause)
+        self.restarts[reason] += 1
+        self._trouble = Status("failing", "", cause)
+        self._retire(worker)
+        now = time.monotonic()
+        if now - max(self._failed_at, self._after_failure.until) > 12 * self._options.interval + _START_SECONDS:
+            self._after_failure.reset()
+        elif pause:
+            self._after_failure.start(now)
+        self._failed_at = now
+
+    def _retire(self, worker: WorkerProcess) -> None:
+        worker.kill()
+        self._killed.append(worker.process)
+        self._past_cpu_seconds += worker.reply.cpu_seconds
+        if worker is self.current:
+            self.current = None
+        else:
+            self._successor = None
+
+    def kill(self) -> None:
+        """Safe from another thread."""
+        for worker in (self.current, self._successor):
+            if worker:
+                worker.process.kill()
+
+    def close(self) -> None:
+        for worker in (self.current, self._successor):
+            if worker:
+                self._retire(worker)
+        for process in self._killed:
+            try:
+                process.wait(0.2)
+            except subprocess.TimeoutExpired:
+                log.warning("worker %d is stuck in the kernel", process.pid)

@@ -1,0 +1,67 @@
+"""Turns the driver's counters into gains that never step back and never invent anything."""
+
+from exporter.families.base import Flow
+
+LOWER_FOR_GOOD_SECONDS = 600.0
+
+
+class FlowTotal:
+    """Energy or bytes. A step that the hardware could not have made is a reset or another counter, and is left out."""
+
+    __slots__ = ("_last", "_shortest", "rate", "span")
+
+    def __init__(self, shortest: float) -> None:
+        """A reading that follows the last by less than `shortest` seconds is passed over: its rate would be noise."""
+        self._shortest = shortest
+        self._last: Flow | None = None
+        self.rate: float | None = None  # the slope of the last gain
+        self.span = 0.0  # the seconds that it covers
+
+    def gain(self, reading: Flow) -> float:
+        last, self.rate = self._last, None
+        value, clock, host, fastest, wrap, origin = reading
+        if last is None or origin != last[5]:
+            self._last = reading
+            return 0.0
+        gain, elapsed, self.span = value - last[0], clock - last[1], host - last[2]
+        if self.span < self._shortest or (not elapsed and not gain):  # the second: the card has not refreshed it
+            return 0.0
+        self._last = reading
+        if not 0 < elapsed <= 1.25 * self.span + 0.25:  # another clock, so another counter
+            return 0.0
+        if gain < 0 and last[0] < wrap:
+            gain += wrap
+        if not 0 <= gain <= fastest * elapsed:
+            return 0.0
+        if not wrap or value >= wrap or fastest * elapsed < wrap:  # else whole wraps may be missing from it
+            self.rate = gain / elapsed
+        return gain
+
+
+class CountTotal:
+    """
+    Events. The reading is a lifetime count, or the name of the latest event where nothing counts them.
+
+    A count dips when one of the driver's sources fails, so only what exceeds its highest value is new.
+    """
+
+    __slots__ = ("_highest", "_lower_since", "_name", "rediscovered")
+
+    def __init__(self) -> None:
+        self._highest: float | None = None
+        self._lower_since: float | None = None
+        self._name: str | None = None
+        self.rediscovered = False  # the next count is believed even if it is lower
+
+    def gain(self, reading: float | str, now: float) -> float:
+        if isinstance(reading, str):
+            new = bool(reading) and self._name not in (None, reading)
+            self._name = reading or self._name or ""
+            return float(new)
+        highest, rediscovered, self.rediscovered = self._highest, self.rediscovered, False
+        if highest is not None and reading < highest and not rediscovered:
+            self._lower_since = now if self._lower_since is None else self._lower_since
+            if now - self._lower_since < LOWER_FOR_GOOD_SECONDS:
+                return 0.0
+        self._highest, self._lower_since = reading, None
+        return 0.0 if highest is None else max(reading - highest, 0.0)

@@ -1,0 +1,110 @@
+"""One GPU as the main process follows it, through its own absence and that of the worker."""
+
+import logging
+import time
+from collections.abc import Iterator
+
+from exporter.families.device import INFO, UP
+from exporter.families.health import FAULT, STATUS
+from exporter.health.verdict import STATES, Verdict, state_of
+from exporter.model import ADDRESS, NODE, Card, Gpu, Labels, Metric, Series, Workload
+from exporter.sampling.ledger import Ledger
+from exporter.sampling.own_metrics import FAMILY_STATUS, SAMPLE_DURATION, SAMPLE_TIMESTAMP
+from exporter.sampling.protocol import Report
+from exporter.series import Gauges, Values
+
+log = logging.getLogger(__name__)
+
+
+class TrackedGpu:
+    def __init__(self, node: str, card: Card, interval: float, verdict: Verdict | None, *, simulated: bool) -> None:
+        self.card, self._interval, self._verdict, self._simulated = card, interval, verdict, simulated
+        own: Labels = ((NODE, node), (ADDRESS, card.address))
+        self.labels = (*own, ("hw.id", card.address))
+        self.ledger = Ledger(self.labels, interval)
+        self.view = Gpu(card.address, {}, False, "ok", (), {}, ())
+        self._identity: Labels = ()
+        self._facts, self._statuses = Gauges(self.labels), Gauges(own)
+        self._timing = [Series(metric, own, time.time()) for metric in (SAMPLE_TIMESTAMP, SAMPLE_DURATION)]
+        self._timings: Values = {}
+        self._alive_until = 0.0
+        self._misses = 0
+        self._generation = card.generation
+
+    def apply(self, report: Report, now: float) -> None:
+        if not report.first_number and self._generation != self.card.generation:
+            self.ledger.rediscovered()
+        self.ledger.apply(report, now)
+        if report.slow_values is not None:
+            live = [labels for labels, cell in self.ledger.cells(INFO).items() if cell.expires > now]
+            self._identity = live[0] if live else self._identity
+        if report.alive:
+            self._alive_until, self._misses = now + 1.5 * self._interval, -1
+            self._timings = dict(zip(self._timing, (time.time(), report.duration), strict=True))
+
+    def returned(self) -> None:
+        """A worker that has opened the card as it is now has taken over."""
+        self._generation = self.card.generation
+
+    def conclude(
+        self, now: float, holders: tuple[Workload, ...], *, gone: bool, asked: bool, stuck: bool, parent_up: bool
+    ) -> None:
+        """`asked` is whether a working driver was asked for this GPU in this sample."""
+        if gone:
+            self._alive_until, self._generation = 0.0, -1
+        up = now < self._alive_until or (parent_up and not gone)
+        self._misses = self._misses + 1 if asked or self._misses < 0 else self._misses
+        silent = not up and self._misses >= 2 and (stuck or bool(self._timings))
+        faults = self._verdict.faults(self.ledger, self.card, now, gone=gone, silent=silent) if self._verdict else ()
+        families = {} if gone else self.ledger.statuses
+        if not up and (stuck or self._timings):  # what worked no longer does
+            families = {name: status for name, status in families.items() if status.state != "ok" or name == "clients"}
+        view = Gpu(self.card.address, self._info(), up, state_of(faults), faults, families, holders)
+        if view != self.view:
+            self._log_changes(view)
+            self.view = view
+            self._facts.replace(self._fact_readings())
+            self._statuses.replace(self._status_readings())
+
+    def _info(self) -> dict[str, str]:
+        card = self.card
+        from_sysfs = {
+            "hw.name": card.name,
+            "pci.device_id": f"0x{card.device_id:04x}" if card.device_id else "",
+            "hw.gpu.kernel_driver": card.driver,
+            "hw.gpu.simulated": str(self._simulated).lower(),
+            "hw.parent": card.parent,
+        }
+        return {name: value for name, value in from_sysfs.items() if value} | dict(self._identity)
+
+    def _fact_readings(self) -> Iterator[tuple[Metric, Labels, float]]:
+        yield INFO, tuple(self.view.info.items()), 1.0
+        yield UP, (), float(self.view.up)
+        for state in STATES if self._verdict else ():
+            yield STATUS, (("hw.type", "gpu"), ("hw.state", state)), float(state == self.view.state)
+        for fault in self.view.faults:
+            yield FAULT, ((FAULT.labels[0], fault),), 1.0
+
+    def _status_readings(self) -> Iterator[tuple[Metric, Labels, float]]:
+        for family, status in self.view.families.items():
+            labels = (("family", family), ("state", status.state), ("source", status.source))
+            yield FAMILY_STATUS, labels if status.source else labels[:2], 1.0
+
+    def _log_changes(self, new: Gpu) -> None:
+        old = self.view
+        if new.faults != old.faults:
+            level = logging.WARNING if new.faults else logging.INFO
+            log.log(level, "%s is %s%s", new.address, new.state, f": {', '.join(new.faults)}" if new.faults else "")
+        for family, status in new.families.items():
+            before = old.families.get(family)
+            if status.cause and status != before:
+                matters = status.state in ("failing", "forbidden") or family == "device"
+                level = logging.WARNING if matters and status.need != "processes" else logging.DEBUG
+                log.log(level, "%s on %s is %s: %s", family, new.address, status.state, status.cause)
+
+    def publish(self, into: Values, now: float) -> None:
+        into.update(self._facts.values)
+        if self.view.up:
+            self.ledger.publish(into, now)
+        into.update(self._statuses.values)
+        into.update(self._timings)

@@ -1,0 +1,113 @@
+"""The process that holds the driver. It can be killed at any moment and loses nothing that can't be read again."""
+
+import contextlib
+import ctypes
+import mmap
+import os
+import resource
+import signal
+import time
+from collections import deque
+from functools import partial
+
+from exporter.families import FAMILIES
+from exporter.families.base import Device
+from exporter.kernel import files
+from exporter.model import Card
+from exporter.sampling.edges import open_node
+from exporter.sampling.protocol import MARKER_SLOTS, Channel, Greeting, Options, Reply, Report, Request
+from exporter.sampling.reading import GpuReader
+from exporter.sampling.sweep import Job, Sweeper, Turnstile
+
+_POLLS = 5  # looks at the throttle reasons in an interval, the sample included
+_PR_SET_PDEATHSIG, _PR_SET_DUMPABLE = 1, 4
+
+
+class Worker:
+    def __init__(self, options: Options) -> None:
+        self._options = options
+        self._families = [FAMILIES[name] for name in options.families]
+        self._marker = mmap.mmap(options.marker, MARKER_SLOTS)
+        self._firmware = Turnstile(min(1.0, options.interval / 5))
+        self._sweeper = Sweeper()
+        self._gpus: dict[str, GpuReader] = {}
+        self._reports: deque[Report] = deque()
+        self._sampled = False
+        self._node = open_node(options)
+
+    def serve(self, channel: Channel) -> None:
+        node, step = self._node, self._options.interval / _POLLS
+        versions = node.ze.loader_version(), _driver_version()
+        channel.send(Greeting(node.problem and tuple(node.problem), list(node.handles), versions))
+        polls: list[float] = []
+        while True:
+            message = channel.receive(max(polls[-1] - time.monotonic(), 0) if polls else None)
+            if message is None:
+                polls.pop()
+                self._sweeper.run([(address, gpu.poll) for address, gpu in self._gpus.items()], step / 2)
+                continue
+            asked = time.monotonic()
+            channel.send(self._sample(Request(*message)))
+            if self._options.polled and any(gpu.wants_polls for gpu in self._gpus.values()):
+                polls = [due for n in range(_POLLS - 1, 0, -1) if (due := asked + n * step) > time.monotonic()]
+
+    def _sample(self, request: Request) -> Reply:
+        if request.cards is not None:
+            self._gpus = {card[0]: self._reader(slot, Card(*card)) for slot, card in request.cards}
+        self._sampled = True
+        jobs: list[Job] = [("processes", self._scan)] if "clients" in self._options.families else []
+        for address, gpu in self._gpus.items():
+            gpu.set_aside = [family for where, family in request.set_aside if where == address]
+            jobs.append((address, partial(self._read, gpu)))
+        self._sweeper.run(jobs, request.wait)
+        reports = [tuple(self._reports.popleft()) for _ in range(len(self._reports))]
+        stuck = [address for address in self._gpus if address in self._sweeper.busy]
+        return Reply(reports, stuck, self._node.processes.addresses(), time.process_time(), files.resident_bytes())
+
+    def _reader(self, slot: int, card: Card) -> GpuReader:
+        known = self._gpus.get(card.address)
+        if known and known.device.card == card:
+            return known
+        device = Device(self._node, card, late=self._sampled)
+        return GpuReader(device, self._families, partial(self._marker.__setitem__, slot), self._firmware)
+
+    def _read(self, gpu: GpuReader) -> None:
+        report = gpu.sample()
+        if self._gpus.get(report.address) is gpu:
+            self._reports.append(report)
+
+    def _scan(self) -> None:
+        with contextlib.suppress(OSError):  # the family `clients` reports it
+            self._node.processes.scan(time.monotonic())
+
+
+def _driver_version() -> str:
+    """Sysman does not give its own version, but the name of the file that the loader has mapped does."""
+    with contextlib.suppress(OSError), open("/proc/self/maps", errors="replace") as maps:
+        return next((line.rpartition(".so.")[2].strip() for line in maps if "/libze_intel_gpu.so." in line), "")
+    return ""
+
+
+def _prepare_process() -> Channel:
+    libc = ctypes.CDLL(None)
+    libc.prctl(_PR_SET_PDEATHSIG, ctypes.c_ulong(signal.SIGKILL))
+    libc.prctl(_PR_SET_DUMPABLE, ctypes.c_ulong(0))  # the limit alone does not stop a piped core dump
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    # Eight cards hold over 500 descriptors, and the driver silently drops the engines that it can't open.
+    _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
+    channel = Channel(0, os.dup(1))
+    os.dup2(2, 1)  # whatever the driver prints goes to the log
+    return channel
+
+
+def main() -> None:
+    channel = _prepare_process()
+    try:
+        Worker(Options(*channel.receive())).serve(channel)
+    except EOFError:
+        os._exit(0)  # without waiting for the driver's own clean-up
+
+
+if __name__ == "__main__":
+    main()

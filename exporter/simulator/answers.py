@@ -1,0 +1,301 @@
+"""What each Sysman function says of a simulated GPU, with the quirks of Intel's driver."""
+
+import time
+from typing import Any
+
+from exporter.families.errors import CATEGORIES
+from exporter.levelzero import structs
+from exporter.levelzero.constants import (
+    EccState,
+    EngineGroup,
+    ErrorType,
+    FrequencyDomain,
+    LimitUnit,
+    MemoryHealth,
+    MemoryLocation,
+    PortStatus,
+    PowerDomain,
+    PowerLevel,
+    ResetReason,
+    Result,
+    Sensor,
+)
+from exporter.simulator import parts
+from exporter.simulator.gpu import Tile
+from exporter.simulator.kernel import TICKS
+from exporter.simulator.parts import Part
+from exporter.simulator.world import World
+
+_WRAP_JOULES = 262144
+_JOULES_AT_START = _WRAP_JOULES - 3000  # so that a B-series card soon wraps
+_DOMAIN_SHARES: dict[int, float] = {PowerDomain.PACKAGE: 0.8, PowerDomain.GPU: 0.6, PowerDomain.MEMORY: 0.12}
+_SENSOR_OFFSETS: dict[int, float] = {Sensor.MEMORY: -8, Sensor.VOLTAGE_REGULATOR: -12}
+_MEDIA_MHZ = (400.0, 1500.0)
+
+
+class Refusal(Exception):
+    def __init__(self, code: int = Result.ERROR_UNSUPPORTED_FEATURE) -> None:
+        self.code = code
+
+
+def _require(condition: object, code: int = Result.ERROR_UNSUPPORTED_FEATURE) -> None:
+    if not condition:
+        raise Refusal(code)
+
+
+def _place(part: Part, out: Any) -> None:
+    out.onSubdevice, out.subdeviceId = part.tile is not None, part.tile or 0
+
+
+def _typed(_: object, part: Part, now: float, out: Any) -> None:
+    _place(part, out)
+    out.type = part.kind
+
+
+def _tile(part: Part) -> Tile:
+    return part.gpu.tiles[part.tile or 0]
+
+
+def _microseconds() -> int:
+    return time.monotonic_ns() // 1000
+
+
+class Answers:
+    """Each method takes the handle's part and the time. It fills its last argument, or returns a list's items."""
+
+    def __init__(self, world: World) -> None:
+        self._world = world
+
+    def zesDeviceGetProperties(self, part: Part, now: float, out: Any) -> None:
+        model, core = part.gpu.model, out.core
+        core.vendorId, core.deviceId, core.numThreadsPerEU = 0x8086, model.device_id, 8
+        core.numSlices, core.numSubslicesPerSlice, core.numEUsPerSubslice = model.cores
+        core.uuid.id[:9] = b"\x86\x80" + model.device_id.to_bytes(6, "little") + bytes([3 + part.gpu.index])
+        core.name = out.modelName = model.name.encode()
+        out.numSubdevices = model.tiles if model.tiles > 1 else 0
+        out.serialNumber = f"SIM{part.gpu.index:05}".encode() if model.family == "pvc" else b"unknown"
+        out.vendorName, out.driverVersion = b"Intel(R) Corporation", b"simulated"
+
+    def zesFirmwareGetProperties(self, part: Part, now: float, out: Any) -> None:
+        out.name, out.version = part.detail.encode(), b"0.0.0-simulated"
+
+    def zesDeviceGetState(self, part: Part, now: float, out: Any) -> None:
+        if part.gpu.fault("wedged", now) and part.gpu.model.driver == "i915":
+            out.reset |= ResetReason.WEDGED
+
+    def zesDeviceGetEccState(self, part: Part, now: float, out: Any) -> None:
+        _require(part.gpu.model.family == "pvc" or "Flex" in part.gpu.model.name)
+        out.currentState = out.pendingState = EccState.ENABLED
+
+    def zesDevicePciGetProperties(self, part: Part, now: float, out: Any) -> None:
+        out.address.bus = 3 + part.gpu.index
+        out.maxSpeed.gen, out.maxSpeed.width = part.gpu.model.link
+        out.haveBandwidthCounters = part.gpu.model.family == "bmg"
+
+    def zesDevicePciGetState(self, part: Part, now: float, out: Any) -> None:
+        out.speed.gen, out.speed.width = part.gpu.model.link[0], part.gpu.lanes
+
+    def zesDevicePciGetStats(self, part: Part, now: float, out: Any) -> None:
+        _require(part.gpu.model.family == "bmg" and not part.gpu.fault("telemetry_lost", now))
+        moved = part.gpu.total("pcie", now)
+        out.rxCounter, out.txCounter, out.timestamp = int(moved), int(moved / 4), _microseconds()
+
+    def zesPowerGetProperties(self, part: Part, now: float, out: Any) -> None:
+        _place(part, out)
+        out.defaultLimit = out.maxLimit = int(part.gpu.model.watts * 1000) if self._is_whole(part) else -1
+        out.minLimit = -1
+        if out.pNext:
+            structs.PowerPropertiesExt.from_address(out.pNext).domain = part.kind
+
+    @staticmethod
+    def _is_whole(part: Part) -> bool:
+        return part.kind == PowerDomain.CARD if part.gpu.model.family == "bmg" else part.tile is None
+
+    def zesPowerGetEnergyCounter(self, part: Part, now: float, out: Any) -> None:
+        gpu, family = part.gpu, part.gpu.model.family
+        share = 1 if self._is_whole(part) else _DOMAIN_SHARES[part.kind] if family == "bmg" else 0.85 / gpu.model.tiles
+        joules, out.timestamp = _JOULES_AT_START + share * gpu.total("joules", now), int((1e6 + now) * 1e6)
+        if family == "pvc":
+            pass
+        elif gpu.fault("telemetry_lost", now):  # it silently takes hwmon's counter
+            _require(part.kind in (PowerDomain.CARD, PowerDomain.PACKAGE), Result.ERROR_UNKNOWN)
+            joules += 7_000_000
+        elif family == "bmg":
+            joules, out.timestamp = joules % _WRAP_JOULES, int((100 + now) * 1e6)
+        else:
+            joules = int(joules)
+        out.energy = int(joules * 1e6)
+
+    def zesPowerGetLimitsExt(self, part: Part, now: float) -> list[dict[str, int]]:
+        _require(part.tile is None)
+        model = part.gpu.model
+        limits = {PowerLevel.SUSTAINED: (LimitUnit.POWER, 1.0)}
+        if model.family == "bmg":
+            limits |= {PowerLevel.BURST: (LimitUnit.POWER, 1.2), PowerLevel.PEAK: (LimitUnit.POWER, 2.0)}
+        elif model.family == "pvc":
+            limits[PowerLevel.PEAK] = (LimitUnit.CURRENT, 2.0)
+        return [
+            {"level": level, "limitUnit": unit, "limit": round(model.watts * 1000 * factor)}
+            for level, (unit, factor) in limits.items()
+            if self._is_whole(part)
+        ]
+
+    def zesFrequencyGetProperties(self, part: Part, now: float, out: Any) -> None:
+        _typed(self, part, now, out)
+        out.canControl = True
+        out.min, out.max = _MEDIA_MHZ if part.kind == FrequencyDomain.MEDIA else part.gpu.model.mhz
+
+    def zesFrequencyGetAvailableClocks(self, part: Part, now: float) -> list[float]:
+        lowest, highest = _MEDIA_MHZ if part.kind == FrequencyDomain.MEDIA else part.gpu.model.mhz
+        return [*map(float, range(int(lowest), int(highest) + 1, 50))]
+
+    def zesFrequencyGetRange(self, part: Part, now: float, out: Any) -> None:
+        out.min, out.max = _MEDIA_MHZ if part.kind == FrequencyDomain.MEDIA else part.gpu.mhz_ranges[part.tile or 0]
+
+    def zesFrequencySetRange(self, part: Part, now: float, wanted: Any) -> None:
+        """It does not clamp, and it applies the minimum before it refuses the maximum."""
+        _require(part.kind == FrequencyDomain.GPU)
+        _require(wanted.min <= wanted.max, Result.ERROR_INVALID_ARGUMENT)
+        (lowest, highest), ranges, tile = part.gpu.model.mhz, part.gpu.mhz_ranges, part.tile or 0
+        _require(lowest <= wanted.min <= highest, Result.ERROR_UNKNOWN)
+        ranges[tile] = (round(wanted.min / 50) * 50.0, ranges[tile][1])
+        _require(wanted.max <= highest, Result.ERROR_UNKNOWN)
+        ranges[tile] = (ranges[tile][0], round(wanted.max / 50) * 50.0)
+
+    def zesFrequencyGetState(self, part: Part, now: float, out: Any) -> None:
+        tile = _tile(part)
+        out.currentVoltage = out.tdp = -1
+        out.efficient, out.throttleReasons = part.gpu.model.mhz[0], tile.throttle
+        if part.kind == FrequencyDomain.MEDIA:
+            out.actual = out.request = _MEDIA_MHZ[bool(tile.busy["vcs"])]
+        else:
+            out.actual = tile.mhz
+            out.request = part.gpu.mhz_ranges[part.tile or 0][1] if tile.throttle else tile.mhz
+
+    def zesPerformanceFactorGetProperties(self, part: Part, now: float, out: Any) -> None:
+        _place(part, out)
+        out.engines = part.kind
+
+    def zesPerformanceFactorGetConfig(self, part: Part, now: float, out: Any) -> None:
+        out.value = part.gpu.performance.get((part.tile, part.kind), 50.0)
+
+    def zesPerformanceFactorSetConfig(self, part: Part, now: float, percent: float) -> None:
+        _require(0 <= percent <= 100, Result.ERROR_INVALID_ARGUMENT)
+        part.gpu.performance[part.tile, part.kind] = percent
+
+    def zesTemperatureGetProperties(self, part: Part, now: float, out: Any) -> None:
+        _typed(self, part, now, out)
+        out.maxTemperature = part.gpu.model.throttles_at if part.gpu.model.driver == "xe" else -1
+
+    def zesTemperatureGetState(self, part: Part, now: float, out: Any) -> None:
+        _require(not part.gpu.fault("telemetry_lost", now))
+        degrees = _tile(part).temperature
+        out.value = degrees + _SENSOR_OFFSETS.get(part.kind, 0) if 0 < degrees < 150 else degrees
+
+    def zesFanGetProperties(self, part: Part, now: float, out: Any) -> None:
+        out.maxRPM = out.maxPoints = -1
+
+    def zesFanGetState(self, part: Part, now: float, unit: int, out: Any) -> None:
+        out.value = int(min(max(45 * (_tile(part).temperature - 20), 600), 4200))
+
+    def zesMemoryGetProperties(self, part: Part, now: float, out: Any) -> None:
+        _place(part, out)
+        model = part.gpu.model
+        out.location = MemoryLocation.DEVICE if model.memory else MemoryLocation.SYSTEM
+        out.physicalSize = 0 if model.kernel == "i915" else model.memory
+
+    def zesMemoryGetState(self, part: Part, now: float, out: Any) -> None:
+        gpu = part.gpu
+        _require(not (gpu.model.driver == "xe" and gpu.fault("wedged", now)), Result.ERROR_UNKNOWN)
+        out.size = gpu.model.memory or 32 << 30
+        out.free = out.size - _tile(part).memory_used
+        if gpu.fault("memory_health", now, tile=part.tile):
+            out.health = MemoryHealth.DEGRADED
+        elif gpu.model.family == "pvc":
+            out.health = MemoryHealth.OK
+
+    def zesMemoryGetBandwidth(self, part: Part, now: float, out: Any) -> None:
+        _require(part.gpu.model.bandwidth and not part.gpu.fault("telemetry_lost", now))
+        moved = part.gpu.total(("memory", part.tile or 0), now)
+        out.readCounter, out.writeCounter = int(moved * 0.75), int(moved * 0.25)
+        out.maxBandwidth, out.timestamp = int(part.gpu.model.bandwidth), int((1e6 + now) * 1e6)
+
+    zesEngineGetProperties = zesRasGetProperties = _typed
+
+    def zesEngineGetActivity(self, part: Part, now: float, out: Any) -> None:
+        """Ticks except on mainline i915. A group is its members' mean on xe, and their busiest on prelim."""
+        kernel = part.gpu.model.kernel
+        seconds = [part.gpu.total((name, part.tile or 0), now) for name in part.detail]
+        unit = 1e6 if kernel == "i915" else TICKS
+        out.activeTime = int(unit * (max(seconds) if kernel == "prelim" else sum(seconds) / len(seconds)))
+        out.timestamp = int(unit * now)
+
+    def _errors(self, part: Part, now: float) -> dict[int, int]:
+        kind = "corrected" if part.kind == ErrorType.CORRECTABLE else "uncorrected"
+        dipped = part.gpu.fault("error_dip", now)
+        return {
+            CATEGORIES[name]: 0 if dipped else part.gpu.errors(kind, name, part.tile or 0, now)
+            for name in part.gpu.model.error_categories(kind)
+        }
+
+    def zesRasGetStateExp(self, part: Part, now: float) -> list[dict[str, int]]:
+        """It counts one entry more than it fills."""
+        return [*({"category": key, "errorCounter": count} for key, count in self._errors(part, now).items()), {}]
+
+    def zesRasGetState(self, part: Part, now: float, clear: bool, out: Any) -> None:
+        for category, count in self._errors(part, now).items():
+            slot = CATEGORIES["non_compute"] if category == CATEGORIES["memory"] else category
+            if slot < len(out.category):
+                out.category[slot] += count
+
+    def _peer(self, part: Part) -> int | None:
+        """Port n leads to the GPU whose index differs by the bits of n."""
+        index, gpus = part.gpu.index ^ part.kind, self._world.gpus
+        return index if index < len(gpus) and gpus[index].model.ports else None
+
+    def zesFabricPortGetProperties(self, part: Part, now: float, out: Any) -> None:
+        _place(part, out)
+        out.portId = structs.PortId(0x100 + part.gpu.index, part.tile or 0, part.kind)
+
+    def _is_down(self, part: Part, now: float) -> bool:
+        return part.kind == 1 and part.gpu.fault("fabric_down", now, tile=part.tile)
+
+    def zesFabricPortGetState(self, part: Part, now: float, out: Any) -> None:
+        if self._is_down(part, now):
+            out.status = PortStatus.FAILED
+        elif (peer := self._peer(part)) is None:
+            out.status = PortStatus.DISABLED
+        else:
+            out.status, out.remotePortId = PortStatus.HEALTHY, structs.PortId(0x100 + peer, part.tile or 0, part.kind)
+
+    def zesFabricPortGetThroughput(self, part: Part, now: float, out: Any) -> None:
+        out.timestamp = _microseconds()
+        if self._peer(part) is not None:
+            out.rxCounter = out.txCounter = int(part.gpu.total("fabric", now))
+
+    def zesFabricPortGetFabricErrorCounters(self, part: Part, now: float, out: Any) -> None:
+        failures = [
+            event["at"] for event in part.gpu.events if event.get("fault") == "fabric_down" and event["at"] <= now
+        ]
+        out.linkFailureCount = sum(self._is_down(part, moment) for moment in failures)
+
+    def zesVFManagementGetVFCapabilitiesExp2(self, part: Part, now: float, out: Any) -> None:
+        out.address.bus, out.address.function, out.vfID = 3 + part.gpu.index, part.kind, part.kind
+        out.vfDeviceMemSize = part.gpu.model.memory // len(part.gpu.functions)
+
+    def zesVFManagementGetVFEngineUtilizationExp2(self, part: Part, now: float) -> list[dict[str, int]]:
+        _require(part.gpu.model.kernel != "i915")
+        return [
+            {
+                "vfEngineType": engine.kind,
+                "activeCounterValue": int(TICKS * part.gpu.total((engine.detail[0], "vf", part.detail), now)),
+                "samplingCounterValue": int(TICKS * now),
+            }
+            for engine in parts.engines(part.gpu)
+            if EngineGroup(engine.kind).name.endswith("SINGLE")
+        ]
+
+    def zesVFManagementGetVFMemoryUtilizationExp2(self, part: Part, now: float) -> list[dict[str, int]]:
+        _require(part.gpu.model.family == "dg2")
+        used = sum(pod.memory for pod in part.gpu.running if part.detail in pod.gpus)
+        return [{"vfMemLocation": MemoryLocation.DEVICE, "vfMemUtilized": used}]

@@ -1,0 +1,62 @@
+"""The kubelet and the API server of a simulated node."""
+
+from collections.abc import Sequence
+
+from exporter.model import Workload
+from exporter.simulator.pods import Pod, digits
+from exporter.simulator.world import World
+from exporter.workloads.podresources import Allocation
+from exporter.workloads.pods import Directory, read_pod
+
+
+def _manifest(pods: list[Pod]) -> dict[str, object]:
+    """One pod as the API server gives it. A scenario lists a pod once for each container."""
+    pod = pods[0]
+    kind, _, name = pod.owner.partition("/")
+    labels, uid = dict(pod.labels), digits(f"{pod.namespace}/{pod.name}/{pod.at}", 32)
+    if kind == "Deployment":
+        labels["pod-template-hash"] = digits(name, 5)
+        kind, name = "ReplicaSet", f"{name}-{labels['pod-template-hash']}"
+    return {
+        "metadata": {
+            "uid": "-".join((uid[:8], uid[8:12], uid[12:16], uid[16:20], uid[20:])),
+            "labels": labels,
+            "ownerReferences": [{"controller": True, "kind": kind, "name": name}],
+        },
+        "status": {
+            "containerStatuses": [
+                {"name": one.container, "containerID": f"containerd://{one.container_id}"} for one in pods
+            ]
+        },
+    }
+
+
+class SimulatedCluster(Directory):
+    def __init__(self, world: World, wanted_labels: Sequence[str]) -> None:
+        super().__init__()
+        self.up = True
+        self._world, self._wanted = world, wanted_labels
+        self._running: dict[str, Pod] = {}
+        self._recent: dict[str, Pod] = {}
+        self._allocations: list[Allocation] = []
+
+    def ask(self) -> None:
+        now = self._world.now()
+        running = {pod.key: pod for gpu in self._world.gpus for pod in gpu.pods(now)}
+        # The worker may still report a pod that has just ended, or already one that is about to start.
+        recent = self._running | {pod.key: pod for gpu in self._world.gpus for pod in gpu.pods(now + 0.5)} | running
+        if running.keys() != self._running.keys():
+            self._allocations = sorted(
+                Allocation(Workload(pod.namespace, pod.name, pod.container), f"card{index}")
+                for pod in running.values()
+                for index in pod.gpus
+            )
+        if recent.keys() != self._recent.keys():
+            containers: dict[tuple[str, str], list[Pod]] = {}
+            for pod in recent.values():
+                containers.setdefault((pod.namespace, pod.name), []).append(pod)
+            self.replace({key: read_pod(_manifest(pods), self._wanted) for key, pods in containers.items()})
+        self._running, self._recent = running, recent
+
+    def allocations(self) -> list[Allocation]:
+        return self._allocations

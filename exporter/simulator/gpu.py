@@ -1,0 +1,168 @@
+"""
+One simulated GPU. Load drives power, power drives heat, and both can throttle the clock.
+
+Its state is constant through each short step and its counters are the integrals, so they depend only on the time, and
+a new worker finds them where the last one left them.
+"""
+
+import bisect
+import math
+import threading
+from typing import Any, NamedTuple
+
+from exporter.families.throttle import MASKS
+from exporter.simulator.models import Model
+from exporter.simulator.pods import TASK_CLASSES, Pod, chance, made_up
+
+FAULTS = (
+    *("hang", "crash", "failing", "low_power", "unplug", "wedged", "survivability"),
+    *("memory_health", "fabric_down", "telemetry_lost", "error_dip", "profiler"),
+)
+THROTTLE_BITS = {reason: mask & -mask for reason, mask in MASKS.items() if reason != "any"}  # the lowest bit of each
+_STEP = 2.0
+_LONGEST_REPLAY = 3600.0  # a worker that starts later than this finds the counters reset
+_ERROR_PERIOD = 600.0
+
+
+class Tile(NamedTuple):
+    busy: dict[str, float]  # by engine class
+    temperature: float
+    mhz: float
+    throttle: int
+    memory_used: int
+
+
+class Gpu:
+    def __init__(
+        self, index: int, model: Model, spec: dict[str, Any], pods: list[Pod] | None, functions: list[int]
+    ) -> None:
+        """`functions` are the indexes of the GPU itself and of its VFs; `pods` are on any of them."""
+        self.index, self.model, self.functions, self._pods = index, model, functions, pods
+        self.address = f"0000:{3 + index:02x}:00.0"
+        self._seed = spec["seed"]
+        self.events = [event for event in spec["events"] if event["gpu"] == index]
+        self._faults = [event for event in self.events if "fault" in event]
+        spans = [(event["at"], event["until"]) for event in self.events] + [(pod.at, pod.until) for pod in pods or ()]
+        self._changes = [*sorted({moment for span in spans for moment in span}), math.inf]
+        self._lock = threading.Lock()
+        self._start = self._end = -1.0
+        self._totals: dict[object, float] = {}
+        self._rates: dict[object, float] = {}
+        self._heat: float | None = None
+        self.mhz_ranges = [(float(model.mhz[0]), float(model.mhz[1]))] * model.tiles  # these two can be set
+        self.performance: dict[tuple[int | None, int], float] = {}
+        self.tiles: list[Tile] = []
+        self.running: list[Pod] = []
+        self.lanes = model.link[1]
+
+    def pods(self, now: float) -> list[Pod]:
+        if self._pods is not None:
+            return [pod for pod in self._pods if pod.at <= now < pod.until]
+        task = "media" if "vcs" in self.model.engines else "compute"
+        return list(made_up(self._seed, self.index, self.model.memory * self.model.tiles, task, now))
+
+    def fault(self, name: str, now: float, call: str = "", tile: int | None = None) -> bool:
+        return any(
+            event["fault"] == name
+            and event["at"] <= now < event["until"]
+            and event.get("call", call) == call
+            and (tile is None or event.get("tile", tile) == tile)
+            for event in self._faults
+        )
+
+    def plugged_at(self, now: float) -> float:
+        """When it last came back, which starts its counts afresh."""
+        return max(
+            (event["until"] for event in self._faults if event["fault"] == "unplug" and event["until"] <= now),
+            default=0.0,
+        )
+
+    def errors(self, kind: str, category: str, tile: int | None, now: float) -> int:
+        """Those of the scenario, a few old ones, and now and then a corrected one if the pods are made up too."""
+        since = self.plugged_at(now)
+        count = sum(
+            event["error"]["count"]
+            for event in self.events
+            if since <= event["at"] <= now
+            and (event.get("error", {}).get("type"), event.get("error", {}).get("category")) == (kind, category)
+            and tile in (None, event.get("tile", 0))
+        )
+        if (kind, category) == ("corrected", "cache") and not tile and not since:
+            count += 3
+            if self._pods is None:
+                count += int(now / _ERROR_PERIOD / (1 + 5 * chance(self._seed, self.index)))
+        return int(count)
+
+    def total(self, key: object, now: float) -> float:
+        """A counter. Call `advance` first."""
+        with self._lock:
+            return self._totals.get(key, 0.0) + self._rates.get(key, 0.0) * (now - self._start)
+
+    def advance(self, now: float) -> None:
+        with self._lock:
+            if self._end < 0:
+                self._start = self._end = max(now - _LONGEST_REPLAY, 0.0) // _STEP * _STEP
+            while now >= self._end:
+                length = self._end - self._start
+                totals = {key: self._totals.get(key, 0.0) + rate * length for key, rate in self._rates.items()}
+                self._start = self._end
+                following = self._changes[bisect.bisect_right(self._changes, self._start)]
+                self._end = min(following, (self._start // _STEP + 1) * _STEP)
+                self._step(self._start, length)
+                self._totals = {key: totals.get(key, 0.0) for key in self._rates}
+
+    def _scripted(self, now: float, tile: int | None) -> dict[str, Any]:
+        return {
+            name: value
+            for event in self.events
+            if event["at"] <= now < event["until"] and (tile is None or event.get("tile", tile) == tile)
+            for name, value in event.get("set", {}).items()
+        }
+
+    def _step(self, now: float, elapsed: float) -> None:
+        model, scripted = self.model, self._scripted(now, None)
+        self.running = self.pods(now)
+        rates: dict[object, float] = {}
+        self._rates = rates
+        busy = self._share_engines(rates)
+        load = scripted.get("utilization", max(busy.values()))
+        wanted = model.watts * (0.12 + 0.95 * load)
+        watts = scripted.get("power", min(wanted, model.watts))
+        settled = 30 + 6 * chance(self._seed, "air", self.index) + 46 * min(watts / model.watts, 1.2)
+        self._heat = settled if self._heat is None else settled + (self._heat - settled) * math.exp(-elapsed / 20)
+        self.lanes = scripted.get("pcie_lanes", model.link[1])
+        self.tiles = [self._tile(tile, now, busy, self._heat, model.watts / wanted) for tile in range(model.tiles)]
+        rates |= {"joules": watts, "pcie": 4e9 * load, "fabric": 9e9 * load}
+        for number, tile in enumerate(self.tiles):
+            rates["memory", number] = 0.55 * model.bandwidth * max(tile.busy.values())
+            rates |= {(name, number): share for name, share in tile.busy.items()}
+
+    def _share_engines(self, rates: dict[object, float]) -> dict[str, float]:
+        """Pods that ask for more than there is get less in proportion."""
+        busy = dict.fromkeys(self.model.engines, 0.0)
+        for task, classes in TASK_CLASSES.items():
+            pods = [pod for pod in self.running if pod.task == task]
+            scale = 1 / max(sum(pod.load for pod in pods), 1.0)
+            for name in busy.keys() & classes:
+                rates |= {(name, "vf", function): 0.0 for function in self.functions[1:]}
+                for pod in pods:
+                    rates[name, pod.key] = pod.load * scale
+                    busy[name] += pod.load * scale
+                    for function in set(self.functions[1:]).intersection(pod.gpus):
+                        rates[name, "vf", function] += pod.load * scale
+        return busy
+
+    def _tile(self, number: int, now: float, busy: dict[str, float], heat: float, headroom: float) -> Tile:
+        model, scripted = self.model, self._scripted(now, number)
+        if "utilization" in scripted:
+            busy = dict.fromkeys(busy, 0.0) | {"ccs": scripted["utilization"]}
+        temperature = scripted.get("temperature", round(heat + 2 * number))
+        hot = model.throttles_at <= temperature < 150
+        reasons = scripted.get("throttle", ("sustained_power",) * (headroom < 1) + ("thermal",) * hot)
+        lowest, highest = self.mhz_ranges[number]
+        mhz = max(highest * min(headroom, 1) * (0.6 if hot else 1) // 50 * 50, lowest) if max(busy.values()) else lowest
+        used = min((sum(pod.memory for pod in self.running) + (64 << 20)) // model.tiles, model.memory)
+        used = int(scripted["memory_used"] * model.memory) if "memory_used" in scripted else used
+        return Tile(
+            busy, temperature, scripted.get("frequency", mhz), sum(THROTTLE_BITS[name] for name in reasons), used
+        )

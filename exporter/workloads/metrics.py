@@ -1,0 +1,43 @@
+"""The metrics of workloads and namespaces. All are per GPU."""
+
+from exporter.families.engines import TASK
+from exporter.families.errors import CATEGORY, TYPE
+from exporter.families.throttle import REASON
+from exporter.model import Kind, Metric
+
+CLAIM = "k8s.resourceclaim.name"
+POD_UID = "k8s.pod.uid"
+POD_LABEL = "k8s.pod.label."
+OWNERS = {kind: f"k8s.{kind.lower()}.name" for kind in ("Deployment", "ReplicaSet", "StatefulSet", "DaemonSet", "Job")}
+
+_TOTAL = Kind.INCREMENT
+ALLOCATION = Metric(
+    "hw.gpu.allocation", "", Kind.GAUGE, "1 for each holder of each GPU.", (POD_UID, *OWNERS.values(), CLAIM)
+)
+HELD_TIME = Metric("hw.gpu.workload.allocation.time", "s", _TOTAL, "Time held. Sharers split it equally.")
+ENERGY = Metric("hw.gpu.workload.energy", "J", _TOTAL, "Its share of the GPU's energy: an estimate on a shared GPU.")
+ERRORS = Metric(
+    "hw.gpu.workload.errors", "{error}", _TOTAL, "Errors while it held the GPU. Do not sum sharers.", (TYPE, CATEGORY)
+)
+THROTTLE_TIME = Metric(
+    "hw.gpu.workload.throttle.time", "s", _TOTAL, "Time throttled while it held the GPU. Do not sum sharers.", (REASON,)
+)
+UTILIZATION = Metric(
+    "hw.gpu.workload.utilization",
+    "1",
+    Kind.GAUGE,
+    "Its own share of a task's engines. The task general is its busiest.",
+    (TASK,),
+)
+BUSY_TIME = Metric("hw.gpu.workload.busy.time", "s", _TOTAL, "Its utilization, accumulated over time.", (TASK,))
+MEMORY = Metric("hw.gpu.workload.memory.usage", "By", Kind.UPDOWN, "Its resident device memory, each DRM client once.")
+NAMESPACE_ENERGY = Metric("hw.gpu.namespace.energy", "J", _TOTAL, "The energy of a namespace's workloads.")
+NAMESPACE_BUSY_TIME = Metric(
+    "hw.gpu.namespace.busy.time", "s", _TOTAL, "Their busy time, as the task general.", (TASK,)
+)
+NAMESPACE_HELD_TIME = Metric("hw.gpu.namespace.allocation.time", "s", _TOTAL, "The time that they held the GPU.")
+
+ALL = (
+    *(ALLOCATION, HELD_TIME, ENERGY, ERRORS, THROTTLE_TIME, UTILIZATION, BUSY_TIME, MEMORY),
+    *(NAMESPACE_ENERGY, NAMESPACE_BUSY_TIME, NAMESPACE_HELD_TIME),
+)
