@@ -17,8 +17,12 @@ from exporter.config.values import UsageError, nearest, quoted
 COMMANDS = {
     "serve": "sample and publish until SIGTERM (the default)",
     "once": "print one sample",
+    "top": "a live table of GPUs, tiles and workloads",
     "doctor": "say what each GPU gives, and why it lacks the rest",
     "check": "ask a running exporter for the GPUs' health, as an exit status",
+    "read": "print one of GEOPM's signals",
+    "write": "set, save or restore GEOPM's controls",
+    "stalls": "list the instructions that stall most",
     "version": "print the versions of exporter, loader, driver and firmware",
 }
 

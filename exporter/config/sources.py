@@ -4,7 +4,7 @@ import argparse
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from exporter.config import values, yamlfile
+from exporter.config import values, xpum, yamlfile
 from exporter.config.settings import DECLARATIONS, Declaration, Settings
 from exporter.config.values import UsageError, nearest, quoted
 
@@ -51,6 +51,7 @@ def gather(flags: argparse.Namespace, environment: Mapping[str, str], defaults: 
     for name, declaration in DECLARATIONS.items():
         if environment.get(declaration.also):
             given.setdefault(name, (environment[declaration.also], declaration.also))
+    given |= xpum.settings_from(environment, given)
     given = {name: (text, "the default") for name, text in defaults.items()} | given
     settings = Settings(**{DECLARATIONS[name].attribute: _parse(DECLARATIONS[name], *given[name]) for name in given})
     _check(settings)
