@@ -1,6 +1,7 @@
 """What each container and job uses, from its DRM clients. `exporter.workloads` gives them names and series."""
 
 import time
+from typing import NamedTuple
 
 from exporter.families.base import Device, Family, Reader, Readings, Unavailable
 from exporter.kernel import fdinfo
@@ -9,31 +10,38 @@ from exporter.model import Status
 _PATIENCE = 3  # samples for which a busy counter may be below its highest value before it counts as another client's
 
 
+class Found(NamedTuple):
+    client: fdinfo.Client
+    owner: str  # that of the first process that holds it
+    followed: bool  # see `Holding.followed`
+    processes: set[tuple[int, int]]
+
+
 class Known:
-    """A client as it was last seen."""
+    """The highest busy counts that a client has shown."""
 
-    def __init__(self, client: fdinfo.Client, processes: set[tuple[int, int]]) -> None:
-        self.engines, self.processes, self.behind = dict(client.engines), processes, 0
+    def __init__(self, found: Found, *, from_zero: bool) -> None:
+        self.busy = {name: 0 if from_zero else engine.busy for name, engine in found.client.engines.items()}
+        self.processes, self.behind = found.processes, 0
 
-    def advance(self, client: fdinfo.Client, elapsed: float) -> dict[str, float]:
+    def advance(self, client: fdinfo.Client, ticks_per_second: float) -> dict[str, float]:
         """Busy seconds by task since the last sample, as a mean over the task's engines."""
         seconds: dict[str, float] = {}
         capacities: dict[str, int] = {}
         behind = False
         for name, engine in client.engines.items():
-            before = self.engines.get(name, engine)
-            behind |= engine.busy < before.busy
-            self.engines[name] = engine._replace(busy=before.busy) if engine.busy < before.busy else engine
-            if engine.clock is None or before.clock is None:
-                ticks_per_second = 1e9
-            else:
-                ticks_per_second = (engine.clock - before.clock) / elapsed if elapsed else 0.0
-            gain = max(engine.busy - before.busy, 0) / ticks_per_second if ticks_per_second > 0 else 0.0
+            gain = engine.busy - self.busy.setdefault(name, engine.busy)
+            behind |= gain < 0
+            unit = 1e9 if engine.clock is None else ticks_per_second
             task = fdinfo.TASKS[name]
-            seconds[task], capacities[task] = seconds.get(task, 0.0) + gain, capacities.get(task, 0) + engine.capacity
+            seconds.setdefault(task, 0.0)
+            capacities[task] = capacities.get(task, 0) + engine.capacity
+            if gain > 0 and unit:  # until the tick rate is known, the ticks wait
+                self.busy[name] = engine.busy
+                seconds[task] += gain / unit
         self.behind = self.behind + 1 if behind else 0
         if self.behind >= _PATIENCE:
-            self.engines = dict(client.engines)
+            self.busy = {name: engine.busy for name, engine in client.engines.items()}
         return {task: busy / capacities[task] for task, busy in seconds.items()}
 
 
@@ -42,36 +50,48 @@ class Clients(Reader):
         super().__init__(device)
         self._known: dict[int, Known] = {}
         self._time: float | None = None
+        self._clock: int | None = None  # xe's, which all clients of a GPU show alike
+        self._ticks_per_second = 0.0
         self._timed = True  # until a client shows otherwise
 
-    def _find(self) -> dict[int, tuple[fdinfo.Client, str, set[tuple[int, int]]]]:
-        """Each client once, with the owner of the first process that holds it, and all that do."""
-        found: dict[int, tuple[fdinfo.Client, str, set[tuple[int, int]]]] = {}
+    def _find(self) -> tuple[dict[int, Found], float]:
+        """Each client once, and when the first was read."""
+        found: dict[int, Found] = {}
+        when = 0.0
         for holding in self.device.node.processes.holdings(self.device.card.address):
             client = fdinfo.parse(holding.text)
             if client and client.address == self.device.card.address:
-                found.setdefault(client.id, (client, holding.owner, set()))[2].add(holding.process)
-        return found
+                when = when or time.monotonic()
+                entry = found.setdefault(client.id, Found(client, holding.owner, holding.followed, set()))
+                entry.processes.add(holding.process)
+        return found, when or time.monotonic()
+
+    def _measure_clock(self, found: dict[int, Found], elapsed: float) -> None:
+        clock = next((engine.clock for one in found.values() for engine in one.client.engines.values()), None)
+        if clock is not None and self._clock is not None and clock > self._clock and elapsed:
+            self._ticks_per_second = (clock - self._clock) / elapsed
+        self._clock = clock
 
     def read(self, out: Readings) -> Status:
-        node = self.device.node
-        if not node.processes.scanned:
+        if not self.device.node.processes.scanned:
             raise Unavailable("busy", "the processes have not been listed yet")
-        found, now = self._find(), time.monotonic()
+        found, now = self._find()
         elapsed, self._time = now - (self._time or now), now
+        self._measure_clock(found, elapsed)
         owners: dict[str, tuple[dict[str, float], int | None]] = {}
         before, self._known = self._known, {}
-        for number, (client, owner, processes) in found.items():
+        for number, one in found.items():
             known = before.get(number)
-            if known is None or known.processes.isdisjoint(processes):  # new, or its number is used again
-                known = Known(client, processes)
-            self._known[number], known.processes = known, processes
-            busy, memory = owners.get(owner, ({}, None))
-            for task, seconds in known.advance(client, elapsed).items():
+            if known is None or known.processes.isdisjoint(one.processes):  # new, or its number is used again
+                # A client that was opened since the last sample did all its work in this one.
+                known = Known(one, from_zero=known is None and one.followed and elapsed > 0)
+            self._known[number], known.processes = known, one.processes
+            busy, memory = owners.get(one.owner, ({}, None))
+            for task, seconds in known.advance(one.client, self._ticks_per_second).items():
                 busy[task] = min(busy.get(task, 0.0) + seconds, elapsed)
-            owners[owner] = busy, memory if client.memory is None else (memory or 0) + client.memory
+            owners[one.owner] = busy, memory if one.client.memory is None else (memory or 0) + one.client.memory
         if found:
-            self._timed = any(client.engines for client, _, _ in found.values())
+            self._timed = any(one.client.engines for one in found.values())
         gap = self._gap()
         self.device.usage = (elapsed, gap is None, self._timed, owners)
         if not self._timed:

@@ -17,16 +17,17 @@ class Holding(NamedTuple):
     process: tuple[int, int]  # the PID, and what tells it from an earlier process with that PID
     owner: str  # see `cgroup.owner`
     text: str  # its fdinfo
+    followed: bool  # the last scan saw all that the process then held, or it is newer than that scan
 
 
 class _Process:
-    __slots__ = ("denied", "descriptors", "next_glance", "next_search", "size", "young")
+    __slots__ = ("denied", "descriptors", "followed", "next_glance", "next_search", "size", "young")
 
     def __init__(self, young: int) -> None:
         self.young = young
         self.size = -1
         self.next_glance = self.next_search = 0.0
-        self.denied = False
+        self.denied = self.followed = False
         self.descriptors: dict[str, str] = {}  # number to PCI address
 
 
@@ -68,6 +69,7 @@ class Processes:
     def _glance(self, pid: str, process: _Process, now: float) -> None:
         # The processes that are found together are spread over the period by their PID.
         spread = (int(pid) * 0.618034 % 1) if process.young else 1.0
+        process.followed = self.scanned and bool(process.young or process.descriptors)
         process.next_glance = now + _GLANCE_SECONDS * spread
         try:
             size = os.stat(f"{self._procfs}/{pid}/fd").st_size
@@ -107,11 +109,12 @@ class Processes:
         """The descriptors on one GPU, oldest process first. This can wait for that GPU."""
         for (pid, birth), numbers in self._by_gpu.get(address, ()):
             owner = cgroup.owner(files.read_or(f"{self._procfs}/{pid}/cgroup"))
+            process = self._all.get((pid, birth))
             for number in numbers:
                 text = files.read_or(f"{self._procfs}/{pid}/fdinfo/{number}")
-                if address not in text and (process := self._all.get((pid, birth))):
+                if process and address not in text:
                     process.size = -1  # closed, and perhaps opened again under another number
-                yield Holding((int(pid), birth), owner, text)
+                yield Holding((int(pid), birth), owner, text, bool(process and process.followed))
 
 
 def _dri_descriptors(folder: str) -> Iterator[str]:

@@ -50,6 +50,7 @@ class SimulatedCluster(Directory):
                 Allocation(Workload(pod.namespace, pod.name, pod.container), f"card{index}")
                 for pod in running.values()
                 for index in pod.gpus
+                if pod.allocated and not pod.job
             )
         if recent.keys() != self._recent.keys():
             containers: dict[tuple[str, str], list[Pod]] = {}

@@ -102,8 +102,8 @@ class SimulatedProcesses(Processes):
         for pod in gpu.running:
             if index in pod.gpus:
                 number = zlib.crc32(pod.key.encode())
-                owner = cgroup.CONTAINER + pod.container_id
-                yield Holding((number, 0), owner, "\n".join(_fdinfo(gpu, pod, address, number, now)))
+                owner = f"{cgroup.JOB}{pod.job}" if pod.job else cgroup.CONTAINER + pod.container_id
+                yield Holding((number, 0), owner, "\n".join(_fdinfo(gpu, pod, address, number, now)), True)
 
 
 def _fdinfo(gpu: Gpu, pod: Pod, address: str, number: int, now: float) -> Iterator[str]:

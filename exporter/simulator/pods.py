@@ -18,6 +18,8 @@ class Pod(NamedTuple):
     memory: int = 1 << 30
     owner: str = ""
     labels: dict[str, str] = {}  # noqa: RUF012 - a named tuple's default
+    allocated: bool = True  # else it uses GPUs that the kubelet did not give it
+    job: int = 0  # it is this Slurm job, and no pod
     at: float = 0.0
     until: float = math.inf
 

@@ -113,7 +113,8 @@ def _pod(value: object, where: str, functions: int) -> dict[str, Any]:
 
     parsers: Parsers = dict.fromkeys(("namespace", "name", "container"), values.name)
     parsers |= {"gpus": indexes, "load": _number(0, 1), "memory": _size, "task": values.choice(TASK_CLASSES)}
-    pod: dict[str, Any] = _timed(value, where, parsers | {"owner": str.strip}, ("name", "gpus"), ("labels",))
+    parsers |= {"owner": str.strip, "allocated": values.boolean, "job": _number(1, 2**32, int)}
+    pod: dict[str, Any] = _timed(value, where, parsers, ("name", "gpus"), ("labels",))
     labels = pod.get("labels", {})
     if not isinstance(labels, dict) or not all(isinstance(text, str) for text in labels.values()):
         raise UsageError(f"{where}: labels: expected 'key: value' lines")
