@@ -8,6 +8,7 @@ from exporter.families import (
     ecc,
     engines,
     errors,
+    eu,
     fabric,
     fans,
     frequency,
@@ -16,6 +17,7 @@ from exporter.families import (
     pcie,
     performance,
     power,
+    stalls,
     temperature,
     throttle,
 )
@@ -40,6 +42,8 @@ FAMILIES = {
         fans,
         performance,
         ecc,
+        eu,
+        stalls,
         health,
     )
 }

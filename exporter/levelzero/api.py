@@ -22,11 +22,7 @@ def load(path: str) -> ctypes.CDLL:
     # Legacy Sysman makes zesInit lose older cards, and a mask hides cards from the metric streamer.
     for variable in ("ZES_ENABLE_SYSMAN", "ZE_AFFINITY_MASK"):
         os.environ.pop(variable, None)
-    library = ctypes.CDLL(path)
-    for name, arguments in FUNCTIONS.items():
-        if function := getattr(library, name, None):
-            function.argtypes, function.restype = arguments, ctypes.c_uint32
-    return library
+    return ctypes.CDLL(path)
 
 
 def blank(kind: Any) -> Any:
@@ -53,8 +49,17 @@ class LevelZero:
     """Each method raises LevelZeroError unless the function succeeds. A missing symbol is an unsupported feature."""
 
     def __init__(self, library: object) -> None:
-        self._functions: dict[str, Callable[..., int]] = {name: getattr(library, name, _missing) for name in FUNCTIONS}
-        self._results = {name: arguments[-1]._type_ for name, arguments in FUNCTIONS.items()}
+        self._library = library
+        self._functions: dict[str, Callable[..., int]] = {}
+        self._results: dict[str, Any] = {}
+        self.bind(FUNCTIONS)
+
+    def bind(self, table: dict[str, tuple[Any, ...]]) -> None:
+        for name, arguments in table.items():
+            function: Any = getattr(self._library, name, _missing)
+            if function is not _missing and isinstance(self._library, ctypes.CDLL):
+                function.argtypes, function.restype = arguments, ctypes.c_uint32
+            self._functions[name], self._results[name] = function, arguments[-1]._type_
 
     def has(self, name: str) -> bool:
         return self._functions[name] is not _missing

@@ -14,6 +14,7 @@ from exporter.simulator.parts import Part
 from exporter.simulator.world import World
 
 _DRIVER = 1 << 40
+_CORE = ("zet", "zeInit", "zeDriver", "zeDevice", "zeContext", "zesDriverGetDeviceByUuidExp")
 _ALWAYS_WORKS = ("zesDeviceEnum", "zesDevicePciGetProperties")
 
 
@@ -38,6 +39,7 @@ class Driver:
         self._parts: list[Part] = []
         self._devices: list[int] | None = None
         self._lists: dict[tuple[int, str], list[int]] = {}
+        self._core: object = None
 
     def _handle(self, part: Part) -> int:
         self._parts.append(part)
@@ -63,8 +65,18 @@ class Driver:
         return Result.SUCCESS
 
     def __getattr__(self, name: str) -> Callable[..., int]:
+        if name.startswith(_CORE):
+            return getattr(self._streamer(), name)  # type: ignore[no-any-return]
         answer = partial(self._enumerate, name) if name.startswith("zesDeviceEnum") else getattr(self._answers, name)
         return partial(self._call, name, answer)
+
+    def _streamer(self) -> object:
+        if self._core is None:
+            from exporter.simulator.streamer import Streamer
+
+            devices = {handle: self._parts[handle - 1].gpu for handle in self._devices or ()}
+            self._core = Streamer(self._world, devices, self._fault)
+        return self._core
 
     def _enumerate(self, name: str, part: Part, now: float) -> list[int]:
         if (key := (part.gpu.index, name)) not in self._lists:

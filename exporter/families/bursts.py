@@ -1,0 +1,167 @@
+"""
+What the families eu and stalls share. It is imported only when one of them is on.
+
+A tile's counters serve one process at a time, so a stream is open only for a short burst. Each burst has a thread of
+its own: a sample publishes the last burst and starts the next, and never waits for one.
+"""
+
+import contextlib
+import functools
+import threading
+import time
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from exporter.families.base import Device, Reader, Readings, Unavailable, each
+from exporter.levelzero import streams
+from exporter.levelzero.api import LevelZero, LevelZeroError
+from exporter.levelzero.constants import Result
+from exporter.levelzero.streams import Group, Stream, Table
+from exporter.model import Metric, Status
+
+Shares = Iterable[tuple[Metric, tuple[str, ...], float | None]]  # each with the values of its labels
+
+_SHORTEST_GAP = 0.9  # seconds from one burst to the next, so that a short interval leaves room for profilers
+_OVERDUE = 3.0
+_FIRST_OVERDUE = 30.0  # that one starts the core API
+_STARTING = Status("busy", "", "its first burst has not ended")
+# The driver gives UNKNOWN for whatever keeps the kernel from opening a stream: EBUSY, EACCES or another.
+_REFUSALS = (Result.ERROR_UNKNOWN, Result.ERROR_HANDLE_OBJECT_IN_USE, Result.ERROR_NOT_AVAILABLE)
+
+_discovery = threading.Lock()
+
+
+@functools.cache
+def _tiles(ze: LevelZero) -> dict[int, list[streams.Tile]] | LevelZeroError:
+    """zeInit works once in a process, and a failure lasts."""
+    try:
+        return streams.find_tiles(ze)
+    except LevelZeroError as error:
+        return error
+
+
+@functools.cache
+def _turn(handle: int) -> threading.Lock:
+    """Activating one group on a tile deactivates the others, so a GPU's bursts take turns."""
+    return threading.Lock()
+
+
+class Source:
+    """One metric group on each tile of a GPU."""
+
+    def __init__(self, device: Device, name: str, absence: Callable[[Device], Unavailable]) -> None:
+        """`absence` says why the driver would not offer the group."""
+        self._device, self._name, self._absence = device, name, absence
+        self._handle = device.handle
+        self._groups: list[Group] = []
+        self._has_opened = False
+        self.turn = _turn(self._handle)
+        streams.enable()
+
+    def groups(self) -> list[Group]:
+        """The first call can take seconds."""
+        if not self._groups:
+            with _discovery:
+                self._groups = self._discover()
+        return self._groups
+
+    def _discover(self) -> list[Group]:
+        ze, tiles = self._device.ze, _tiles(self._device.ze)
+        if isinstance(tiles, LevelZeroError):
+            if tiles.code == Result.ERROR_DEPENDENCY_UNAVAILABLE:
+                raise self._absence(self._device)
+            state = self._device.explain(tiles).state
+            raise Unavailable(state, f"the driver's core API does not start: {tiles}", "driver")
+        if self._handle not in tiles:
+            raise Unavailable("unsupported", "the driver's core API does not list this GPU", "driver")
+        try:
+            found = [streams.find_group(ze, tile, self._name) for tile in tiles[self._handle]]
+        except LevelZeroError as error:
+            if error.code == Result.ERROR_DEPENDENCY_UNAVAILABLE:
+                raise self._absence(self._device) from None
+            require_perf(self._device)
+            raise
+        if None in found:
+            raise self._absence(self._device)
+        return [group for group in found if group]
+
+    def open(self, group: Group, period: int, reports: int) -> Stream:
+        try:
+            stream = Stream(self._device.ze, group, period, reports)
+        except LevelZeroError as error:
+            if error.code not in _REFUSALS:
+                raise
+            if not self._has_opened:  # else a sysctl has let it in
+                require_perf(self._device)
+            raise Unavailable("busy", f"the stream does not open, as when a profiler holds it ({error})") from None
+        self._has_opened = True
+        return stream
+
+
+def require_perf(device: Device) -> None:
+    if not device.node.privileges.perf:
+        raise Unavailable("forbidden", "metric streams need CAP_SYS_ADMIN or CAP_PERFMON", "perf")
+
+
+class Bursts(Reader):
+    def __init__(
+        self,
+        device: Device,
+        family: str,
+        source: Source,
+        *,
+        seconds: float,
+        shape: Callable[[Group], tuple[int, int]],
+        metrics: set[str],
+        shares: Callable[[Iterable[Table]], Shares],
+    ) -> None:
+        """`shape` gives a stream's period and buffer. `shares` works out one tile's readings from its `metrics`."""
+        super().__init__(device)
+        self._family, self._source, self._seconds = family, source, seconds
+        self._shape, self._metrics, self._shares = shape, metrics, shares
+        self._last: tuple[Status, list[tuple[Any, ...]]] = (_STARTING, [])
+        self._thread: threading.Thread | None = None
+        self._started = -3600.0
+
+    def read(self, out: Readings) -> Status:
+        running = self._thread is not None and self._thread.is_alive()
+        (status, readings), age = self._last, time.monotonic() - self._started
+        if running and age > (_FIRST_OVERDUE if status is _STARTING else _OVERDUE):
+            raise Unavailable("failing", "a call to the metric streamer does not return")
+        for tile, metric, labels, value in readings:
+            out[self.device.series(metric, *labels, tile=tile)] = value
+        hopeless = status.state in ("unsupported", "forbidden")
+        if not running and age > (min(60.0, 12 * self.device.node.interval) if hopeless else _SHORTEST_GAP):
+            self._started = time.monotonic()
+            self._thread = threading.Thread(target=self._run, daemon=True)
+            self._thread.start()
+        return status
+
+    def _run(self) -> None:
+        readings: list[tuple[Any, ...]] = []
+        try:
+            with self._source.turn:
+                self._burst(readings)
+            # No source: a new worker has no burst to show yet, and must not seem the worse for it.
+            self._last = Status("ok"), readings
+        except Exception as error:
+            self._last = self.device.explain(error), readings
+
+    def _burst(self, readings: list[tuple[Any, ...]]) -> None:
+        """All tiles at once. One that fails costs only itself."""
+        opened: list[Stream] = []
+
+        def finish(stream: Stream) -> None:
+            shares = self._shares(stream.drain(self._metrics))
+            readings.extend((stream.group.tile.number, *share) for share in shares)
+
+        with contextlib.ExitStack() as closing:
+
+            def start(group: Group) -> None:
+                opened.append(closing.enter_context(contextlib.closing(self._source.open(group, *self._shape(group)))))
+
+            try:
+                each(self._source.groups(), start)
+            finally:
+                time.sleep(self._seconds if opened else 0)
+                each(opened, finish)
