@@ -80,13 +80,21 @@ class Rig:
         with self.table() as cells:
             for name, value in values.items():
                 if name.startswith("{"):
-                    overwrite(card.path(name), f"{value}\n".encode())
+                    self._write(cells, card, card.path(name), value)
                     continue
                 name, is_rate = name.removesuffix("/s"), name.endswith("/s")
                 if name not in card.knobs or (is_rate and "rate" not in card.knobs[name]):
                     raise RigError(f"no such {'counter' if is_rate else 'knob'}: {name} (see `knobs`)")
                 for target in card.knobs[name]["to"]:
                     self._land(cells, card, name, target, value, is_rate)
+
+    @staticmethod
+    def _write(cells, card, file, value):
+        """A file that counts goes on from the new value, and the knob's other files keep theirs."""
+        for name, knob in card.knobs.items():
+            if "rate" in knob and any(to.get("file") == file and "offset" not in to for to in knob["to"]):
+                cells.store(card.index, table.TEXT, name, _number(value), key=file.stat().st_ino)
+        overwrite(file, f"{value}\n".encode())
 
     @staticmethod
     def _land(cells, card, name, target, value, is_rate):
