@@ -1,0 +1,61 @@
+"""Kubernetes objects that the cluster tests share, and a Prometheus that finds pods as a site's does."""
+
+import json
+
+from tests.lab.cluster import NODE_HOME, PAUSE_IMAGE, ready_pod
+from tests.lab.servers import Prometheus, tool
+
+# The PCI addresses of the simulator's b60x4, by the lab's names for them.
+PLUGIN_GPUS = {"card0": "0000:03:00.0", "card1": "0000:04:00.0"}
+DRA_GPUS = {"card2": "0000:05:00.0", "card3": "0000:06:00.0"}
+
+ONE_SHARE = {"limits": {"gpu.intel.com/xe": 1}}
+
+
+def pod(name, resources, **spec):
+    container = {"name": "main", "image": PAUSE_IMAGE, "resources": resources}
+    metadata = {"name": name, "labels": {"app": name}}
+    return {"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": {"containers": [container]} | spec}
+
+
+def plugin_gpu(namespace, name):
+    """The GPU that the kubelet's own record gives a pod."""
+    uid = ready_pod(namespace.name, f"app={name}")["metadata"]["uid"]
+    record = json.loads((NODE_HOME / "var/lib/kubelet/device-plugins/kubelet_internal_checkpoint").read_text())
+    [entry] = [entry for entry in record["Data"]["PodDeviceEntries"] if entry["PodUID"] == uid]
+    [[share]] = entry["DeviceIDs"].values()
+    return PLUGIN_GPUS[share.split("-")[0]]
+
+
+def secret(name, files):
+    return {"apiVersion": "v1", "kind": "Secret", "metadata": {"name": name}, "stringData": files}
+
+
+def prometheus_of(namespace, relabelings, metric_relabelings=(), **options):
+    """Scrapes the named port `metrics` of the namespace's pods."""
+    discovery = {"role": "pod", "kubeconfig_file": str(NODE_HOME / "admin.conf"), "namespaces": {"names": [namespace]}}
+    port = {"action": "keep", "source_labels": ["__meta_kubernetes_pod_container_port_name"], "regex": "metrics"}
+    job = {
+        "job_name": "pods",
+        "kubernetes_sd_configs": [discovery],
+        "relabel_configs": [port, *relabelings],
+        "metric_relabel_configs": list(metric_relabelings),
+    }
+    return Prometheus(scrape_configs=[job], prefix=[tool("in-net")], **options)
+
+
+def annotated_prometheus(namespace, **options):
+    """Follows the `prometheus.io/scrape` and `prometheus.io/port` annotations."""
+    prefix = "__meta_kubernetes_pod_annotation_prometheus_io_"
+    wanted = {"action": "keep", "source_labels": [f"{prefix}scrape"], "regex": "true"}
+    address = {"source_labels": ["__meta_kubernetes_pod_ip", f"{prefix}port"], "separator": ":"}
+    return prometheus_of(namespace, [wanted, address | {"target_label": "__address__"}], **options)
+
+
+def fdinfo(address, client, memory_mib):
+    """An idle xe client that holds some device memory, in the format of the kernel's drm-usage-stats."""
+    return (
+        f"drm-driver:\txe\ndrm-client-id:\t{client}\ndrm-pdev:\t{address}\n"
+        f"drm-total-vram0:\t{memory_mib} MiB\ndrm-resident-vram0:\t{memory_mib} MiB\n"
+        "drm-cycles-ccs:\t0\ndrm-total-cycles-ccs:\t1000\n"
+    )

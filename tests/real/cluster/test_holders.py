@@ -1,0 +1,94 @@
+"""Real pods, given their GPUs by the real kubelet, show on the right simulated GPU in a real Prometheus."""
+
+import re
+
+import pytest
+import yaml
+
+from tests.lab.cluster import CHART, IMAGE_VALUES, Namespace, helm, restart
+from tests.lab.objects import DRA_GPUS, ONE_SHARE, annotated_prometheus, plugin_gpu, pod, prometheus_of
+from tests.support.exporter import eventually
+
+CLAIM = {
+    "apiVersion": "resource.k8s.io/v1",
+    "kind": "ResourceClaim",
+    "metadata": {"name": "second-dra-gpu"},
+    "spec": {
+        "devices": {
+            "requests": [
+                {
+                    "name": "gpu",
+                    "exactly": {
+                        "deviceClassName": "gpu.intel.com",
+                        "selectors": [
+                            {"cel": {"expression": 'device.attributes["gpu.intel.com"].pciAddress == "0000:06:00.0"'}}
+                        ],
+                    },
+                }
+            ]
+        }
+    },
+}
+
+
+@pytest.fixture(scope="module")
+def release(cluster):
+    with Namespace("holders") as namespace:
+        yield namespace.install({"simulate": {"node": "b60x4", "realPods": True}, "interval": "500ms"})
+
+
+def holders(prometheus, metric, names=("k8s_namespace_name", "k8s_pod_name", "k8s_container_name")):
+    points = prometheus.query(f'{metric}{{{names[1]}!=""}}')
+    return {point.labels["pci_bdf"]: tuple(point.labels[name] for name in names) for point in points}
+
+
+def test_holders_come_survive_a_kubelet_restart_and_go(release):
+    def shows(expected):
+        def check():
+            assert holders(prometheus, "hw_gpu_allocation") == expected
+            assert holders(prometheus, "hw_power_watts") == expected
+            assert prometheus.value('count(hw_power_watts{k8s_node_name="lab"})') == 4
+
+        eventually(check, timeout=60, pause=0.3)
+
+    with annotated_prometheus("holders") as prometheus, Namespace("tenants") as tenants:
+        claimant = pod("claimant", {"claims": [{"name": "gpu"}]})
+        claimant["spec"]["resourceClaims"] = [{"name": "gpu", "resourceClaimName": "second-dra-gpu"}]
+        tenants.apply(CLAIM, claimant, pod("requester", ONE_SHARE))
+        by_plugin = {plugin_gpu(tenants, "requester"): ("tenants", "requester", "main")}
+        by_claim = {DRA_GPUS["card3"]: ("tenants", "claimant", "main")}
+        shows(by_plugin | by_claim)
+        assert prometheus.value('hw_gpu_allocation{k8s_resourceclaim_name="second-dra-gpu"}') == 1
+
+        restart("kubelet")
+        # The exporter keeps its holders for a while, so only a change proves that it hears the new kubelet.
+        tenants.kubectl("delete", "pod", "requester")
+        shows(by_claim)
+        assert prometheus.value('sysman_exporter_source_up{source="kubelet"}') == 1
+
+        tenants.kubectl("delete", "pod", "claimant")
+        shows({})
+    assert release.restarts == 0
+
+
+def test_the_monitors_relabelling_gives_the_holder_as_namespace_and_pod(release):
+    """No Prometheus Operator runs here, so the test turns the PodMonitor into a scrape job as the operator would."""
+
+    def plain(rules):
+        return [{re.sub("[A-Z]", r"_\g<0>", key).lower(): value for key, value in rule.items()} for rule in rules]
+
+    values = "--set=prometheus.podMonitor.enabled=true,prometheus.workloadLabels=true"
+    monitor = yaml.safe_load(helm("template", CHART, *IMAGE_VALUES, values, "--show-only=templates/monitors.yaml"))
+    [endpoint] = monitor["spec"]["podMetricsEndpoints"]
+    assert monitor["spec"]["selector"]["matchLabels"].keys() <= release.pod["metadata"]["labels"].keys()
+    sources = {"namespace": "namespace", "pod": "pod_name", "container": "pod_container_name"}
+    operators = [{"target_label": label, "source_labels": [f"__meta_kubernetes_{s}"]} for label, s in sources.items()]
+    job = operators + plain(endpoint["relabelings"]), plain(endpoint["metricRelabelings"])
+
+    with prometheus_of("holders", *job) as prometheus, Namespace("relabelled") as tenants:
+        tenants.apply(pod("requester", ONE_SHARE))
+        expected = {plugin_gpu(tenants, "requester"): ("relabelled", "requester", "main")}
+        eventually(lambda: holders(prometheus, "hw_power_watts", list(sources)) == expected, timeout=60, pause=0.3)
+        assert holders(prometheus, "hw_power_watts") == expected
+        free = 'hw_power_watts{job="sysman-exporter", instance="lab", namespace="", pod="", container=""}'
+        assert prometheus.value(f"count({free})") == 3

@@ -1,0 +1,115 @@
+"""What the Dockerfile builds, and where its build finds Intel's driver."""
+
+import functools
+import hashlib
+import http.server
+import shutil
+import threading
+from pathlib import PurePath
+
+import pytest
+
+from tests.lab.cluster import CommandError, buildah, command
+from tests.rig import running
+from tests.rig.places import LIBDIR, PACKAGES, SHIM
+from tests.support.exporter import ROOT, Series
+
+# Inside a rig run, enters the image: its own Python, C and C++ libraries, loader and driver then do all the work.
+ENTER_IMAGE = """
+for folder in dev proc sys; do mount --rbind /$folder $0/$folder; done
+exec env -i PATH=/usr/local/bin:/usr/bin:/usr/sbin chroot $0 env LD_PRELOAD=/shim.so "$@"
+"""
+
+
+@pytest.fixture(scope="module")
+def root(image, tmp_path_factory):
+    """The image's files."""
+    folder = tmp_path_factory.mktemp("image")
+    (folder / "Dockerfile").write_text(f"FROM {image}\n")
+    buildah("build", "--pull=never", "--layers=false", f"--output=type=local,dest={folder}/root", folder)
+    yield folder / "root"
+    shutil.rmtree(folder)
+
+
+@pytest.mark.parametrize("profile", ["b60", "max1550"])
+def test_the_image_reads_the_rigs_cards(root, profile):
+    shutil.copy(SHIM, root / "shim.so")
+    used = 5 << 30
+    with running(profile, 2) as rig:
+        rig.set(1, {"vram0.used": used})
+        enter = [*rig.prefix(), "unshare", "--mount", "sh", "-ec", ENTER_IMAGE, root]
+        series = Series(command(*enter, "sysman-exporter", "once"))
+    assert {gpu.labels["pci_bdf"]: gpu.value for gpu in series.find("hw_gpu_up")} == {
+        "0000:13:00.0": 1,
+        "0000:23:00.0": 1,
+    }
+    first_tile = {"b60": None, "max1550": "0"}[profile]
+    assert series.value("hw_gpu_memory_usage_bytes", pci_bdf="0000:23:00.0", hw_gpu_subdevice=first_tile) == used
+    for family in ("power", "temperature", "frequency", "engines"):
+        assert series.sum("sysman_exporter_family_status", family=family, state="ok", source="sysman") == 2
+
+
+@pytest.mark.parametrize("library", ["libze_loader.so.1", "libze_intel_gpu.so.1"])
+def test_the_image_has_the_pair_that_the_rig_runs(root, library):
+    ours, rigs = (root / "usr/local/lib" / library).resolve(), (PACKAGES / LIBDIR / library).resolve()
+    same = ours.read_bytes() == rigs.read_bytes()
+    assert same, f"the image has {ours.name} and the rig {rigs.name}: see deploy/image/driver.lock"
+
+
+@pytest.mark.parametrize("library", ["libigsc.so.1", "libnl-genl-3.so.200", "libudev.so.1"])
+def test_the_libraries_that_the_driver_opens_later_load(root, library):
+    script = "import ctypes, sys; print(ctypes.CDLL(sys.argv[1])._name)"
+    assert command("chroot", root, "/usr/bin/python3", "-c", script, library).strip() == library
+
+
+def test_the_image_has_no_compiler_or_installer(root):
+    programs = {file.name for folder in root.rglob("bin") if folder.is_dir() for file in folder.iterdir()}
+    assert "sysman-exporter" in programs
+    assert not programs & {"cc", "gcc", "g++", "clang", "as", "ld", "make", "pip"}
+
+
+class TestFetchingTheDriver:
+    """Two archives on loopback stand in for a mirror and for Debian's snapshot archive."""
+
+    PACKAGE = PurePath("pool/main/d/driver/driver_1.0+ds1~1_all.deb")
+    TIME = "20260101T000000Z"
+
+    @pytest.fixture
+    def fetch(self, root, tmp_path):
+        (tmp_path / "package/DEBIAN").mkdir(parents=True)
+        (tmp_path / "package/DEBIAN/control").write_text("Package: driver\nVersion: 1\nArchitecture: all\n")
+        (tmp_path / "package/library").write_text("the locked version")
+        command("dpkg-deb", "--build", tmp_path / "package", tmp_path / "good.deb")
+        package = (tmp_path / "good.deb").read_bytes()
+        (root / "driver.lock").write_text(f"# a comment\n{hashlib.sha256(package).hexdigest()} {self.PACKAGE}\n")
+        shutil.copy(ROOT / "deploy/image/fetch-driver.sh", root)
+        handler = functools.partial(http.server.SimpleHTTPRequestHandler, directory=tmp_path)
+        with http.server.ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
+            threading.Thread(target=server.serve_forever, daemon=True).start()
+            url = f"http://127.0.0.1:{server.server_port}"
+            setting = f'Acquire::Snapshots::URI::Origin::Debian "{url}/@SNAPSHOTID@/";\n'
+            (root / "etc/apt/apt.conf.d/99snapshots").write_text(setting)
+
+            def run(holdings):
+                for archive, content in holdings.items():
+                    (tmp_path / archive / self.PACKAGE).parent.mkdir(parents=True)
+                    (tmp_path / archive / self.PACKAGE).write_bytes(content or package)
+                variables = [f"DRIVER_ARCHIVE={url}/mirror", f"SNAPSHOT={self.TIME}", "PATH=/usr/bin"]
+                script = ["/fetch-driver.sh", "/driver.lock", f"/{tmp_path.name}"]
+                command("chroot", root, "/usr/bin/env", "-i", *variables, *script)
+                return (root / tmp_path.name / "library").read_text()
+
+            yield run
+            server.shutdown()
+        (root / "etc/apt/apt.conf.d/99snapshots").unlink()
+
+    def test_apt_knows_where_the_snapshots_are(self, root):
+        setting = command("chroot", root, "/usr/bin/apt-config", "dump", "Acquire::Snapshots::URI::Origin::Debian")
+        assert "/archive/debian/@SNAPSHOTID@/" in setting
+
+    def test_a_version_that_left_the_mirror_comes_from_the_snapshot(self, fetch):
+        assert fetch({self.TIME: None}) == "the locked version"
+
+    def test_other_content_is_refused(self, fetch):
+        with pytest.raises(CommandError, match="with the locked checksum"):
+            fetch({"mirror": b"another build", self.TIME: b"another build"})

@@ -1,0 +1,87 @@
+"""Install, test, upgrade and uninstall, and what the pod really gets with each kind of access."""
+
+import pytest
+
+from tests.lab.cluster import CommandError, Namespace, get
+from tests.support.exporter import eventually
+
+pytestmark = pytest.mark.usefixtures("cluster")
+
+# linux/capability.h
+DAC_READ_SEARCH, SYS_PTRACE, SYS_ADMIN = 1 << 2, 1 << 19, 1 << 21
+ADMIN_ACCESS = {"resource.kubernetes.io/admin-access": "true"}
+
+
+def status_of(release):
+    lines = release.run("cat", "/proc/self/status").splitlines()
+    return {name: value.split() for name, _, value in (line.partition(":") for line in lines)}
+
+
+def test_the_default_install_and_its_life():
+    with Namespace("life") as namespace:
+        release = namespace.install({})
+        assert "renderD131" in release.run("ls", "/dev/dri")
+        with pytest.raises(CommandError, match="Read-only file system"):
+            release.run("touch", "/tmp/file")
+        with pytest.raises(CommandError, match="No such file"):
+            release.run("ls", "/var/run/secrets/kubernetes.io/serviceaccount")
+
+        # The lab has no GPU: the pod is ready all the same, and `helm test` says what is wrong.
+        with pytest.raises(CommandError, match="reads no GPU"):
+            release.helm("test", "--logs")
+
+        release.upgrade({"simulate": {"scenario": "node: b60x2"}, "watchPods": {"enabled": True}})
+        assert "reads 2 GPUs" in release.helm("test", "--logs")
+
+        # Only a mounted file changes here, which by itself restarts nothing.
+        release.upgrade({"simulate": {"scenario": "node: b60x3"}, "watchPods": {"enabled": True}})
+        release.until(lambda series: series.sum("hw_gpu_up") == 3)
+        assert release.restarts == 0
+
+        kinds = "daemonsets,pods,services,configmaps,serviceaccounts,clusterroles,clusterrolebindings"
+        ours = [kinds, "--all-namespaces", "--selector=app.kubernetes.io/name=sysman-exporter"]
+        assert len({each["kind"] for each in get(*ours)}) == 7
+        release.helm("uninstall")
+        eventually(lambda: get(*ours) == [], pause=0.5)
+
+
+def test_a_trial_runs_at_the_restricted_level():
+    with Namespace("trial", "restricted") as namespace:
+        release = namespace.install({"simulate": {"node": "max1550x4"}})
+        release.until(lambda series: len(series.find("hw_gpu_allocation", k8s_node_name="lab")) > 0)
+        assert "reads 4 GPUs" in release.helm("test", "--logs")
+
+
+@pytest.mark.parametrize(
+    ("access", "tier", "more", "user", "capabilities"),
+    [
+        ("plugin", "sysadmin", {}, 0, SYS_ADMIN),
+        (
+            "plugin",
+            "nonroot",
+            {"renderGroup": 109, "devicePlugin": {"resource": "gpu.intel.com/xe_monitoring"}},
+            65532,
+            0,
+        ),
+        ("dra", "fdinfo", {}, 0, SYS_PTRACE | DAC_READ_SEARCH),
+        ("dra", "root", {}, 0, 0),
+    ],
+    ids=["plugin-sysadmin", "plugin-nonroot", "dra-fdinfo", "dra-root"],
+)
+def test_each_tier_gets_the_devices_and_just_its_capabilities(access, tier, more, user, capabilities):
+    level = "restricted" if tier == "nonroot" else "privileged"
+    with Namespace(f"{access}-{tier}", level, ADMIN_ACCESS) as namespace:
+        release = namespace.install({"gpuAccess": access, "privileges": tier} | more)
+        status = status_of(release)
+        assert (int(status["Uid"][1]), int(status["CapEff"][0], 16)) == (user, capabilities)
+        assert (status["Seccomp"], status["NoNewPrivs"]) == (["2"], ["1"])
+        assert ("109" in status["Groups"]) == (tier == "nonroot")
+
+        # The lab's third DRA device belongs to a virtual machine: a claim that took it would not have started.
+        cards = {"plugin": ["card0", "card1"], "dra": ["card2", "card3"]}[access]
+        assert release.run("ls", "/dev/dri").split()[:-2] == cards
+
+        sees_the_node = "kubelet" in release.run("sh", "-c", "cat /proc/[0-9]*/comm; true").split()
+        assert sees_the_node == (tier == "fdinfo")
+        kubelet_up = None if tier == "nonroot" else 1
+        release.until(lambda series: series.value("sysman_exporter_source_up", source="kubelet") == kubelet_up)

@@ -1,0 +1,127 @@
+"""The real API server accepts each example of the docs, and Helm refuses values that are wrong."""
+
+import json
+import re
+import shlex
+
+import pytest
+import yaml
+
+from tests.lab.cluster import CHART, IMAGE_VALUES, CommandError, Namespace, apply, helm, kubectl
+from tests.support.exporter import ROOT
+
+OPERATOR_KINDS = ["ServiceMonitor", "PodMonitor", "PrometheusRule"]
+
+
+def examples():
+    """Each YAML block that starts with `# values.yaml`, and the `--set` flags of each Helm command."""
+    for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]:
+        text = page.read_text()
+        for number, block in enumerate(re.findall(r"```yaml\n(# values\.yaml.*?)```", text, re.DOTALL)):
+            yield pytest.param(block, [], id=f"{page.name}-values-{number}")
+        for number, line in enumerate(re.findall(r"^helm (?:install|upgrade) .*", text.replace("\\\n", ""), re.M)):
+            words = shlex.split(line, comments=True)
+            flags = [f"--set={words[index + 1]}" for index, word in enumerate(words) if word == "--set"]
+            yield pytest.param("", flags, id=f"{page.name}-command-{number}")
+
+
+def render(namespace, *flags, values=""):
+    """As `helm install` would, against this cluster's version and kinds."""
+    options = ["--dry-run=server", "--output=json", "--namespace", namespace.name, "--values=-"]
+    release = json.loads(helm("install", "sysman-exporter", CHART, *options, *flags, *IMAGE_VALUES, text=values))
+    return "\n---\n".join([release["manifest"], *(hook["manifest"] for hook in release.get("hooks", ()))])
+
+
+def objects(manifest):
+    return {each["kind"]: each for each in yaml.safe_load_all(manifest) if each}
+
+
+@pytest.fixture(scope="module")
+def namespace(cluster):
+    with Namespace("values", labels={"resource.kubernetes.io/admin-access": "true"}) as namespace:
+        yield namespace
+
+
+@pytest.fixture(scope="class")
+def operator_kinds(cluster):
+    """Stand-ins for Prometheus Operator's CRDs. They have its names but take any `spec`."""
+    names = [f"{kind.lower()}s.monitoring.coreos.com" for kind in OPERATOR_KINDS]
+    schema = {"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": True}}
+    for name, kind in zip(names, OPERATOR_KINDS, strict=True):
+        plural, _, group = name.partition(".")
+        versions = [{"name": "v1", "served": True, "storage": True, "schema": schema}]
+        spec = {"group": group, "scope": "Namespaced", "names": {"kind": kind, "plural": plural}, "versions": versions}
+        header = {"apiVersion": "apiextensions.k8s.io/v1", "kind": "CustomResourceDefinition"}
+        apply(header | {"metadata": {"name": name}, "spec": spec})
+    kubectl("wait", "--for=condition=Established", "crd", *names)
+    yield
+    kubectl("delete", "crd", *names)
+
+
+def test_nothing_that_needs_a_crd_or_rbac_appears_unasked(namespace):
+    made = objects(render(namespace))
+    assert set(made) == {"DaemonSet", "Service", "ServiceAccount", "ConfigMap", "Pod"}
+
+
+def test_the_dashboards_arrive_unchanged(namespace):
+    maps = [each for each in yaml.safe_load_all(render(namespace)) if each and each["kind"] == "ConfigMap"]
+    shipped = {name: json.loads(text) for each in maps for name, text in each["data"].items()}
+    files = {f"sysman-exporter-{file.name}": json.loads(file.read_text()) for file in CHART.glob("dashboards/*.json")}
+    assert len(files) >= 3
+    assert shipped == files
+    assert all(each["metadata"]["labels"]["grafana_dashboard"] == "1" for each in maps)
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        ("gpuAcess=dra", "gpuAcess"),
+        ("kubelet.dir=/k", "'dir' not allowed"),
+        ("gpuAccess=plugins", "must be one of 'privileged', 'plugin', 'dra', 'none'"),
+        ("interval=soon", "/interval"),
+        ("basicAuth.users.prometheus=not-a-hash", "/basicAuth/users/prometheus"),
+        ("image.repository=", "image.repository is required"),
+        ("privileges=root", "privileges=root needs gpuAccess=plugin"),
+        ("gpuAccess=dra,privileges=nonroot,podUsage.enabled=true", "podUsage.enabled needs root"),
+        ("watchPods.labels={team}", "needs watchPods.enabled"),
+        ("tls.clientCASecretName=ca", "needs tls.secretName"),
+        ("prometheusRule.enabled=true,prometheusRule.disabled={IntelGPUDwon}", "no alert is named IntelGPUDwon"),
+    ],
+)
+def test_a_wrong_value_is_refused_by_name(cluster, flags, message):
+    with pytest.raises(CommandError) as refusal:
+        helm("template", CHART, *IMAGE_VALUES, f"--set={flags}")
+    assert message in str(refusal.value).partition("\n")[2]
+
+
+@pytest.mark.usefixtures("operator_kinds")
+class TestBesideTheOperator:
+    @pytest.mark.parametrize(("values", "flags"), list(examples()))
+    def test_the_api_server_accepts_an_example(self, namespace, values, flags):
+        manifest = render(namespace, *flags, values=values)
+        answer = kubectl("create", "--dry-run=server", "--validate=strict", "--filename=-", text=manifest)
+        assert "daemonset.apps/" in answer
+
+    def test_a_monitor_replaces_the_annotations(self, namespace):
+        made = objects(render(namespace))
+        assert made["ServiceMonitor"]["spec"]["selector"]["matchLabels"].items() <= (
+            made["Service"]["metadata"]["labels"].items()
+        )
+        assert "prometheus.io/scrape" not in made["DaemonSet"]["spec"]["template"]["metadata"]["annotations"]
+        made = objects(render(namespace, "--set=prometheus.podMonitor.enabled=true"))
+        assert set(made) & set(OPERATOR_KINDS) == {"PodMonitor", "PrometheusRule"}
+
+    def test_the_rules_arrive_unchanged_but_for_what_is_asked(self, namespace):
+        def rules(groups):
+            return [rule for group in groups for rule in group["rules"]]
+
+        shipped = yaml.safe_load((CHART / "rules/gpu.rules.yaml").read_text())["groups"]
+        assert objects(render(namespace))["PrometheusRule"]["spec"]["groups"] == shipped
+
+        flag = "--set=prometheusRule.disabled={SysmanExporterGone},prometheusRule.additionalRuleLabels.team=gpu"
+        expected = [
+            rule | {"labels": rule["labels"] | {"team": "gpu"}} if "alert" in rule else rule
+            for rule in rules(shipped)
+            if rule.get("alert") != "SysmanExporterGone"
+        ]
+        assert rules(objects(render(namespace, flag))["PrometheusRule"]["spec"]["groups"]) == expected
