@@ -42,7 +42,8 @@ class KubernetesApi:
                 try:
                     config.load_incluster_config(configuration)  # reads the token again each minute
                 except config.ConfigException:
-                    config.load_kube_config(client_configuration=configuration, persist_config=False)
+                    path = os.environ.get("KUBECONFIG") or None
+                    config.load_kube_config(path, client_configuration=configuration, persist_config=False)
                 configuration.retries = False
                 self._client = client.ApiClient(configuration)
             return self._client

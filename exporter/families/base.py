@@ -59,6 +59,8 @@ class Device:
         self.node, self.card, self.ze, self._late = node, card, node.ze, late
         self.statuses: dict[str, Status] = {}
         self.usage: Usage | None = None
+        # For a family with a thread of its own: told its name before that thread calls the driver, and "" after.
+        self.mark_aside: Callable[[str], None] = lambda family: None
         self.definitions: list[tuple[str, Labels]] = []  # by series number: the metric's name and further labels
         self._numbers: dict[tuple[str, Labels], int] = {}
 

@@ -4,6 +4,7 @@ import time
 from collections.abc import Iterable
 
 from exporter.families.base import FAILURES, SYSMAN, Device, Family, Flow, Reader, Readings, Unavailable, tile_of
+from exporter.families.products import product
 from exporter.levelzero import structs
 from exporter.levelzero.api import LevelZeroError
 from exporter.levelzero.constants import LimitUnit, PowerDomain, PowerLevel, label
@@ -65,6 +66,7 @@ class Power(Reader):
         # A step that would take more power than this is a reset or another counter, and not energy.
         self._most_watts = max(4 * self._ratings["default"], 400) if "default" in self._ratings else 2500
         self._wrap = 0 if device.card.driver == "i915" else _WRAP_JOULES
+        self._whole_joules = product(device.card.device_id).generation == "Xe-HPG"
 
     def _find_domains(self) -> None:
         ratings = {}
@@ -112,7 +114,10 @@ class Power(Reader):
         counter = self.ze.get("zesPowerGetEnergyCounter", handle)
         if (now := time.monotonic()) - asked > _PROMPT_SECONDS:  # its energy and its time may not belong together
             counter, now = self.ze.get("zesPowerGetEnergyCounter", handle), time.monotonic()
-        return (counter.energy / 1e6, counter.timestamp / 1e6, now, self._most_watts, self._wrap, domain[0])
+        # The driver falls back from telemetry to hwmon without a word. On Xe-HPG both go by the host's clock, and only
+        # the telemetry's whole joules tell them apart.
+        origin = f"whole {domain[0]}" if self._whole_joules and not counter.energy % 1_000_000 else domain[0]
+        return (counter.energy / 1e6, counter.timestamp / 1e6, now, self._most_watts, self._wrap, origin)
 
     def _from_hwmon(self) -> dict[Domain, Flow]:
         flows: dict[Domain, Flow] = {}

@@ -43,6 +43,7 @@ class Processes:
         self._all: dict[tuple[str, int], _Process] = {}
         self._by_gpu: dict[str, list[tuple[tuple[str, int], list[str]]]] = {}
         self.scanned = False
+        self.scanning_since: float | None = None
         self.denied = 0  # how many processes could not be looked into
 
     def addresses(self) -> list[str]:
@@ -50,6 +51,7 @@ class Processes:
 
     def scan(self, now: float) -> None:
         """Raises OSError if procfs can't be listed."""
+        self.scanning_since = now
         with os.scandir(self._procfs) as entries:
             present = [(entry.name, entry.inode()) for entry in entries if entry.name.isdigit()]
         known, self._all = self._all, {}
@@ -64,7 +66,7 @@ class Processes:
                 for address in set(process.descriptors.values()):
                     numbers = [number for number, gpu in process.descriptors.items() if gpu == address]
                     by_gpu.setdefault(address, []).append((key, numbers))
-        self._by_gpu, self.denied, self.scanned = by_gpu, denied, True
+        self._by_gpu, self.denied, self.scanned, self.scanning_since = by_gpu, denied, True, None
 
     def _glance(self, pid: str, process: _Process, now: float) -> None:
         # The processes that are found together are spread over the period by their PID.

@@ -71,7 +71,7 @@ class WorkerProcess:
         if self.asked is None:
             changed, self._cards = cards != self._cards, cards
             self.asked = time.monotonic()
-            numbered = [(self._slots.setdefault(card.address, len(self._slots)), tuple(card)) for card in cards]
+            numbered = [(self._slots.setdefault(card.address, 2 * len(self._slots)), tuple(card)) for card in cards]
             self._channel.send(Request(wait * 0.8, numbered if changed else None, set_aside), _SEND_SECONDS)
         if (message := self._channel.receive(wait)) is None:
             return None
@@ -103,9 +103,10 @@ class WorkerProcess:
             return "its pipe closed", []
         marks = os.pread(self._marker, MARKER_SLOTS, 0)
         suspects = [
-            (address, self._options.families[marks[slot] - 1])
+            (address, self._options.families[mark - 1])
             for address, slot in self._slots.items()
-            if marks[slot] and address not in self.reply.stuck and code not in _OUTSIDE_SIGNALS
+            for mark in marks[slot : slot + 2]
+            if mark and address not in self.reply.stuck and code not in _OUTSIDE_SIGNALS
         ]
         return f"exit status {code}" if code >= 0 else signal.strsignal(-code) or f"signal {-code}", suspects
 

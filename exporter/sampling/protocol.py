@@ -27,7 +27,9 @@ class Options(NamedTuple):
     all_processes: bool
     sidecar: bool
     simulation: dict[str, Any] | None
-    marker: int  # a shared file with one byte a GPU: the family that is being read, counted from 1
+    # A shared file that tells, after a crash, what was being read. Each GPU has two bytes, for the sweep and for a
+    # family's own thread; each is a family's position, counted from 1.
+    marker: int
 
 
 class Greeting(NamedTuple):

@@ -69,6 +69,8 @@ class Worker:
         if known and known.device.card == card:
             return known
         device = Device(self._node, card, late=self._sampled)
+        numbers = {"": 0} | {name: number for number, name in enumerate(self._options.families, 1)}
+        device.mark_aside = lambda family: self._marker.__setitem__(slot + 1, numbers[family])
         return GpuReader(device, self._families, partial(self._marker.__setitem__, slot), self._firmware)
 
     def _read(self, gpu: GpuReader) -> None:

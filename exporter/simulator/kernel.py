@@ -88,7 +88,7 @@ class SimulatedProcesses(Processes):
 
     def __init__(self, world: World) -> None:
         self._world = world
-        self.scanned, self.denied = True, 0
+        self.scanned, self.scanning_since, self.denied = True, None, 0
 
     def addresses(self) -> list[str]:
         return list(self._world.functions)

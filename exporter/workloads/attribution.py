@@ -36,6 +36,7 @@ class Book:
 
     def __init__(self, labels: Labels, splitter: Splitter, now: float) -> None:
         self.labels, self.splitter, self.time = labels, splitter, now
+        self.looked = now  # when its clients were last seen
         self.holders: Holders = {}
         self.workloads: dict[Workload, Account] = {}
         self.namespaces: dict[str, Account] = {}
@@ -90,7 +91,7 @@ class Attribution:
         for account in uses.keys() | allocations.keys():
             account.gauges.replace(_gauges(allocations.get(account), uses.get(account), split.elapsed))
         self._book_twins(book, ledger, holders)
-        book.holders, book.time = holders, now
+        book.holders, book.time, book.looked = holders, now, now if ledger.usage else book.looked
 
     def _amounts(
         self, book: Book, ledger: Ledger, holders: Holders, split: Split, workload: Workload, now: float
@@ -133,7 +134,7 @@ class Attribution:
             book.workloads[workload] = Account(book.labels + workload.labels(), book.time)
             self._accounts[workload] += 1
         account = book.workloads[workload]
-        if account.seen < book.time:  # it has come back
+        if account.seen < book.looked:  # it has come back
             account.since = book.time
         account.seen = now
         return account

@@ -50,6 +50,7 @@ class Splitter:
         self._tenants, self._sidecar = tenants, sidecar
         self._nameless_since: dict[str, float] = {}
         self._has_memory = False
+        self._weights: dict[Workload | None, float] = {}
 
     def split(self, reports: list[Usage], holders: Collection[Workload], now: float) -> Split:
         elapsed, complete, timed, owners = _combine(reports) if reports else (0.0, False, False, {})
@@ -62,6 +63,9 @@ class Splitter:
             use = Use(*owners[owner])
             uses[name or OTHER] = add(uses.get(name or OTHER), use)
             weights[name] = weights.get(name, 0.0) + max(use.busy.values(), default=0.0)
+        if reports and not elapsed:  # a new worker's first look tells who is there, but not how busy
+            weights = {name: self._weights.get(name, 0.0) for name in weights}
+        self._weights = weights if reports else self._weights
         known = timed and (complete or (bool(holders) and all(holder in uses for holder in holders)))
         # A holder with no client is idle, unless a container without a name could be it.
         if timed and complete and None not in weights and (len(holders) == 1 or self._tenants.directory):

@@ -1,0 +1,159 @@
+"""Finding DRM clients in procfs, and counting each once."""
+
+import os
+import random
+from types import SimpleNamespace
+
+import pytest
+
+from exporter.families import clients
+from exporter.families.base import Device, Node
+from exporter.kernel import files, privileges
+from exporter.kernel.processes import Processes
+from exporter.levelzero.api import LevelZero
+from exporter.model import Card
+from tests.support.procfs import ADDRESS, Procfs, i915_fdinfo, xe_fdinfo
+
+A, B = "a" * 64, "b" * 64
+TICKS = 19_200_000
+
+
+class Bench(Procfs):
+    """Each `sample` is five seconds after the last."""
+
+    def __init__(self, root, monkeypatch):
+        super().__init__(root)
+        self.now = 1000.0
+        monkeypatch.setattr(clients, "time", SimpleNamespace(monotonic=lambda: self.now, sleep=lambda _: None))
+        self.node = Node(LevelZero(None), None, Processes(str(root), lambda _: ""), privileges.EVERYTHING)
+        self.node.all_processes = True
+        self.device = Device(self.node, Card(ADDRESS))
+        self.reader = clients.Clients(self.device)
+
+    def sample(self):
+        self.now += 5
+        self.node.processes.scan(self.now)
+        self.status = self.reader.read({})
+        return {owner[-1:]: use for owner, use in self.device.usage[3].items()}
+
+    def compute(self, pid, client, seconds, owner=A):
+        self.process(pid, f"0::/{owner}", {5: i915_fdinfo(client, nanoseconds=int(seconds * 4e9))})
+
+
+@pytest.fixture
+def bench(tmp_path, monkeypatch):
+    return Bench(tmp_path, monkeypatch)
+
+
+def test_three_descriptors_in_two_processes_are_one_client(bench):
+    for seconds in (0, 5):
+        text = xe_fdinfo(7, cycles=seconds * TICKS // 2, clock=seconds * TICKS, memory="1024 MiB")
+        bench.process(10, f"0::/{A}", {5: text, 6: text})
+        bench.process(11, f"0::/{A}", {5: text})
+        uses = bench.sample()
+    assert uses == {"a": ({"compute": 2.5}, 2**30)}
+
+
+def test_clients_of_another_gpu_are_not_counted(bench):
+    bench.process(10, descriptors={5: xe_fdinfo(7, memory="1 MiB", address="0000:04:00.0")})
+    assert bench.sample() == {}
+
+
+def test_work_from_before_the_start_is_not_counted_but_a_new_process_s_is(bench):
+    bench.compute(10, 1, 500)
+    assert bench.sample() == {"a": ({"compute": 0}, None)}
+    bench.compute(10, 1, 501)
+    bench.compute(11, 2, 3, B)
+    assert bench.sample() == {"a": ({"compute": 1}, None), "b": ({"compute": 3}, None)}
+
+
+def test_a_counter_that_steps_back_is_held_at_its_highest(bench):
+    gains = []
+    for seconds in (10, 12, 11, 13):
+        bench.compute(10, 1, seconds)
+        gains.append(bench.sample()["a"][0]["compute"])
+    assert gains == [0, 2, 0, 1]
+
+
+def test_a_reused_client_id_invents_nothing_and_counts_on(bench):
+    bench.compute(10, 1, 100)
+    bench.sample()
+    bench.end(10)
+    gains = []
+    for seconds in (2, 4):
+        bench.compute(11, 1, seconds, B)
+        gains.append(bench.sample())
+    assert gains == [{"b": ({"compute": 0}, None)}, {"b": ({"compute": 2}, None)}]
+
+
+def test_a_reused_pid_is_a_new_process(bench):
+    bench.process(10)
+    for _ in range(6):
+        bench.sample()
+    (bench.root / "10").rename(bench.root / "ended")  # so that the new folder gets another inode, as in procfs
+    bench.compute(10, 1, 2, B)
+    assert bench.sample() == {"b": ({"compute": 2}, None)}
+
+
+def test_a_client_that_is_unreadable_once_does_not_come_back_as_new(bench):
+    bench.compute(10, 1, 100)
+    bench.process(10, f"0::/{A}", {6: i915_fdinfo(2)})
+    bench.sample()
+    (bench.root / "10/fdinfo/5").write_text(f"drm-pdev:\t{ADDRESS}")
+    bench.sample()
+    bench.compute(10, 1, 101)
+    assert bench.sample()["a"][0] == {"compute": 1}
+
+
+def test_an_old_process_that_opens_the_gpu_is_seen_within_30_seconds(tmp_path):
+    """On the real procfs, where the size of the fd folder gives the change away."""
+    node = tmp_path / "dev/dri/renderD128"
+    node.parent.mkdir(parents=True)
+    node.touch()
+    (tmp_path / "proc").mkdir()
+    (tmp_path / "proc/77").symlink_to(f"/proc/{os.getpid()}")
+    processes = Processes(str(tmp_path / "proc"), lambda _: ADDRESS)
+    for now in range(0, 60, 5):
+        processes.scan(now)
+    assert processes.addresses() == []
+    with open(node), open(node), open(node):
+        for now in range(60, 90, 5):
+            processes.scan(now)
+        assert len(list(processes.holdings(ADDRESS))) == 3
+
+
+def test_a_kernel_without_busy_time_says_so(bench):
+    bench.process(10, descriptors={5: xe_fdinfo(7, memory="1 MiB").split("drm-cycles")[0]})
+    assert bench.sample() == {"": ({}, 2**20)}
+    assert (bench.status.state, bench.device.usage[2]) == ("unsupported", False)
+
+
+def test_without_every_process_the_sum_is_not_complete(bench):
+    bench.node.all_processes = False
+    bench.sample()
+    assert (bench.status.state, bench.status.need, bench.device.usage[1]) == ("forbidden", "processes", False)
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_processes_that_vanish_in_the_middle_of_a_read(bench, monkeypatch, seed):
+    dice = random.Random(seed)
+
+    def treacherous(call):
+        def wrapped(*arguments, **keywords):
+            if dice.random() < 0.1 and not ending:
+                ending.append(True)
+                bench.end(dice.randrange(10, 20))
+                ending.clear()
+            return call(*arguments, **keywords)
+
+        return wrapped
+
+    ending = []
+    for step in range(20):
+        for pid in range(10, 20):
+            bench.compute(pid, pid, step / 10)
+        with monkeypatch.context() as patch:
+            for module, name in ((files, "read"), (os, "readlink"), (os, "listdir"), (os, "stat")):
+                patch.setattr(module, name, treacherous(getattr(module, name)))
+            uses = bench.sample()
+        assert all(0 <= busy["compute"] <= 5 for busy, _ in uses.values())

@@ -1,0 +1,99 @@
+"""Which GPUs there are, from a made-up sysfs."""
+
+import shutil
+
+import pytest
+
+from exporter.kernel.sysfs import Sysfs
+from exporter.sampling.inventory import Inventory
+
+A, B, C = "0000:03:00.0", "0000:4d:00.0", "0000:9a:00.0"
+
+
+class Tree:
+    def __init__(self, root):
+        self.root, self.devices = root, root / "bus/pci/devices"
+
+    def add(self, address, number, *, driver="xe", vendor="0x8086", kind="0x038000", parent=None):
+        folder = self.devices / address
+        folder.mkdir(parents=True)
+        for name, text in {"vendor": vendor, "class": kind, "device": "0xe211"}.items():
+            (folder / name).write_text(text + "\n")
+        if parent:
+            (folder / "physfn").symlink_to(f"../{parent}")
+        self.bind(address, driver, number)
+
+    def bind(self, address, driver, number=0):
+        folder = self.devices / address
+        (folder / "driver").unlink(missing_ok=True)
+        shutil.rmtree(folder / "drm", ignore_errors=True)
+        if driver:
+            (folder / "driver").symlink_to(f"../../drivers/{driver}")
+        if driver == "xe":
+            for name in (f"card{number}", f"renderD{128 + number}"):
+                (folder / "drm" / name).mkdir(parents=True)
+
+
+@pytest.fixture
+def tree(tmp_path):
+    tree = Tree(tmp_path)
+    for number, address in enumerate((C, A, B), 1):
+        tree.add(address, number)
+    return tree
+
+
+def chosen(inventory, listed=()):
+    inventory.refresh()
+    return [card.address for card in inventory.choose(listed)]
+
+
+def test_only_intel_s_display_functions_in_address_order(tree):
+    tree.add("0000:02:00.0", 0, driver="ast", vendor="0x1a03", kind="0x030000")
+    tree.add("0000:05:00.0", 0, driver="ice", kind="0x020000")
+    cards = Sysfs(str(tree.root)).cards()
+    assert [(card.address, card.name, card.driver) for card in cards] == [
+        (A, "card2", "xe"),
+        (B, "card3", "xe"),
+        (C, "card1", "xe"),
+    ]
+
+
+def test_an_index_keeps_its_gpu_when_another_vanishes(tree):
+    inventory = Inventory(Sysfs(str(tree.root)), {1, C})
+    assert chosen(inventory) == [B, C]
+    shutil.rmtree(tree.devices / A)
+    assert chosen(inventory) == [B, C]
+    assert A in inventory.left_out
+
+
+def test_a_gpu_that_vanishes_or_loses_its_driver_is_gone_until_it_returns(tree):
+    inventory = Inventory(Sysfs(str(tree.root)), None)
+    chosen(inventory)
+    hardware = inventory.hardware
+    shutil.rmtree(tree.devices / A)
+    tree.bind(B, None)
+    assert (chosen(inventory, [A, B, C]), inventory.gone) == ([C], {A, B})
+    assert inventory.hardware != hardware
+    tree.add(A, 7)
+    tree.bind(B, "xe", 8)
+    assert (chosen(inventory), inventory.gone) == ([A, B, C], set())
+
+
+def test_a_gpu_that_is_handed_to_a_virtual_machine_is_no_fault(tree):
+    inventory = Inventory(Sysfs(str(tree.root)), None)
+    chosen(inventory)
+    tree.bind(A, "vfio-pci")
+    assert (chosen(inventory), inventory.gone, inventory.left_out) == ([B, C], set(), {A: "bound to vfio-pci"})
+
+
+def test_a_virtual_function_follows_its_parent_and_goes_without_a_fault(tree):
+    tree.add("0000:03:00.1", 5, driver="vfio-pci", parent=A)
+    inventory = Inventory(Sysfs(str(tree.root)), {0, 1})
+    assert chosen(inventory) == [A, "0000:03:00.1", B]
+    shutil.rmtree(tree.devices / "0000:03:00.1")
+    assert (chosen(inventory), inventory.gone) == ([A, B], set())
+
+
+def test_a_gpu_that_only_the_driver_knows_is_read(tmp_path):
+    inventory = Inventory(Sysfs(str(tmp_path)), None)
+    assert (chosen(inventory, [A]), chosen(inventory), inventory.gone) == ([A], [A], set())

@@ -1,0 +1,91 @@
+"""The parts that keep a hung or crashing driver from costing more than it must."""
+
+import subprocess
+import threading
+
+from exporter.config.settings import Settings
+from exporter.kernel.sysfs import Sysfs
+from exporter.sampling import supervisor
+from exporter.sampling.backoff import Quarantine
+from exporter.sampling.inventory import Inventory
+from exporter.sampling.sampler import worker_options
+from exporter.sampling.sweep import Sweeper, Turnstile
+from tests.support.exporter import eventually
+
+
+def test_a_job_that_hangs_holds_up_no_other_and_is_never_entered_twice():
+    sweeper, release, calls = Sweeper(), threading.Event(), []
+    jobs = [("hung", lambda: (calls.append("hung"), release.wait())), ("well", lambda: calls.append("well"))]
+    while calls.count("well") < 3:
+        sweeper.run(jobs, 0.3)
+    assert calls.count("hung") == 1
+    assert "hung" in sweeper.busy
+    release.set()
+    eventually(lambda: not sweeper.busy)
+    sweeper.run(jobs, 5)
+    assert calls.count("hung") == 2
+
+
+def test_the_turnstile_takes_turns_but_passes_one_who_stays():
+    patient, hasty, inside = Turnstile(60), Turnstile(0.05), []
+
+    def enter(turnstile):
+        with turnstile:
+            inside.append(turnstile)
+
+    threads = [threading.Thread(target=enter, args=(turnstile,)) for turnstile in (patient, hasty)]
+    with patient, hasty:
+        for thread in threads:
+            thread.start()
+        threads[1].join()
+        assert inside == [hasty]
+    threads[0].join()
+    assert inside == [hasty, patient]
+
+
+def test_a_family_is_set_aside_at_its_second_crash_and_for_longer_each_time():
+    quarantine = Quarantine(interval=5)
+    assert [quarantine.accuse("a", "power", now) for now in (0, 1)] == [False, True]
+    assert (quarantine.current(60), quarantine.current(62)) == ([("a", "power")], [])
+    assert quarantine.accuse("a", "power", 70)
+    assert (quarantine.current(189), quarantine.current(191)) == ([("a", "power")], [])
+    assert quarantine.accuse("b", "power", 200)
+    assert not quarantine.accuse("b", "fans", 200)
+    assert not quarantine.accuse("a", "power", 100_000)
+
+
+class Immortal:
+    """A worker that is stuck in the kernel before it has said anything."""
+
+    started, pid = -1e9, 0
+
+    def __init__(self, *_):
+        self.process, self.dead = self, False
+        self.reply = type("Reply", (), {"cpu_seconds": 0})
+
+    def greet(self, wait):
+        return None
+
+    def kill(self):
+        pass
+
+    def poll(self):
+        return -9 if self.dead else None
+
+    def wait(self, timeout):
+        raise subprocess.TimeoutExpired("worker", timeout)
+
+
+def test_workers_that_cannot_be_killed_do_not_pile_up_or_block_a_stop(monkeypatch, tmp_path):
+    workers, clock = [], iter(range(0, 10**9, 1000))
+    monkeypatch.setattr(supervisor, "WorkerProcess", lambda *_: workers.append(Immortal()) or workers[-1])
+    monkeypatch.setattr(supervisor, "time", type("Clock", (), {"monotonic": lambda: next(clock)}))
+    boss = supervisor.Supervisor(worker_options(Settings()), Inventory(Sysfs(str(tmp_path)), None))
+    for _ in range(20):
+        boss.sample(1)
+    assert len(workers) == 3
+    assert "stuck in the kernel" in boss.problem.cause
+    workers[0].dead = True
+    boss.sample(1)
+    assert len(workers) == 4
+    boss.close()
