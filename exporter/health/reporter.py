@@ -121,7 +121,7 @@ class Reporter:
                     subject["uid"] = self._pod_uid(subject["namespace"], subject["name"])
                 self._api.request("POST", f"/api/v1/namespaces/{subject.get('namespace', 'default')}/events", event)
             except ApiError as error:
-                if error.passing:
+                if error.passing and len(self._events) < _MOST_WAITING:
                     self._events.appendleft(event)
                 if error.status not in (404, 409):  # its namespace has gone, or the last try did arrive
                     raise
