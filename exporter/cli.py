@@ -42,7 +42,7 @@ def _split(arguments: list[str]) -> tuple[str | None, list[str]]:
         is_value = "=" not in before and not before.startswith("--no-") and not (declaration and declaration.is_switch)
         if not word.startswith("-") and not is_value:
             if word == "help":
-                return None, ["--help"]
+                return _split([*arguments[position + 1 : position + 2], "--help"])
             if word not in COMMANDS:
                 raise UsageError(f"unknown command {quoted(word)}{nearest(word, COMMANDS)}")
             return word, arguments[:position] + arguments[position + 1 :]

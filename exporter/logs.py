@@ -11,16 +11,16 @@ from urllib.parse import unquote
 
 SUMMARY_SECONDS = 600.0
 _MOST_FAULTS = 1000
-_USER_INFO = re.compile(r"(?<=://)[^/\s@]+@")
+_IN_URL = re.compile(r"(?<=://)[^/\s]+(?=@)|(?<=\?)[\w.-]+=[^\s'\"]+")  # a user and password, or a query
 
 
 def _secrets() -> list[str]:
-    """The values of the OTLP headers, which the SDK quotes when it can't parse them. Longest first."""
+    """The values of the OTLP headers, which a receiver may quote in its refusal. Longest first."""
     found = set()
     for name, text in os.environ.items():
         if name.startswith("OTEL_") and name.endswith("_HEADERS"):
             for header in text.split(","):
-                value = re.split("[=:]", header, maxsplit=1)[-1].strip()
+                value = header.partition("=")[2].strip()
                 found |= {value, unquote(value), *unquote(value).split()[1:]}
     return sorted((secret for secret in found if len(secret) > 3), key=len, reverse=True)
 
@@ -49,7 +49,7 @@ class Formatter(logging.Formatter):
     def _redact(self, text: str) -> str:
         for secret in self._secrets:
             text = text.replace(secret, "<secret>")
-        return _USER_INFO.sub("<secret>@", text)
+        return _IN_URL.sub("<secret>", text)
 
 
 class Repeats(logging.Filter):
@@ -84,4 +84,5 @@ def configure(level: str, style: str) -> None:
     # Libraries stay at warnings: their debug lines hold whole requests.
     logging.basicConfig(level=max(ours, logging.WARNING), handlers=[handler], force=True)
     logging.getLogger("exporter").setLevel(ours)
+    logging.captureWarnings(True)
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")  # it writes past this handler, and its errors reach us anyway

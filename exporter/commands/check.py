@@ -10,6 +10,7 @@ from exporter.commands import remote
 from exporter.config.settings import Settings
 from exporter.families.device import UP
 from exporter.families.health import FAULT, STATUS
+from exporter.outputs.webconfig import WebConfigFile
 
 HEALTHY, FAULTY, UNKNOWN = range(3)
 
@@ -18,15 +19,20 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     remote.add_arguments(parser, "the exporter to ask (default: this machine, at --web.listen-address)")
 
 
-def _own_url(settings: Settings) -> str:
-    host, port = settings.web_listen_address or ("", 9401)
+def _own(settings: Settings, arguments: argparse.Namespace) -> remote.Remote:
+    """The exporter that has our settings, as it has when we run in its pod."""
+    if not settings.web_listen_address:
+        raise remote.RemoteError("there is nobody to ask, since web.listen-address is empty")
+    host, port = settings.web_listen_address
     host = {"": "127.0.0.1", "0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
-    return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
+    address = f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
+    pinned = "" if arguments.ca_file else WebConfigFile(settings.web_config_file).current().certificate
+    return remote.Remote(f"https://{address}" if pinned else address, arguments, pinned)
 
 
 def run(settings: Settings, arguments: argparse.Namespace) -> int:
     try:
-        samples = remote.Remote(arguments.url or _own_url(settings), arguments).scrape()
+        samples = (remote.Remote(arguments.url, arguments) if arguments.url else _own(settings, arguments)).scrape()
     except remote.RemoteError as error:
         print(error)
         return UNKNOWN

@@ -3,6 +3,7 @@
 import argparse
 import base64
 import http.client
+import re
 import ssl
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
@@ -14,6 +15,7 @@ from exporter.outputs.prometheus import Sample
 
 _TIMEOUT = 8.0
 _MOST_BYTES = 256 << 20
+_HINTS = {401: "; give --credentials-file", 403: "; give --cert-file and --key-file"}
 
 
 class RemoteError(Exception):
@@ -29,13 +31,14 @@ def add_arguments(parser: argparse.ArgumentParser, url_help: str) -> None:
 
 
 class Remote:
-    def __init__(self, url: str, arguments: argparse.Namespace) -> None:
-        """Raises UsageError."""
+    def __init__(self, url: str, arguments: argparse.Namespace, pinned: str = "") -> None:
+        """`pinned` is the server's own certificate, to be trusted under any name. Raises UsageError."""
+        scheme = "https" if arguments.ca_file or arguments.cert_file else "http"
         try:
-            parts = urlsplit(url if "://" in url else f"http://{url}")
-            if parts.scheme not in ("http", "https") or not parts.hostname:
+            parts = urlsplit(url if "://" in url else f"{scheme}://{url}")
+            if parts.scheme not in ("http", "https") or not re.fullmatch(r"[\w.:%-]+", parts.hostname or ""):
                 raise ValueError
-            self._host, self._port = parts.hostname, parts.port
+            self._host, self._port = str(parts.hostname), parts.port or (443 if parts.scheme == "https" else 80)
         except ValueError:
             raise UsageError("--url: expected an address such as http://127.0.0.1:9401") from None
         self.name = f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}"  # without a password
@@ -44,11 +47,15 @@ class Remote:
         self._tls = None
         try:
             if arguments.credentials_file:
-                credentials = Path(arguments.credentials_file).read_bytes().strip()
+                credentials = Path(arguments.credentials_file).read_text("utf-8-sig").strip().encode()
             if parts.scheme == "https":
-                self._tls = ssl.create_default_context(cafile=arguments.ca_file)
+                self._tls = ssl.create_default_context(cafile=arguments.ca_file, cadata=pinned or None)
+                if pinned:
+                    self._tls.check_hostname, self._tls.verify_flags = False, ssl.VERIFY_X509_PARTIAL_CHAIN
                 if arguments.cert_file:
-                    self._tls.load_cert_chain(arguments.cert_file, arguments.key_file)
+                    self._tls.load_cert_chain(arguments.cert_file, arguments.key_file, password="")
+        except UnicodeError:
+            raise UsageError("--credentials-file: expected USER:PASSWORD in UTF-8") from None
         except OSError as error:
             raise UsageError(f"a certificate, key or credentials file can't be used: {error}") from None
         self._headers = {"Authorization": f"Basic {base64.b64encode(credentials).decode()}"} if credentials else {}
@@ -65,7 +72,9 @@ class Remote:
             connection.request("GET", self._path, headers=self._headers)
             response = connection.getresponse()
             if response.status != 200:
-                raise RemoteError(f"{self.name} answered with status {response.status}")
+                raise RemoteError(
+                    f"{self.name} answered with status {response.status}{_HINTS.get(response.status, '')}"
+                )
             families = list(text_string_to_metric_families(response.read(_MOST_BYTES).decode()))
         except (OSError, http.client.HTTPException) as error:
             raise RemoteError(

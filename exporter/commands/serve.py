@@ -3,8 +3,8 @@
 import argparse
 import logging
 import os
+import queue
 import signal
-import threading
 
 from exporter import __version__
 from exporter.config.settings import Settings
@@ -13,7 +13,8 @@ from exporter.health.reporter import Reporter
 from exporter.kubernetes_api import KubernetesApi, has_credentials
 from exporter.model import NODE
 from exporter.outputs.listener import Listener
-from exporter.outputs.otlp import Pusher, otlp_settings
+from exporter.outputs.otlp import Pusher
+from exporter.outputs.otlp_settings import otlp_settings
 from exporter.outputs.routes import Routes
 from exporter.outputs.webconfig import WebConfigFile
 from exporter.sampling.loop import Loop
@@ -36,9 +37,9 @@ def _resource(settings: Settings) -> dict[str, str]:
 
 
 def run(settings: Settings, arguments: argparse.Namespace) -> int:
-    stop = threading.Event()
+    stop: queue.SimpleQueue[None] = queue.SimpleQueue()  # unlike an Event, it is safe in a signal handler
     for number in (signal.SIGTERM, signal.SIGINT):
-        signal.signal(number, lambda *_: stop.set())
+        signal.signal(number, lambda *_: stop.put(None))
     otlp, web_config = otlp_settings(os.environ), WebConfigFile(settings.web_config_file)
     if not (otlp or settings.web_listen_address):
         raise UsageError("there is no output: set --web.listen-address or OTEL_EXPORTER_OTLP_ENDPOINT")
@@ -67,8 +68,8 @@ def run(settings: Settings, arguments: argparse.Namespace) -> int:
         sampler.sources["otlp"] = lambda: pusher.up
         pusher.start(loop.ready)
 
-    loop.start(on_end=stop.set)
-    stop.wait()
+    loop.start(on_end=lambda: stop.put(None))
+    stop.get()
     failed = not loop.healthy
     loop.stop()
     if pusher and loop.ready.is_set():

@@ -78,8 +78,12 @@ def _from_file(path: str) -> Given:
         name = key.lower().replace("_", "-")
         negated = name.startswith("no-") and name[3:] in DECLARATIONS and DECLARATIONS[name[3:]].is_switch
         name = name.removeprefix("no-") if negated else name
-        if value is None and any(f"{known}.".startswith(f"{name}.") for known in DECLARATIONS):
+        beneath = [known for known in DECLARATIONS if f"{known}.".startswith(f"{name}.")]
+        if value is None and beneath:
             continue
+        if beneath and name not in DECLARATIONS:
+            keys = ", ".join(known.removeprefix(f"{name}.") for known in beneath)
+            raise UsageError(f"{path}: {key}: expected 'key: value' lines, with the keys {keys}")
         if name not in DECLARATIONS or name == "config.file":
             raise UsageError(f"{path}: unknown key {quoted(key)}{nearest(name, DECLARATIONS.keys() - {'config.file'})}")
         if name in given:

@@ -60,6 +60,11 @@ def words(text: str) -> tuple[str, ...]:
     return tuple(dict.fromkeys(re.findall(r"[^\s,;]+", text)))
 
 
+def ranges(text: str) -> tuple[str, ...]:
+    """Words, of which `0 - 3` is one, also with the dash that a word processor makes of it."""
+    return words("-".join(part.strip() for part in text.replace("\N{EN DASH}", "-").split("-")))
+
+
 def choice(known: Collection[str]) -> Callable[[str], str]:
     def parse(text: str) -> str:
         if (word := text.strip().lower().replace("-", "_")) not in known:
@@ -110,7 +115,7 @@ def index_range(item: str, most: int = _MOST_INDEX) -> range:
 
 
 def gpus(text: str) -> frozenset[str | int] | None:
-    items = words(re.sub(r" *- *", "-", text.lower()))
+    items = ranges(text.lower())
     if items in ((), ("all",)):
         return None
     chosen: set[str | int] = set()

@@ -4,6 +4,7 @@ Reads a YAML file with every scalar as text, since YAML 1.1 takes 0000:13:00.0 f
 Errors give a line and never quote the file, which may hold secrets.
 """
 
+import re
 from collections.abc import Collection, Iterator
 from typing import Any
 
@@ -11,8 +12,14 @@ from exporter.config.values import UsageError, nearest, quoted
 
 MOST_BYTES = 1 << 20
 MOST_DEPTH = 20
-MOST_VALUES = 100_000  # with aliases written out
+MOST_VALUES = 100_000  # with aliases written out, and long text as one for each 100 characters
 _NULLS = ("", "~", "null", "Null", "NULL")
+_NO_BREAK_SPACE = rb"(?m)^[ -]{0,80}(?:[\w.-]{1,80}:)?\xc2\xa0"  # where it would silently become part of a key
+_HINTS = {
+    rb"(?m)^\t": "indent with spaces, not tabs",
+    rb"(?m)^```": "take out the lines of ```",
+    rb": \[[0-9A-Fa-f:]{2,40}\]:": "put quotes around an IPv6 address",
+}
 
 
 def load(path: str) -> dict[str, Any]:
@@ -24,6 +31,9 @@ def load(path: str) -> dict[str, Any]:
             content = file.read(MOST_BYTES + 1)
         if len(content) > MOST_BYTES:
             raise ValueError("the file is larger than 1 MiB")
+        if found := re.search(_NO_BREAK_SPACE, content):
+            line = content.count(b"\n", 0, found.end()) + 1
+            raise ValueError(f"line {line}: there is a no-break space, as web pages have; type a plain one")
         documents = _Builder(yaml.parse(content, getattr(yaml, "CBaseLoader", yaml.BaseLoader))).documents()
         if len(documents) > 1 or not all(isinstance(document, dict) for document in documents):
             raise ValueError("expected one document of 'key: value' lines")
@@ -31,7 +41,7 @@ def load(path: str) -> dict[str, Any]:
         raise UsageError(f"{path}: {error.strerror}") from None
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
-        hint = "; indent with spaces, not tabs" if b"\n\t" in content else ""
+        hint = next((f"; {text}" for pattern, text in _HINTS.items() if re.search(pattern, content)), "")
         raise UsageError(f"{path}: line {line}: {error.problem}{hint}") from None
     except yaml.YAMLError:
         raise UsageError(f"{path}: the file is not text in UTF-8, or in UTF-16 with a byte order mark") from None
@@ -56,7 +66,7 @@ class _Builder:
         before, kind, where = self._size, _kind(event), f"line {event.start_mark.line + 1}"
         if kind == "Alias" and event.anchor not in self._anchors:
             raise ValueError(f"{where}: an alias names no earlier anchor; put quotes around text that starts with *")
-        self._size += self._anchors[event.anchor][1] if kind == "Alias" else 1
+        self._size += self._anchors[event.anchor][1] if kind == "Alias" else 1 + len(getattr(event, "value", "")) // 100
         if depth > MOST_DEPTH or self._size > MOST_VALUES:
             raise ValueError(f"{where}: nested deeper than {MOST_DEPTH} levels, or more than {MOST_VALUES} values")
         if kind == "Alias":

@@ -1,6 +1,5 @@
 """The HTTP server, with limits under which slow clients can't starve a scrape or a probe."""
 
-import contextlib
 import io
 import logging
 import re
@@ -14,12 +13,13 @@ from collections.abc import Callable
 from http.server import BaseHTTPRequestHandler
 from typing import Any
 
+from exporter.outputs.basicauth import BusyError
+from exporter.outputs.connections import Connections
 from exporter.outputs.routes import PROBES, Response, plain
-from exporter.outputs.webconfig import WebConfigFile
+from exporter.outputs.webconfig import WebConfig, WebConfigFile
 
 log = logging.getLogger(__name__)
 
-MOST_CONNECTIONS = 64  # one more closes the one that has been silent longest
 MOST_HEADER_BYTES = 16384
 REQUEST_SECONDS = 10.0  # for a handshake, for a request's headers, and for taking a response
 IDLE_SECONDS = 120.0
@@ -30,7 +30,6 @@ class Handler(BaseHTTPRequestHandler):
     protocol_version = "HTTP/1.1"
     server_version, sys_version = "sysman-exporter", ""
     disable_nagle_algorithm = True
-    wbufsize = 16384
     server: "Listener"
 
     def handle(self) -> None:
@@ -41,7 +40,6 @@ class Handler(BaseHTTPRequestHandler):
         patience = REQUEST_SECONDS
         self.rfile.close()
         while head := self._next_head(patience):
-            self.server.touch(self.connection)
             self.connection.settimeout(REQUEST_SECONDS)
             self.rfile = io.BytesIO(head)
             self.handle_one_request()
@@ -69,22 +67,42 @@ class Handler(BaseHTTPRequestHandler):
     def do_GET(self) -> None:
         if self._header("Content-Length") not in ("", "0") or self._header("Transfer-Encoding"):
             self.close_connection = True  # no route takes a body
-        path, config = self.path.partition("?")[0], self.server.web_config.current()
-        certificate = self.connection.getpeercert() if isinstance(self.connection, ssl.SSLSocket) else None
-        if path not in PROBES and not config.admits(certificate):
-            response = plain(403, "a client certificate that is allowed is required")
-        elif path not in PROBES and not config.users.accept(self._header("Authorization")):
-            response = plain(401, "unauthorized", **{"WWW-Authenticate": 'Basic realm="sysman-exporter"'})
-        else:
-            response = self.server.answer(path, self._header)
+        config = self.server.web_config.current()
+        with self.server.connections.serving(self.connection):
+            response = self._respond(self.path.partition("?")[0], config)
         self.send_response(response.status)
         for name, value in (config.headers | response.headers | {"Content-Length": str(len(response.body))}).items():
             self.send_header(name, value)
+        if self.close_connection:
+            self.send_header("Connection", "close")
         self.end_headers()
         if self.command == "GET":
-            self.wfile.write(response.body)
+            self._send(response.body)
 
     do_HEAD = do_GET
+
+    def _respond(self, path: str, config: WebConfig) -> Response:
+        certificate = self.connection.getpeercert() if isinstance(self.connection, ssl.SSLSocket) else None
+        try:
+            if path not in PROBES and not config.admits(certificate):
+                return plain(403, "a client certificate that is allowed is required")
+            if path not in PROBES and not config.users.accept(self._header("Authorization")):
+                return plain(401, "unauthorized", **{"WWW-Authenticate": 'Basic realm="sysman-exporter"'})
+            return self.server.answer(path, self._header)
+        except BusyError:
+            return plain(429, "too many passwords are being checked", **{"Retry-After": "1"})
+        except Exception:
+            log.exception("a request could not be answered")
+            return plain(500, "internal error; see the exporter's log")
+
+    def _send(self, body: bytes) -> None:
+        """The limit is on the whole of it, so sipping bytes gains nothing either."""
+        deadline, rest = time.monotonic() + REQUEST_SECONDS, memoryview(body)
+        while rest:
+            if (left := deadline - time.monotonic()) <= 0:
+                raise TimeoutError
+            self.connection.settimeout(left)
+            rest = rest[self.connection.send(rest) :]
 
     def _header(self, name: str) -> str:
         return " ".join(str(self.headers.get(name, "")).split())  # part of Accept comes back in Content-Type
@@ -106,8 +124,7 @@ class Listener(socketserver.ThreadingTCPServer):
     ) -> None:
         """An empty host is every address of both IP versions. Raises OSError."""
         self.web_config, self.answer = web_config, answer
-        self._connections: dict[socket.socket, None] = {}  # the longest silent first
-        self._lock = threading.Lock()
+        self.connections = Connections()
         host = address[0] or ("::" if socket.has_dualstack_ipv6() else "0.0.0.0")
         found = socket.getaddrinfo(host, address[1], type=socket.SOCK_STREAM)
         self.address_family, _, _, _, where = min(found, key=lambda entry: entry[0] != socket.AF_INET)
@@ -131,23 +148,11 @@ class Listener(socketserver.ThreadingTCPServer):
         connection, peer = super().get_request()
         if tls := self.web_config.current().tls:
             connection = tls.wrap_socket(connection, server_side=True, do_handshake_on_connect=False)
-        with self._lock:
-            if len(self._connections) >= MOST_CONNECTIONS:
-                oldest = next(iter(self._connections))
-                del self._connections[oldest]
-                with contextlib.suppress(OSError):
-                    socket.socket.shutdown(oldest, socket.SHUT_RDWR)  # beneath TLS, which its own thread is using
-            self._connections[connection] = None
+        self.connections.add(connection, peer[0])
         return connection, peer
 
-    def touch(self, connection: socket.socket) -> None:
-        with self._lock:
-            if connection in self._connections:
-                self._connections[connection] = self._connections.pop(connection)
-
     def shutdown_request(self, request: Any) -> None:
-        with self._lock:
-            self._connections.pop(request, None)
+        self.connections.remove(request)
         super().shutdown_request(request)
 
     def handle_error(self, request: Any, client_address: Any) -> None:

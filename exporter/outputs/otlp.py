@@ -1,59 +1,17 @@
 """Pushes snapshots over OTLP, in a thread of its own. It keeps only the latest, so nothing queues."""
 
 import logging
-import os
 import threading
 import time
-from collections.abc import Callable, Mapping
-from typing import NamedTuple
+from collections.abc import Callable
 
-from exporter.config.values import UsageError, nearest, quoted
 from exporter.model import Labels, Metric, Series, Snapshot
+from exporter.outputs.otlp_settings import OtlpSettings
 
 log = logging.getLogger(__name__)
 
 ENDED = float("nan")  # stands for the flag NO_RECORDED_VALUE until the point is encoded
-_PROTOCOLS = ("http/protobuf", "grpc")
 _MARKER_SECONDS = 600.0  # backends have forgotten a series by then, so it needs no end marker
-
-
-class OtlpSettings(NamedTuple):
-    protocol: str
-    interval: float
-
-
-def otlp_settings(environment: Mapping[str, str]) -> OtlpSettings | None:
-    """None if OTLP is off. The SDK's exporters read the other standard variables. Raises UsageError."""
-
-    def variable(suffix: str) -> tuple[str, str]:
-        names = (f"OTEL_EXPORTER_OTLP_METRICS_{suffix}", f"OTEL_EXPORTER_OTLP_{suffix}")
-        return next(
-            ((name, environment[name].strip()) for name in names if environment.get(name, "").strip()), ("", "")
-        )
-
-    name, endpoint = variable("ENDPOINT")
-    disabled = (
-        environment.get("OTEL_SDK_DISABLED", "").lower() == "true" or environment.get("OTEL_METRICS_EXPORTER") == "none"
-    )
-    if not endpoint or disabled:
-        return None
-    protocol_name, protocol = variable("PROTOCOL")
-    if (protocol := protocol.lower() or _PROTOCOLS[0]) not in _PROTOCOLS:
-        raise UsageError(f"{protocol_name}: {quoted(protocol)} is not supported{nearest(protocol, _PROTOCOLS)}")
-    if protocol != "grpc" and not endpoint.startswith(("http://", "https://")):
-        raise UsageError(f"{name}: expected a URL that starts with http:// or https://")
-    name, compression = variable("COMPRESSION")
-    if compression.lower() not in ("", "none", "gzip", "deflate"):
-        raise UsageError(f"{name}: expected gzip or none")
-    for name, path in map(variable, ("CERTIFICATE", "CLIENT_CERTIFICATE", "CLIENT_KEY")):
-        if path and not os.access(path, os.R_OK):
-            raise UsageError(f"{name}: {path} can't be read")
-    if variable("TEMPORALITY_PREFERENCE")[1].lower() not in ("", "cumulative"):
-        log.warning("sums are always cumulative, whatever OTEL_EXPORTER_OTLP_METRICS_TEMPORALITY_PREFERENCE asks for")
-    milliseconds = environment.get("OTEL_METRIC_EXPORT_INTERVAL", "").strip() or "60000"
-    if not (milliseconds.isdecimal() and len(milliseconds) < 10 and int(milliseconds) >= 100):
-        raise UsageError(f"OTEL_METRIC_EXPORT_INTERVAL: {quoted(milliseconds)} is not 100 or more milliseconds")
-    return OtlpSettings(protocol, int(milliseconds) / 1000)
 
 
 class Endings:
@@ -86,6 +44,7 @@ class Pusher:
         self._thread: threading.Thread | None = None
 
     def start(self, ready: threading.Event) -> None:
+        self._settings.hand_to_sdk()
         self._thread = threading.Thread(target=self._run, args=(ready,), name="otlp", daemon=True)
         self._thread.start()
 
@@ -111,8 +70,10 @@ class Pusher:
 
     def _export(self, snapshot: Snapshot, send: Callable[[dict[Series, float], float], bool]) -> None:
         if snapshot is not self._sent:
-            self.up = send(self._endings.points(snapshot), snapshot.time)
+            was_up, self.up = self.up, send(self._endings.points(snapshot), snapshot.time)
             if self.up:
+                if was_up is False:
+                    log.info("the OTLP endpoint takes exports again")
                 self._sent = snapshot
                 self._endings.delivered(snapshot)
 

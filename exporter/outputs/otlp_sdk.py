@@ -8,7 +8,6 @@ its version.
 
 import logging
 import math
-import os
 from collections.abc import Iterator
 from typing import Any
 
@@ -25,7 +24,10 @@ log = logging.getLogger(__name__)
 REQUEST_BYTES = 1 << 20  # well below gRPC's 4 MiB, and small enough not to show in our memory
 _NO_RECORDED_VALUE = 1
 # These would make a free GPU look held by the exporter's own pod.
-_OWN_POD = ("k8s.pod.", "k8s.namespace.", "k8s.container.", "k8s.daemonset.", "k8s.deployment.", "container.")
+_OWN_POD = (
+    *("k8s.pod.", "k8s.namespace.", "k8s.container.", "container."),
+    *("k8s.daemonset.", "k8s.deployment.", "k8s.replicaset.", "k8s.statefulset.", "k8s.job."),
+)
 
 
 def _flag_endings(request: Any) -> Any:
@@ -37,7 +39,6 @@ def _flag_endings(request: Any) -> Any:
 
 
 def _exporter(protocol: str) -> sdk.MetricExporter:
-    os.environ.pop("OTEL_EXPORTER_OTLP_METRICS_TEMPORALITY_PREFERENCE", None)
     if protocol == "grpc":
         from opentelemetry.exporter.otlp.proto.grpc import metric_exporter as over_grpc
 

@@ -28,7 +28,7 @@ def load(text: str) -> dict[str, Any]:
 
 def _node(text: str) -> list[str]:
     gpus: list[str] = []
-    for item in values.words(re.sub(r" *([x*]) *(?=[0-9])", r"\1", text.lower().replace("+", ","))):
+    for item in values.words(re.sub(r" ?([x*]) ?(?=[0-9])", r"\1", " ".join(text.lower().replace("+", ",").split()))):
         match = None if item in MODELS else re.fullmatch(r"(.*[0-9u])[x*]([0-9]{1,6})", item)
         name, count = (match[1], int(match[2])) if match else (item, 1)
         if name not in MODELS:
@@ -73,7 +73,7 @@ def _record(
     for key in required:
         if key not in record:
             raise UsageError(f"{where}: {key} is missing")
-    for key in record.keys() & parsers.keys():
+    for key in filter(parsers.__contains__, record):
         try:
             record[key] = parsers[key](yamlfile.as_text(record[key]))
         except ValueError as error:
@@ -109,7 +109,9 @@ def _read_file(path: str) -> dict[str, Any]:
 
 def _pod(value: object, where: str, functions: int) -> dict[str, Any]:
     def indexes(text: str) -> list[int]:
-        return [index for item in values.words(text) for index in values.index_range(item, functions - 1)]
+        if not (found := {index for item in values.ranges(text) for index in values.index_range(item, functions - 1)}):
+            raise ValueError("expected at least one index")
+        return sorted(found)
 
     parsers: Parsers = dict.fromkeys(("namespace", "name", "container"), values.name)
     parsers |= {"gpus": indexes, "load": _number(0, 1), "memory": _size, "task": values.choice(TASK_CLASSES)}
@@ -130,6 +132,10 @@ def _event(value: object, where: str, gpus: list[str]) -> dict[str, Any]:
     model = MODELS[gpus[event["gpu"]]]
     if event.keys().isdisjoint(("set", "error", "fault")):
         raise UsageError(f"{where}: expected set, error or fault")
+    if "call" in event and "fault" not in event:
+        raise UsageError(f"{where}: call needs a fault")
+    if event.get("fault") == "fabric_down" and not model.ports:
+        raise UsageError(f"{where}: fault: a {gpus[event['gpu']]} has no fabric")
     if event.get("tile", 0) >= model.tiles:
         raise UsageError(f"{where}: tile: a {gpus[event['gpu']]} has only tile 0")
     if "set" in event:

@@ -5,6 +5,7 @@ import os
 import threading
 import time
 from typing import Any
+from urllib.parse import quote
 
 from exporter.workloads import podresources
 from exporter.workloads.podresources import Allocation
@@ -21,7 +22,14 @@ _OPTIONS = (
     ("grpc.default_authority", "localhost"),  # some servers refuse the escaped path that grpcio would send
     ("grpc.enable_http_proxy", 0),
     ("grpc.enable_retries", 0),
+    ("grpc.use_local_subchannel_pool", 1),  # or a new channel inherits the last one's back-off
 )
+_CAUSES = {
+    "UNAVAILABLE": "nothing listens on its socket",
+    "DEADLINE_EXCEEDED": f"it gave no answer in {_CALL_SECONDS:g} s",
+    "RESOURCE_EXHAUSTED": "it limits the rate of calls, or its answer is larger than 32 MiB",
+}
+_NOBODY: list[Allocation] = []
 
 
 class Kubelet:
@@ -32,7 +40,7 @@ class Kubelet:
         self.up: bool | None = None
         self.cause = ""
         self._allocations: list[Allocation] = []
-        self._reply = b""
+        self._reply: bytes | None = b""  # the last one, unless it was large
         self._failing_since: float | None = None
         self._channel: Any = None
         self._call: Any = None
@@ -62,8 +70,8 @@ class Kubelet:
     def allocations(self) -> list[Allocation]:
         """The last good answer; the same list for as long as it holds."""
         self._answered.wait(self._grace)
-        if self._failing_since is not None and time.monotonic() - self._failing_since > self._kept_seconds:
-            self._allocations, self._reply = [], b""
+        if (since := self._failing_since) is not None and time.monotonic() - since > self._kept_seconds:
+            return _NOBODY
         return self._allocations
 
     def _run(self) -> None:
@@ -75,7 +83,7 @@ class Kubelet:
             started = time.monotonic()
             try:
                 if self._channel is None:
-                    self._channel = grpc.insecure_channel(f"unix://{self._socket}", _OPTIONS)
+                    self._channel = grpc.insecure_channel(f"unix://{quote(self._socket)}", _OPTIONS)
                     self._call = self._channel.unary_unary(podresources.METHOD)
                 self._accept(self._call(b"", timeout=_CALL_SECONDS))
             except (grpc.RpcError, DecodeError) as error:
@@ -91,7 +99,9 @@ class Kubelet:
             allocations = podresources.parse(reply)
             if allocations != self._allocations:
                 self._allocations = allocations
-            self._reply = reply if len(reply) < 1 << 20 else b"too long to keep"
+            self._reply = reply if len(reply) < 1 << 20 else None
+        if self.up is False:
+            log.info("the kubelet answers again")
         self.up, self.cause, self._failing_since = True, "", None
 
     def _explain(self, error: Any) -> str:
@@ -101,4 +111,6 @@ class Kubelet:
             return f"{self._socket}: {missing.strerror}"
         if not os.access(self._socket, os.W_OK):
             return f"{self._socket}: Permission denied"
-        return f"its answer is {error.code().name}" if hasattr(error, "code") else "its answer is not a list of pods"
+        if not hasattr(error, "code"):
+            return "its answer is not a list of pods"
+        return _CAUSES.get(code := error.code().name, f"its answer is {code}")
