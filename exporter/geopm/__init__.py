@@ -1,0 +1,1 @@
+"""GEOPM's Level Zero signals and controls, as a table over the families' readers."""
