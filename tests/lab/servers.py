@@ -284,7 +284,7 @@ def _hurried(rules: Sequence[Path], speed: int, directory: Path) -> list[Path]:
 
     copies = [directory / f"rules-{number}.yaml" for number in range(len(rules))]
     for original, copy in zip(rules, copies, strict=True):
-        document = yaml.safe_load(re.sub(r"(\[|(?<=[mh]):|offset |for: )(\d+)([mh])\b", shorten, original.read_text()))
+        document = yaml.safe_load(re.sub(r"(\[|offset |for: )(\d+)([mh])\b", shorten, original.read_text()))
         for group in document["groups"]:
             group.pop("interval", None)
         copy.write_text(yaml.safe_dump(document))

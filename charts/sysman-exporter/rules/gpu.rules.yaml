@@ -163,9 +163,13 @@ groups:
           runbook: docs/alerts.md#intelgpuunreadable
 
       # A card that does not come back from a reboot is unknown to the new exporter. Virtual functions come and go.
+      - record: gpu:hw_gpu_info:vanished10m
+        expr: |-
+          group by (cluster, k8s_node_name, pci_bdf) (hw_gpu_info{hw_id=~".+:.+", hw_parent=""} offset 10m)
+          unless on (cluster, k8s_node_name, pci_bdf) hw_gpu_up{hw_id=~".+:.+"}
       - alert: IntelGPUMissing
         expr: |-
-          group by (cluster, k8s_node_name, pci_bdf) (last_over_time(hw_gpu_info{hw_id=~".+:.+", hw_parent=""}[6h:10m]))
+          last_over_time(gpu:hw_gpu_info:vanished10m[6h])
           unless on (cluster, k8s_node_name, pci_bdf) hw_gpu_up{hw_id=~".+:.+"}
           and on (cluster, k8s_node_name) sysman_exporter_source_up{source="driver"}
         for: 10m
@@ -227,11 +231,14 @@ groups:
             Jobs that span GPUs slow down or fail. The GPU at the other end reports the same link.
           runbook: docs/alerts.md#intelgpufabriclinkfailed
 
+      # Only these two places have limits, and all tiles have the same.
       - alert: IntelGPUNearTemperatureLimit
         expr: |-
-          max by (cluster, k8s_node_name, pci_bdf, hw_sensor_location) (hw_temperature_celsius{hw_id=~".+:.+"})
+          max by (cluster, k8s_node_name, pci_bdf, hw_sensor_location) (
+            hw_temperature_celsius{hw_id=~".+:.+", hw_sensor_location=~"gpu|memory"}
+          )
           >= min by (cluster, k8s_node_name, pci_bdf, hw_sensor_location) (
-            hw_temperature_limit_celsius{hw_id=~".+:.+"}
+            hw_temperature_limit_celsius{hw_id=~".+:.+", hw_gpu_subdevice=~"0|"}
           ) - 5
         for: 5m
         keep_firing_for: 3m
@@ -379,16 +386,24 @@ groups:
             No other alert can fire for this node's GPUs.
           runbook: docs/alerts.md#sysmanexportergone
 
-      # Six hours of every status are too much to read each minute, so once it is active the alert keeps itself so.
-      - alert: SysmanExporterBlind
+      # The `ok` statuses are too many to read each minute. A default family was ok if its GPU was up and it had no
+      # other status; only an opt-in family, which may have been off, has to be looked up.
+      - record: family:sysman_exporter_family_status:lost30m
         expr: |-
           group by (cluster, k8s_node_name, pci_bdf, family) (
+            sysman_exporter_family_status{state=~"failing|forbidden|unsupported", family!~"each_engine|eu|stalls"}
+              unless on (cluster, k8s_node_name, pci_bdf, family)
+              sysman_exporter_family_status{state=~"failing|forbidden|unsupported"} offset 30m
+              and on (cluster, k8s_node_name, pci_bdf) hw_gpu_up{hw_id=~".+:.+"} offset 30m == 1
+            or sysman_exporter_family_status{state=~"failing|forbidden|unsupported", family=~"each_engine|eu|stalls"}
+              and on (cluster, k8s_node_name, pci_bdf, family)
+              sysman_exporter_family_status{state="ok", family=~"each_engine|eu|stalls"} offset 30m
+          )
+      - alert: SysmanExporterBlind
+        expr: |-
+          last_over_time(family:sysman_exporter_family_status:lost30m[330m])
+          and on (cluster, k8s_node_name, pci_bdf, family)
             sysman_exporter_family_status{state=~"failing|forbidden|unsupported"}
-          )
-          and on (cluster, k8s_node_name, pci_bdf, family) (
-            sysman_exporter_family_status{state="ok"} offset 30m
-            or ALERTS_FOR_STATE{alertname="SysmanExporterBlind"} > time() - 6 * 3600
-          )
           unless on (cluster, k8s_node_name, pci_bdf) hw_gpu_up{hw_id=~".+:.+"} == 0
         for: 10m
         keep_firing_for: 3m

@@ -265,11 +265,14 @@ def test_the_exporter_of_a_node_that_left_the_cluster_is_not_missed(node_stays, 
     node.verify(tmp_path)
 
 
-def test_a_profiler_and_a_removed_virtual_function_are_no_fault(tmp_path):
+def test_a_profiler_a_newly_enabled_family_and_a_removed_virtual_function_are_no_fault(tmp_path):
     node = Timeline(START + 20)
     family = {"pci_bdf": ADDRESS, "family": "eu"}
     node.set("sysman_exporter_family_status", during(0, START, 1), state="ok", **family)
     node.set("sysman_exporter_family_status", during(0, START, None, 1), state="busy", **family)
+    node.set(
+        "sysman_exporter_family_status", during(0, START, None, 1), state="unsupported", **family | {"family": "stalls"}
+    )
     node.set("hw_gpu_info", during(0, START, 1), pci_bdf="0000:03:00.1", hw_id="0000:03:00.1", hw_parent=ADDRESS)
     node.expect(START + 20, "last_over_time(ALERTS[1h])")
     node.verify(tmp_path)
@@ -280,8 +283,27 @@ def test_a_loss_is_forgotten_after_six_hours(alert, tmp_path):
     node = Timeline(START + 380, scrape=60)
     CASES[alert][0](node, START + 400)
     node.expect_firing(START + 345, alert)
-    for minute in (370, 380):
+    for minute in (375, 380):
         node.expect(START + minute, "ALERTS")
+    node.verify(tmp_path)
+
+
+@pytest.mark.parametrize(("alert", "away"), [("IntelGPUMissing", 60), ("SysmanExporterBlind", 20)])
+def test_what_does_not_come_back_from_a_reboot_is_missed(alert, away, tmp_path):
+    node = Timeline(START + away + 40, scrape=60)
+    CASES[alert][0](node, START + 200)
+    gone(node, START + away)
+    node.expect_firing(START + away + 10, alert)
+    node.expect_firing(START + away + 40, alert)
+    node.verify(tmp_path)
+
+
+def test_the_loss_of_an_opt_in_family_is_noticed(tmp_path):
+    node = Timeline(START + 10)
+    family = {"pci_bdf": ADDRESS, "family": "eu"}
+    node.set("sysman_exporter_family_status", during(0, START, 1), state="ok", **family)
+    node.set("sysman_exporter_family_status", during(0, START, None, 1), state="forbidden", **family)
+    node.expect_firing(START + 10, "SysmanExporterBlind")
     node.verify(tmp_path)
 
 

@@ -1,0 +1,57 @@
+"""The past that long windows read, written as blocks before Prometheus starts, so that a run need not last hours."""
+
+import re
+import subprocess
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+from benchmarks.fleet.nodes import TROUBLED, Fleet
+from dashboards.queries import queries
+from tests.lab.servers import tool
+
+SPAN = 6 * 3600  # the Fleet dashboard's default range
+
+# The raw series that a rule reads further back than 5 minutes, and how far in seconds.
+_REACH = {
+    "hw_gpu_info": 600,
+    "hw_gpu_up": 1800,
+    "sysman_exporter_source_up": SPAN,
+    "sysman_exporter_family_status": 1800,
+    "sysman_exporter_worker_restarts_total": 1800,
+    "hw_gpu_allocation": 600,
+}
+_BLOCK = 2 * 3600
+
+
+def _series(fleet: Fleet, scrape_interval: int) -> Iterator[tuple[str, int, int]]:
+    """A sample's line without its time, how far back it goes, and how often."""
+    wanted = re.compile(rf"^({'|'.join(_REACH)})\{{(.*)", re.MULTILINE)
+    for number in range(fleet.size):
+        target = ",".join(f'{name}="{value}"' for name, value in fleet.target_labels(number).items())
+        for name, rest in wanted.findall(fleet.exposition(number).decode()):
+            yield f"{name}{{{target},{rest}", _REACH[name], scrape_interval
+    drawn = " ".join(query.expression for query in queries("fleet") if not query.instant)
+    for rule in set(re.findall(r"\w+:\w+:\w+", drawn)):
+        if rule.startswith("cluster:"):
+            yield f"{rule} 1", SPAN, 60
+        else:
+            for number in range(0, fleet.size, TROUBLED):
+                yield f'{rule}{{k8s_node_name="{fleet.name(number)}",error_category="cache"}} 1', SPAN, 60
+
+
+def backfill(fleet: Fleet, storage: Path, scrape_interval: int) -> None:
+    """Each series keeps its present value throughout."""
+    series, now = list(_series(fleet, scrape_interval)), int(time.time())
+    text = storage.with_name("history.txt")
+    # promtool reads its whole input once for each block, so it gets one block at a time.
+    for start in range((now - SPAN) // _BLOCK * _BLOCK, now, _BLOCK):
+        endings = {
+            (reach, step): [f" {at}\n" for at in range(start, min(start + _BLOCK, now), step) if at >= now - reach]
+            for reach, step in {(reach, step) for _, reach, step in series}
+        }
+        with text.open("w") as file:
+            file.writelines(line.join(["", *endings[reach, step]]) for line, reach, step in series)
+            file.write("# EOF\n")
+        subprocess.run([tool("promtool"), "tsdb", "create-blocks-from", "openmetrics", "-q", text, storage], check=True)
+    text.unlink()

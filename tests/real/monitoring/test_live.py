@@ -1,0 +1,143 @@
+"""Dashboards and rules on the simulator's own output: scraped by Prometheus, and pushed to VictoriaMetrics."""
+
+import json
+import re
+import time
+from contextlib import ExitStack
+from types import SimpleNamespace
+
+import pytest
+
+from dashboards.queries import expand, load, queries
+from tests.lab.servers import Prometheus, VictoriaMetrics, Vmalert
+from tests.real.monitoring.scenarios import ADDRESSES, TROUBLED, pushing_to, simulating
+from tests.real.monitoring.timeline import RULES
+from tests.support.exporter import eventually
+
+SPAN = 900
+NAMES = ["fleet", "node", "workloads"]
+each_route = pytest.mark.parametrize("route", ["scrape", "otlp"])
+
+
+@pytest.fixture(scope="module")
+def lab(tmp_path_factory):
+    """Two nodes, of which the second has no kubelet. Only the pushed series have a cluster label."""
+    directory = tmp_path_factory.mktemp("live")
+    with ExitStack() as stack:
+        victoria = stack.enter_context(VictoriaMetrics())
+        env = pushing_to(victoria.otlp_endpoint, cluster="east")
+        lonely = {"node": "b60"}, directory, f"--kubelet.socket={directory}/absent.sock"
+        exporters = simulating(TROUBLED, directory, env=env), simulating(*lonely, node="node-2", env=env)
+        ports = [stack.enter_context(exporter).port for exporter in exporters]
+        yield SimpleNamespace(
+            scrape=stack.enter_context(Prometheus(ports, rules=[RULES], interval="2s")),
+            hurried=stack.enter_context(Prometheus(ports, rules=[RULES], speed=60)),
+            otlp=victoria,
+            vmalert=stack.enter_context(Vmalert(victoria, [RULES], interval="2s")),
+        )
+
+
+def answer(database, query, **variables):
+    """The values that Grafana would get."""
+    expression, now = query.expand(SPAN, node="node-1", **variables), time.time()
+    if query.instant:
+        return [point.value for point in database.query(expression)]
+    curves = database.query_range(expression, now - SPAN, now, query.step(SPAN))
+    return [value for curve in curves for _, value in curve.values]
+
+
+def panel(name, title):
+    return next(query for query in queries(name) if query.panel == title)
+
+
+@each_route
+@pytest.mark.parametrize("name", NAMES)
+def test_every_query_of_every_panel_returns_data(name, route, lab):
+    waiting = queries(name)
+
+    def all_answered():
+        waiting[:] = [query for query in waiting if not answer(getattr(lab, route), query)]
+        assert [(query.panel, query.letter) for query in waiting] == []
+
+    eventually(all_answered, timeout=100, pause=2)  # the bills need a whole minute's boundary to pass
+
+
+@each_route
+def test_variables_offer_what_there_is(route, lab):
+    offered = {}
+    for name in NAMES:
+        for variable in load(name)["templating"]["list"][1:]:
+            series, label = re.fullmatch(r"label_values\((.*), (\w+)\)", variable["query"]).groups()
+            match = {"match[]": expand(series, {"node": "node-1", "namespace": "serving"})}
+            offered[variable["name"]] = getattr(lab, route).api(f"label/{label}/values", match)
+    assert offered == {
+        "cluster": ["east"] if route == "otlp" else [],
+        "node": ["node-1", "node-2"],
+        "gpu": ADDRESSES,
+        "namespace": ["ml", "notebooks", "serving"],
+        "pod": ["chat-1", "debug"],
+    }
+
+
+@each_route
+@pytest.mark.parametrize(
+    ("title", "rule", "count"),
+    [
+        ("GPUs", "cluster:hw_gpus:count", 7),
+        ("Held", "cluster:hw_gpus_held:count", 4),
+        ("Free", "cluster:hw_gpus_free:count", 2),
+        ("Idle while held", "cluster:hw_gpus_idle:count", 1),
+        ("Throttled", "cluster:hw_gpus_throttled:count", 1),
+        ("Unwell", "cluster:hw_gpus_unwell:count", 3),
+    ],
+)
+def test_fleet_s_numbers_and_their_rules_count_the_scenario(title, rule, count, route, lab):
+    database = getattr(lab, route)
+
+    def counted():
+        assert answer(database, panel("fleet", title)) == [count]
+        assert database.value(rule) == count
+
+    eventually(counted, timeout=40, pause=1)
+    assert answer(database, panel("fleet", title), cluster="west") == []
+
+
+def test_the_simulator_s_troubles_fire_their_alerts_and_no_others(lab):
+    hot, shared, idle, narrow, _, gone = (f"GPU {address} on node-1" for address in ADDRESSES)
+    sharers, lately = "Held by serving/chat-1 serving/debug.", "Held in the last 10 minutes by"
+    expected = {
+        f"{hot} had an uncorrected hardware error. {lately} ml/train-0.",
+        f"{hot} is degraded: overheated. Held by ml/train-0.",
+        f"{hot} is near its temperature limit (gpu sensor). Held by ml/train-0.",
+        f"{hot} is near its temperature limit (memory sensor). Held by ml/train-0.",
+        f"{hot} is slowed by heat. Held by ml/train-0.",
+        f"{hot} has little memory left. Held by ml/train-0.",
+        f"{shared} has a burst of corrected errors. {sharers}",
+        f"{shared} lost Xe Link port 1 of tile 0. {sharers}",
+        f"{shared} has had an idle holder for an hour. Idle now: serving/debug.",
+        f"{idle} has had an idle holder for an hour. Idle now: notebooks/notebook-0.",
+        f"{narrow} counted a reset error. {lately} ml/tune-0.",
+        f"{narrow} has corrected PCIe errors. Held by ml/tune-0.",
+        f"{narrow} has a narrower PCIe link than it can use. Held by ml/tune-0.",
+        f"{gone} is down: gone. {lately} no pod.",
+        "The GPU exporter on node-2 gets no answer from its kubelet source.",
+    }
+
+    def fired():
+        alerts = lab.hurried.api("alerts")["alerts"]
+        assert {alert["annotations"]["summary"] for alert in alerts if alert["state"] == "firing"} == expected
+
+    eventually(fired, timeout=120, pause=1)
+
+
+def test_vmalert_runs_every_rule_and_finds_the_holder(lab):
+    def paged():
+        groups = json.loads(lab.vmalert.get("/api/v1/rules"))["data"]["groups"]
+        rules = [rule for group in groups for rule in group["rules"]]
+        assert [rule["lastError"] for rule in rules if rule["health"] != "ok"] == []
+        alerts = {alert["name"]: alert for rule in rules for alert in rule.get("alerts") or ()}
+        page = alerts.get("IntelGPUUncorrectedError", {"annotations": {}})["annotations"]
+        assert page.get("summary", "").endswith("Held in the last 10 minutes by ml/train-0.")
+        assert page["description"].endswith("Categories in the last hour: cache.")
+
+    eventually(paged, timeout=40, pause=1)

@@ -1,0 +1,161 @@
+"""Follows the labels through every query, from the exporter's catalogue to the legends, columns and annotations."""
+
+import re
+from functools import cache
+
+import promql_parser as promql
+import pytest
+import yaml
+
+from dashboards.promql import IDLE, OURS
+from dashboards.queries import expand, load, queries
+from exporter.catalogue import GROUPS
+from exporter.families import FAMILIES
+from exporter.families.errors import WORKLOAD_CATEGORIES
+from exporter.health.verdict import MEANINGS
+from exporter.model import prometheus_name
+from tests.support.exporter import ROOT
+
+TEXT = (ROOT / "charts/sysman-exporter/rules/gpu.rules.yaml").read_text()
+RULES = [rule for group in yaml.safe_load(TEXT)["groups"] for rule in group["rules"]]
+RECORDED = {rule["record"]: rule["expr"] for rule in RULES if "record" in rule}
+ALERTS = {rule["alert"]: rule for rule in RULES if "alert" in rule}
+NAMES = ["fleet", "node", "workloads"]
+
+GPU = {"cluster", "k8s_node_name", "pci_bdf"}
+HOLDER = {"k8s_namespace_name", "k8s_pod_name", "k8s_container_name"}
+NOT_OURS = {
+    "ALERTS": GPU | {"alertname", "alertstate", "severity"},
+    "kube_node_info": {"cluster", "node"},
+}
+
+
+def exported():
+    for group, metrics in GROUPS.items():
+        for metric in metrics:
+            labels = {"cluster", "k8s_node_name", *map(prometheus_name, metric.labels)}
+            if group != "exporter":
+                labels |= {"pci_bdf", "hw_id"}
+            if metric.name.startswith("hw.gpu.namespace."):
+                labels.add("k8s_namespace_name")
+            elif group == "workloads":
+                labels |= HOLDER | {"slurm_job_id", "hw_gpu_workload"}
+            elif group != "exporter":
+                labels |= {"hw_gpu_subdevice"} | (HOLDER if metric.holder else set())
+            yield metric.prometheus, labels
+
+
+EXPORTED = dict(exported())
+
+
+@cache
+def labels_of(query):
+    """The labels that the result can have. Fails if the query names a metric or a label that cannot be there."""
+    return follow(promql.parse(query))
+
+
+def among(names, labels, node):
+    assert set(names) <= labels, f"{set(names) - labels} cannot be on {node}"
+    return set(names)
+
+
+def follow(node):
+    match node:
+        case promql.VectorSelector(name=name):
+            labels = labels_of(RECORDED[name]) if name in RECORDED else (EXPORTED | NOT_OURS)[name]
+            among((matcher.name for matcher in node.matchers.matchers), labels, node)
+            return labels
+        case promql.MatrixSelector():
+            return follow(node.vector_selector)
+        case promql.ParenExpr() | promql.SubqueryExpr():
+            return follow(node.expr)
+        case promql.Call() if node.func.name == "label_replace":
+            labels = follow(node.args[0])
+            among([node.args[3].val], labels, node)
+            return labels | {node.args[1].val}
+        case promql.Call():
+            return set().union(*map(follow, node.args))
+        case promql.AggregateExpr():
+            labels = follow(node.expr)
+            kept = among(node.modifier.labels if node.modifier else (), labels, node)
+            return labels if str(node.op) == "topk" else kept
+        case promql.BinaryExpr():
+            left, right = follow(node.lhs), follow(node.rhs)
+            if node.modifier and node.modifier.matching:
+                among(node.modifier.matching.labels, left & right if right else left, node)
+                return left | among(node.modifier.group_labels or (), right, node)
+            return left | right
+    assert isinstance(node, promql.NumberLiteral)
+    return set()
+
+
+@pytest.mark.parametrize(
+    "query", ["hw_powr_watts", 'hw_power_watts{pod="a"}', "max by (k8s_pod_name) (hw_energy_joules_total)"]
+)
+def test_the_check_catches_wrong_names(query):
+    with pytest.raises((AssertionError, KeyError)):
+        labels_of(query)
+
+
+@pytest.mark.parametrize("name", RECORDED)
+def test_a_recording_rule_keeps_the_cluster(name):
+    assert "cluster" in labels_of(RECORDED[name])
+
+
+@pytest.mark.parametrize("name", ALERTS)
+def test_an_alert_keeps_its_place_drops_the_holder_and_names_both(name):
+    labels, annotations = labels_of(ALERTS[name]["expr"]), ALERTS[name]["annotations"]
+    assert {"cluster", "k8s_node_name"} <= labels
+    assert not labels & HOLDER
+    for text in annotations.values():
+        assert set(re.findall(r"\$labels\.(\w+)", text)) <= labels
+        for query, body in re.findall(r"range printf `(.*?)`(.*?)\{\{ end", text):
+            assert set(re.findall(r"\.Labels\.(\w+)", body)) <= labels_of(query.replace("%q", '"x"'))
+    assert "{{ $labels.k8s_node_name }}" in annotations["summary"]
+    if "pci_bdf" in labels:
+        assert "{{ $labels.pci_bdf }}" in annotations["summary"]
+        assert "{{ .Labels.k8s_pod_name }}" in annotations["summary"]
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_legends_columns_and_variables_name_labels_that_are_there(name):
+    board, asked = load(name), iter(queries(name))
+    for panel in board["panels"]:
+        returned = set()
+        for target in panel.get("targets", ()):
+            labels = labels_of(next(asked).expand(3600, node="a"))
+            assert set(re.findall(r"\{\{(\w+)\}\}", target.get("legendFormat", ""))) <= labels, panel["title"]
+            returned |= labels
+        if panel["type"] == "table":
+            shown = panel["transformations"][-1]["options"]["renameByName"]
+            assert {field for field in shown if not field.startswith("Value")} == returned, panel["title"]
+    for variable in board["templating"]["list"][1:]:
+        series, label = re.fullmatch(r"label_values\((.*), (\w+)\)", variable["query"]).groups()
+        assert label in labels_of(expand(series, {"node": "a"}))
+
+
+def test_every_query_selects_this_exporter_and_every_panel_the_cluster():
+    panels = [query.expression for name in NAMES for query in queries(name)]
+    for expression in (*panels, *(rule["expr"] for rule in RULES)):
+        for metric, matchers in re.findall(r"(?<![\w:])([\w:]+)(\{.*?\})?", expression):
+            if metric in EXPORTED and metric.startswith("hw_"):
+                assert OURS in matchers, expression
+            if expression in panels and (metric in EXPORTED or metric in RECORDED):
+                assert 'cluster=~"$cluster"' in matchers, expression
+
+
+def test_every_family_has_a_panel():
+    drawn = set(re.findall(r"(\w+)\{", " ".join(query.expression for query in queries("node"))))
+    assert [group for group, metrics in GROUPS.items() if metrics and not drawn & {m.prometheus for m in metrics}] == []
+
+
+def test_the_rules_agree_with_the_exporter_and_the_dashboards():
+    for categories in re.findall(r'error_category[=!]~"(.*?)"', TEXT):
+        assert set(categories.split("|")) == set(WORKLOAD_CATEGORIES)
+    named = {reason for reasons in re.findall(r'fault_reason=~?"(.*?)"', TEXT) for reason in reasons.split("|")}
+    # The others mean failed, or have an alert of their own that names the port.
+    assert set(MEANINGS) - named == {"gone", "unresponsive", "wedged", "survivability", "fabric"}
+    assert named <= set(MEANINGS)
+    for families in re.findall(r'family[=!]~"(.*?)"', TEXT):
+        assert set(families.split("|")) == {name for name, family in FAMILIES.items() if family.opt_in}
+    assert set(re.findall(r"< (0\.\d+)", TEXT)) == {str(IDLE)}
