@@ -5,22 +5,21 @@ import time
 import pytest
 
 from tests.real.driver.support import INTERVAL, STAMP, expect, growth, later, measuring, near, serve, status, value
-from tests.real.driver.watch import SLACK, Watch
+from tests.real.driver.watch import Watch
 from tests.rig import running
 
 WRAP = 262144
 ENERGY, POWER = "hw_energy_joules_total", "hw_power_watts"
 
 
-def assert_steady(watch, watts, card=0, lost_intervals=0):
+def assert_steady(watch, watts, card=0, *, lost_intervals):
     """Power never read anything else, and energy gained that power's worth, but for so many intervals."""
     assert {*watch.values(POWER, card)} - {None}
     for reading in {*watch.values(POWER, card)} - {None}:
         assert reading == near(watts, 0.25), watch.values(POWER, card)  # a reader may be put aside between two reads
     watch.assert_no_faster(ENERGY, watts, card)
-    joules, stamps = watch.values(ENERGY, card), watch.values(STAMP, card)
-    assert None not in joules
-    assert joules[-1] - joules[0] >= watts * (stamps[-1] - stamps[0] - lost_intervals * INTERVAL - SLACK)
+    assert None not in watch.values(ENERGY, card)
+    assert watch.seconds_lost(card, watts) < (lost_intervals + 0.5) * INTERVAL
 
 
 def test_the_wrap_shows_no_step():
@@ -92,5 +91,4 @@ def test_a_gap_is_caught_up():
             measuring(exporter)
             later(exporter, 1)
     watch.assert_no_faster(ENERGY, 400)
-    joules, stamps = watch.values(ENERGY, 0), watch.values(STAMP, 0)
-    assert joules[-1] - joules[0] == pytest.approx(400 * (stamps[-1] - stamps[0]), abs=400 * SLACK)
+    assert watch.seconds_lost(0, 400) < INTERVAL / 2

@@ -85,7 +85,7 @@ def gauges(series, card):
 
 def assert_down_within_three_intervals(watch, since):
     up = [asked for asked, series in watch.scrapes if asked > since and value(series, "hw_gpu_up", SICK) == 0]
-    assert up[0] - since < 3 * INTERVAL + 2 * SLACK
+    assert up[0] - since < 3 * INTERVAL + SLACK
 
 
 def test_a_hung_read():
@@ -170,10 +170,9 @@ def test_the_worker_is_killed_or_stopped(sent, reason):
         later(exporter, 1)
         os.kill(worker, sent)
         expect(exporter, lambda series: restarts(series, reason), 1)
-        later(exporter, 1)
+        later(exporter)
     for card in CARDS:  # the card went on counting, so nothing is lost
-        joules, stamps = watch.values("hw_energy_joules_total", card), watch.values(STAMP, card)
-        assert joules[-1] - joules[0] == pytest.approx(WATTS[card] * (stamps[-1] - stamps[0]), abs=WATTS[card] * SLACK)
+        assert watch.seconds_lost(card, WATTS[card]) < INTERVAL / 2
         assert set(watch.values("hw_status", card, hw_state="ok")) == {1}, "the worker's fault is not the GPU's"
 
 

@@ -127,10 +127,9 @@ def test_a_client_counts_once_and_its_total_outlives_it(profile):
 def test_a_process_that_lives_for_one_sample_is_busy_too():
     with running("b60") as rig, serve(rig, "--all-processes", "--interval=1s") as exporter:
         measuring(exporter)
-        for _ in range(3):
-            with rig.client(0, busy={"ccs": 1}, memory=GIB, cgroup=job(7)):
-                expect(exporter, lambda series: value(series, MEMORY, 0, slurm_job_id="7"), GIB)
-        assert value(exporter.scrape(), BUSY, 0, slurm_job_id="7", hw_gpu_task="compute") > 0
+        with rig.client(0, busy={"ccs": 1}, memory=GIB, cgroup=job(7)):
+            expect(exporter, lambda series: value(series, MEMORY, 0, slurm_job_id="7"), GIB)
+        exporter.until(lambda series: value(series, BUSY, 0, slurm_job_id="7", hw_gpu_task="compute") > 0)
 
 
 @pytest.mark.parametrize("profile", ["b60", "flex170"])

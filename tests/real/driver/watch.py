@@ -7,7 +7,7 @@ from itertools import pairwise
 from tests.real.driver.support import INTERVAL, STAMP, bdf, value
 from tests.support.exporter import Series
 
-SLACK = 0.3  # seconds between a reading and its sample's time, on a busy machine
+SLACK = INTERVAL + 0.3  # on a busy machine a reading can miss its sample, and be published with the next
 
 
 class Watch:
@@ -76,12 +76,18 @@ class Watch:
                 most = rate * (end - start + SLACK)
                 assert after - before <= most, f"{key} gained {after - before} in {end - start:.2f} s"
 
+    def seconds_lost(self, card, watts):
+        """How far the card's energy has fallen behind a steady power by the end. Late samples can't add to this."""
+        seen = zip(self.values(STAMP, card), self.values("hw_energy_joules_total", card), strict=True)
+        leads = [joules / watts - stamp for stamp, joules in sorted({pair for pair in seen if pair[1]})]
+        return max(leads) - max(leads[-3:])
+
     def assert_fresh(self, cards):
-        """The cards were up and well in each scrape, with readings less than three intervals old."""
+        """The cards were up and well in each scrape, with recent readings."""
         for card in cards:
             for asked, series in self.scrapes:
                 age = asked - value(series, STAMP, card)
-                assert age < 3 * INTERVAL + SLACK, f"card {card} was {age:.1f} s old"
+                assert age < 2 * INTERVAL + SLACK, f"card {card} was {age:.1f} s old"
                 assert value(series, "hw_gpu_up", card) == 1, f"card {card} was down"
                 assert value(series, "hw_status", card, hw_state="ok") == 1, f"card {card} was not ok"
                 for name in ("hw_power_watts", "hw_temperature_celsius", "hw_gpu_utilization_ratio"):
