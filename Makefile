@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 SUDO := $(if $(filter 0,$(shell id -u)),,sudo)
 
-.PHONY: demo test lint lock
+.PHONY: demo test lint docs bench lock
 
 demo: .venv/ready ## Serve a simulated node with pods on loopback
 	$(BIN)/sysman-exporter serve --simulate max1550x4 --web.listen-address 127.0.0.1:$(or $(PORT),9401)
@@ -14,6 +14,14 @@ lint: .venv/ready
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
+
+docs: .venv/ready ## Write the generated pages, the chart's schema and the dashboards again
+	$(BIN)/python -m docs.generate
+	$(BIN)/python -m charts.values
+	$(BIN)/python -m dashboards
+
+bench: install-real ## Measure against the targets, as root; PARTS="cpu memory" picks some
+	$(AS_ROOT) $(BIN)/python -m benchmarks $(PARTS)
 
 lock: .venv/ready ## Pin the dependencies of pyproject.toml again
 	$(BIN)/uv pip compile -q --no-header --no-annotate --python-version 3.11 pyproject.toml -o requirements/runtime.txt

@@ -1,0 +1,41 @@
+"""Measure the exporter against its targets. Run as root, on an otherwise idle machine."""
+
+import argparse
+import os
+import subprocess
+import sys
+
+from benchmarks import clients, cpu, footprint, scale, scrape, soak
+from benchmarks.measure import Row
+
+PARTS = {
+    "cpu": cpu.rows,
+    "scrape": scrape.rows,
+    "memory": footprint.memory_rows,
+    "start": footprint.start_rows,
+    "scale": scale.rows,
+    "clients": clients.rows,
+    "soak": soak.rows,
+}
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser("python -m benchmarks", description=__doc__)
+    parser.add_argument("parts", nargs="*", help=f"from {', '.join(PARTS)} and fleet (default: all)")
+    parser.add_argument("--repeats", type=int, default=3)
+    arguments = parser.parse_args()
+    parts = arguments.parts or [*PARTS, "fleet"]
+    if unknown := set(parts) - {*PARTS, "fleet"}:
+        parser.error(f"no such part: {', '.join(sorted(unknown))}")
+    print(f"{os.cpu_count()} cores, load {os.getloadavg()[0]:.2f}. Each figure is a median, with its range.")
+    rows: list[Row] = []
+    for name in filter(PARTS.__contains__, parts):
+        for row in PARTS[name](arguments.repeats):
+            print(row, flush=True)
+            rows.append(row)
+    fleet_missed = "fleet" in parts and subprocess.run([sys.executable, "-m", "benchmarks.fleet"]).returncode
+    return int(bool(fleet_missed) or not all(row.met for row in rows))
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,52 @@
+"""The exporter's CPU time beside the floor's, on the same cards in the same minutes."""
+
+import contextlib
+import subprocess
+import sys
+import time
+from collections.abc import Iterator
+from statistics import median
+
+from benchmarks.measure import Row, Scraper, cpu_seconds, running_module
+from benchmarks.node import SCRAPE_INTERVAL, busy_node, exporter_on, is_full
+
+TARGETS = {"b60": 1.3, "max1550": 2.5}
+WINDOW = 60  # seconds: one whole round of the slowest readings
+
+
+def cpu_shares(groups: list[list[int]], scrapers: list[Scraper]) -> list[float]:
+    """The share of one core that each group of processes takes in a window, while the scrapers scrape."""
+    before, started = [cpu_seconds(pids) for pids in groups], time.monotonic()
+    for elapsed in range(SCRAPE_INTERVAL, WINDOW + 1, SCRAPE_INTERVAL):
+        for scraper in scrapers:
+            scraper.scrape()
+        time.sleep(max(started + elapsed - time.monotonic(), 0))
+    return [(cpu_seconds(pids) - earlier) / WINDOW for pids, earlier in zip(groups, before, strict=True)]
+
+
+def rows(repeats: int) -> Iterator[Row]:
+    groups, scrapers = [], []
+    with contextlib.ExitStack() as stack:
+        for profile in TARGETS:
+            rig, kubelet = stack.enter_context(busy_node(profile))
+            exporter = stack.enter_context(exporter_on(rig, kubelet.socket))
+            exporter.until(is_full)
+            command = [*rig.prefix(), sys.executable, "-m", "benchmarks.floor"]
+            floor = stack.enter_context(subprocess.Popen(command, stdout=subprocess.PIPE))
+            stack.callback(floor.terminate)
+            assert floor.stdout
+            floor.stdout.readline()
+            groups += [running_module(exporter.process.pid, "exporter"), running_module(floor.pid, "benchmarks.floor")]
+            scrapers.append(Scraper(exporter.port))
+            scrapers[-1].scrape()
+        windows = [cpu_shares(groups, scrapers) for _ in range(repeats)]
+    for index, (profile, target) in enumerate(TARGETS.items()):
+        ours, floors = ([window[2 * index + offset] for window in windows] for offset in (0, 1))
+        detail = f"{1000 * median(ours):.2f} against {1000 * median(floors):.2f} millicores"
+        yield Row(
+            f"CPU on 8 {profile}, to the floor's",
+            [a / b for a, b in zip(ours, floors, strict=True)],
+            "x",
+            target,
+            detail,
+        )

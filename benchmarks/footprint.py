@@ -1,0 +1,76 @@
+"""The exporter's memory, and how soon it gives a full scrape."""
+
+import os
+import tempfile
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from benchmarks.measure import MIB, Row, Scraper, memory_alone, running_module
+from benchmarks.node import CARDS, INTERVAL, busy_node, container_id, exporter_on, is_full
+from tests.support.apiserver import ApiServer, pod
+from tests.support.exporter import eventually
+from tests.support.otlp import Receiver
+
+_SAMPLES = 3  # before memory is measured
+
+
+def _settled_memory(exporter: Any, sources: set[str]) -> float:
+    def all_up(series: Any) -> bool:
+        return {one.labels["source"] for one in series.find("sysman_exporter_source_up") if one.value} == sources
+
+    with exporter:
+        exporter.until(lambda series: is_full(series) and all_up(series))
+        scraper = Scraper(exporter.port)
+        for _ in range(_SAMPLES):
+            time.sleep(INTERVAL)
+            scraper.scrape()
+        return memory_alone(running_module(exporter.process.pid, "exporter")) / MIB
+
+
+def memory_rows(repeats: int) -> Iterator[Row]:
+    pods = [pod("bench", f"train-{card}", {"main": container_id(card)}) for card in range(CARDS)]
+    with (
+        busy_node("max1550") as (rig, kubelet),
+        tempfile.TemporaryDirectory() as folder,
+        ApiServer(Path(folder), pods) as api,
+    ):
+        plain = [_settled_memory(exporter_on(rig, ""), {"driver"}) for _ in range(repeats)]
+        yield Row("Memory, Prometheus only", plain, "MiB", 42)
+        held = [_settled_memory(exporter_on(rig, kubelet.socket), {"driver", "kubelet"}) for _ in range(repeats)]
+        yield Row("Memory with the kubelet", held, "MiB")
+        for protocol in ("http/protobuf", "grpc"):
+            with Receiver(protocol) as receiver:
+                env = receiver.env | api.env | {"OTEL_METRIC_EXPORT_INTERVAL": str(1000 * INTERVAL)}
+                for flags, target in (((), 80), (("--kubernetes.watch-pods",), 90)):
+                    sources = {"driver", "kubelet", "otlp", *["apiserver"] * len(flags)}
+                    sizes = [
+                        _settled_memory(exporter_on(rig, kubelet.socket, *flags, env=env), sources)
+                        for _ in range(repeats)
+                    ]
+                    yield Row(
+                        f"Memory with the kubelet, OTLP ({protocol}){', the pod watch' * len(flags)}",
+                        sizes,
+                        "MiB",
+                        target,
+                    )
+
+
+def _age(pid: int) -> float:
+    ticks = int(Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[19])
+    return time.clock_gettime(time.CLOCK_BOOTTIME) - ticks / os.sysconf("SC_CLK_TCK")
+
+
+def start_rows(repeats: int) -> Iterator[Row]:
+    for profile in ("b60", "max1550"):
+        times = []
+        with busy_node(profile) as (rig, kubelet):
+            for _ in range(2 * repeats):
+                with exporter_on(rig, kubelet.socket) as exporter:
+                    eventually(lambda: exporter.get("/readyz")[0] == 200, pause=0.02)
+                    exporter.get("/metrics")
+                    times.append(_age(running_module(exporter.process.pid, "exporter")[0]))
+                    if not is_full(exporter.scrape()):
+                        raise ValueError("the first scrape after /readyz lacks rates")
+        yield Row(f"Start to first full scrape, 8 {profile}", times, "s", 1.5)

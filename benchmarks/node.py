@@ -1,0 +1,38 @@
+"""The node on which the exporter is measured: 8 of the rig's cards, each held and used by one pod."""
+
+import contextlib
+from collections.abc import Iterator
+from typing import Any
+
+from tests.rig import running
+from tests.support.exporter import Exporter
+from tests.support.kubelet import Kubelet, container, pod
+
+CARDS = 8
+INTERVAL, SCRAPE_INTERVAL = 5, 15
+
+
+def container_id(card: int) -> str:
+    return str(card) * 64
+
+
+@contextlib.contextmanager
+def busy_node(profile: str) -> Iterator[tuple[Any, Any]]:
+    """The rig and its kubelet."""
+    pods = [pod("bench", f"train-{card}", container("main", f"card{card}-0")) for card in range(CARDS)]
+    with running(profile, CARDS) as rig, Kubelet(pods) as kubelet, contextlib.ExitStack() as clients:
+        for card in range(CARDS):
+            cgroup = f"/kubepods/pod{card}/{container_id(card)}"
+            clients.enter_context(rig.client(card, busy={"ccs": 0.5}, memory=1 << 30, cgroup=cgroup))
+        yield rig, kubelet
+
+
+def exporter_on(rig: Any, socket: object, *flags: str, env: dict[str, str] | None = None) -> Any:
+    """With its defaults. The rig's PID namespace stands for the host's."""
+    return Exporter(f"--kubelet.socket={socket}", "--all-processes", *flags, prefix=rig.prefix(), env=env)
+
+
+def is_full(series: Any) -> bool:
+    """Whether a scrape has the rates of every card."""
+    rated = {sample.labels["pci_bdf"] for sample in series.find("hw_gpu_utilization_ratio")}
+    return len(series.find("hw_power_watts")) == len(rated) == CARDS
