@@ -8,7 +8,7 @@ from tests.lab.cluster import BASE_IMAGE, IMAGE, buildah, lab
 from tests.support.exporter import ROOT
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="package")
 def image():
     # Without a snapshot time, the build asks only the machine's own mirror.
     buildah("build", "--pull=never", f"--build-arg=BASE={BASE_IMAGE}", "--build-arg=SNAPSHOT=", "--tag", IMAGE, ROOT)
@@ -16,7 +16,7 @@ def image():
     buildah("rmi", IMAGE)
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="package")
 def cluster(request):
     try:
         with ThreadPoolExecutor() as background:
