@@ -37,9 +37,10 @@ def _split(arguments: list[str]) -> tuple[str | None, list[str]]:
     if "--version" in arguments[:1]:
         return "version", arguments[1:]
     for position, word in enumerate(arguments):
-        before = arguments[position - 1] if position else "--="
-        declaration = DECLARATIONS.get(before.removeprefix("--"))
-        is_value = "=" not in before and not before.startswith("--no-") and not (declaration and declaration.is_switch)
+        before = arguments[position - 1] if position else ""
+        declaration = DECLARATIONS.get(before.removeprefix("--").removeprefix("no-"))
+        is_switch = before == "--help" or (declaration and declaration.is_switch)
+        is_value = before.startswith("--") and "=" not in before and not is_switch
         if not word.startswith("-") and not is_value:
             if word == "help":
                 return _split([*arguments[position + 1 : position + 2], "--help"])

@@ -11,6 +11,7 @@ from urllib.parse import unquote
 
 SUMMARY_SECONDS = 600.0
 _MOST_FAULTS = 1000
+_VARYING = re.compile(r"0x[0-9a-f]+|[0-9]+\.[0-9]+|[0-9]{5,}")  # in libraries' messages: objects, delays and ports
 _IN_URL = re.compile(r"(?<=://)[^/\s]+(?=@)|(?<=\?)[\w.-]+=[^\s'\"]+")  # a user and password, or a query
 
 
@@ -63,8 +64,7 @@ class Repeats(logging.Filter):
     def filter(self, record: logging.LogRecord) -> bool:
         if record.levelno < logging.WARNING:
             return True
-        # Libraries put delays and addresses of objects in their messages.
-        key = record.getMessage() if record.name.startswith("exporter.") else f"{record.name} {record.msg}"
+        key = record.getMessage() if record.name.startswith("exporter.") else _VARYING.sub("", record.getMessage())
         now = self._clock()
         logged, held = self._faults.get(key, (now - SUMMARY_SECONDS, 0))
         if now - logged < SUMMARY_SECONDS:

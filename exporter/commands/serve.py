@@ -3,8 +3,8 @@
 import argparse
 import logging
 import os
-import queue
 import signal
+from collections.abc import Callable
 
 from exporter import __version__
 from exporter.config.settings import Settings
@@ -36,10 +36,26 @@ def _resource(settings: Settings) -> dict[str, str]:
     }
 
 
-def run(settings: Settings, arguments: argparse.Namespace) -> int:
-    stop: queue.SimpleQueue[None] = queue.SimpleQueue()  # unlike an Event, it is safe in a signal handler
+def _stop_pipe() -> tuple[int, Callable[[], None]]:
+    """
+    A descriptor that becomes readable at SIGTERM or SIGINT, and a function that makes it so.
+
+    Any thread may get the signal. A Python handler would then wait for the main thread, which nothing has woken.
+    """
+    readable, writable = os.pipe()
+    os.set_blocking(writable, False)
+    signal.set_wakeup_fd(writable)
     for number in (signal.SIGTERM, signal.SIGINT):
-        signal.signal(number, lambda *_: stop.put(None))
+        signal.signal(number, lambda *_: None)
+
+    def ask() -> None:
+        os.write(writable, b"\0")
+
+    return readable, ask
+
+
+def run(settings: Settings, arguments: argparse.Namespace) -> int:
+    stop_asked, ask_to_stop = _stop_pipe()
     otlp, web_config = otlp_settings(os.environ), WebConfigFile(settings.web_config_file)
     if not (otlp or settings.web_listen_address):
         raise UsageError("there is no output: set --web.listen-address or OTEL_EXPORTER_OTLP_ENDPOINT")
@@ -68,8 +84,8 @@ def run(settings: Settings, arguments: argparse.Namespace) -> int:
         sampler.sources["otlp"] = lambda: pusher.up
         pusher.start(loop.ready)
 
-    loop.start(on_end=lambda: stop.put(None))
-    stop.get()
+    loop.start(on_end=ask_to_stop)
+    os.read(stop_asked, 1)
     failed = not loop.healthy
     loop.stop()
     if pusher and loop.ready.is_set():

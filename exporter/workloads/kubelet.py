@@ -82,16 +82,18 @@ class Kubelet:
             self._asked.clear()
             started = time.monotonic()
             try:
-                if self._channel is None:
-                    self._channel = grpc.insecure_channel(f"unix://{quote(self._socket)}", _OPTIONS)
+                if not self.up:
+                    # A new channel connects at once, where the old one would back off. That one is closed second,
+                    # because gRPC shuts down and starts all its threads again whenever it has no channel.
+                    old, self._channel = self._channel, grpc.insecure_channel(f"unix://{quote(self._socket)}", _OPTIONS)
                     self._call = self._channel.unary_unary(podresources.METHOD)
+                    if old:
+                        old.close()
                 self._accept(self._call(b"", timeout=_CALL_SECONDS))
             except (grpc.RpcError, DecodeError) as error:
                 self.cause = self._explain(error)
                 log.warning("the kubelet does not say who holds the GPUs: %s", self.cause)
                 self.up, self._failing_since = False, self._failing_since or started
-                self._channel.close()  # a new one connects at once, where this one would back off
-                self._channel = None
             self._answered.set()
 
     def _accept(self, reply: bytes) -> None:

@@ -1,0 +1,87 @@
+"""The cached exposition is byte for byte what prometheus-client writes, and the page at / keeps text as text."""
+
+import gzip
+import math
+import random
+
+import pytest
+from prometheus_client import exposition
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
+
+from exporter.model import Gpu, Kind, Metric, Series, Snapshot, Status, Workload
+from exporter.outputs import page
+from exporter.outputs.prometheus import Renderer
+from tests.support.exporter import Series as Scrape
+
+# In the order of their Prometheus names.
+METRICS = {
+    "hw_energy_joules_total": Metric("hw.energy", "J", Kind.FLOW, 'A "quote", a \\ and\na new line.'),
+    "hw_gpu_memory_usage_bytes": Metric("hw.gpu.memory.usage", "By", Kind.UPDOWN, "Memory."),
+    "hw_power_watts": Metric("hw.power", "W", Kind.GAUGE, "Power."),
+}
+ODD = ["plain", "", 'a"b', "a\\", "a\nb", "\r\t\0", "x 0.0", "# EOF\n", "} 1", "é漢🙂", "\u2028\x85", "\ufffd", "%s{}"]
+NUMBERS = [0.0, 1, 0.1, -3.5, 1e6, 123456789.125, 2**53, 1e21, 1e-9, math.inf, math.nan]
+ACCEPTS = [
+    "",
+    "text/plain;version=0.0.4",
+    "text/plain;version=1.0.0;escaping=allow-utf-8",
+    "application/openmetrics-text",
+    "application/openmetrics-text;version=1.0.0;escaping=allow-utf-8;q=0.5,text/plain;version=0.0.4;q=0.2",
+    "application/openmetrics-text;version=1.0.0;escaping=dots",
+    "application/openmetrics-text;version=2.0.0;escaping=values",
+]
+
+
+class Reference:
+    def __init__(self, values):
+        self._values = values
+
+    def collect(self):
+        for name, metric in METRICS.items():
+            kind = CounterMetricFamily if name.endswith("_total") else GaugeMetricFamily
+            family = kind(name, metric.description, labels=["pci_bdf", "k8s_pod_label_a_io_b"])
+            for series, value in self._values.items():
+                if series.metric is metric:
+                    family.add_metric([text for _, text in series.labels], value)
+            if family.samples:
+                yield family
+
+
+def series(metric, text):
+    return Series(metric, (("pci.bdf", "0000:03:00.0"), ("k8s.pod.label.a.io/b", text)), 0.0)
+
+
+@pytest.mark.parametrize("accepts", [*([accept] for accept in ACCEPTS), ACCEPTS], ids=[*ACCEPTS, "all in turn"])
+def test_bytes_equal_the_librarys_while_series_come_and_go(accepts):
+    chance, renderer, values = random.Random(1), Renderer(), {}
+    everything = [series(metric, text) for metric in METRICS.values() for text in ODD]
+    for step in range(60):
+        chosen = chance.sample(everything, chance.choice([0, 1, 3, 30])) if step % 3 == 0 else values
+        values = {one: chance.choice([values.get(one, 0.0), chance.choice(NUMBERS)]) for one in chosen}
+        snapshot = Snapshot(step, "node", values)
+        for accept in accepts:
+            encode, content_type = exposition.choose_encoder(accept)
+            expected = encode(Reference(values))
+            headers, body = renderer.render(snapshot, accept)
+            assert (headers["Content-Type"], body) == (content_type, expected)
+            assert gzip.decompress(renderer.render(snapshot, accept, "gzip")[1]) == expected
+
+
+def test_odd_text_comes_back_from_a_parser():
+    values = {series(METRICS["hw_power_watts"], text): 1.0 for text in ODD}
+    scrape = Scrape(Renderer().render(Snapshot(0, "node", values))[1].decode())
+    assert [sample.labels["k8s_pod_label_a_io_b"] for sample in scrape.samples] == ODD
+
+
+def test_a_snapshot_is_rendered_once():
+    renderer, snapshot = Renderer(), Snapshot(0, "node", {series(METRICS["hw_power_watts"], "a"): 1.0})
+    assert renderer.render(snapshot, "", "gzip")[1] is renderer.render(snapshot, "", "gzip")[1]
+
+
+def test_the_page_escapes_what_drivers_and_pods_say():
+    odd = "<script>"
+    families = {"power": Status("failing", cause=odd)}
+    gpu = Gpu("0000:03:00.0", {"hw.model": odd}, True, "ok", (), families, (Workload("ml", odd, "main"),))
+    html = page.render(Snapshot(0, odd, {}, (gpu,), odd)).decode()
+    assert odd not in html
+    assert html.count("&lt;script&gt;") == 5
