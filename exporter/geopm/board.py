@@ -125,7 +125,8 @@ class Reading:
 
 def _lack(meter: Meter, place: Place) -> Unavailable:
     if status := meter.shortfall:
-        return Unavailable(status.state, f"{place}: {status.cause}")
+        # An ok family with a cause reads from a fallback, which has less.
+        return Unavailable("unsupported" if status.state == "ok" else status.state, f"{place}: {status.cause}")
     return Unavailable("unsupported", f"{place}: the driver gives no such value")
 
 

@@ -25,7 +25,8 @@ _SHARE = {"": 1.0, "%": 0.01}
 def parse(control: str, text: str) -> float:
     """A value in SI units, or with a unit. Raises ValueError."""
     units = _SHARE if control == FACTOR else _HERTZ
-    match = re.fullmatch(r"([-+]?(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d+)?)\s*([a-z%]*)", text.strip().lower(), re.ASCII)
+    text = re.sub(r"(?<=\d)_(?=\d)", "", text.strip().lower())
+    match = re.fullmatch(r"([-+]?(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d+)?)\s*([a-z%]*)", text, re.ASCII)
     if not match or match[2] not in units:
         example = "0.5 or 50%" if control == FACTOR else "1.2e9 or 1200MHz"
         raise ValueError(f"expected a value such as {example}")

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 from exporter.config import values, yamlfile
 from exporter.config.values import UsageError, quoted
 from exporter.geopm import controls
-from exporter.geopm.signals import CONTROLS, number
+from exporter.geopm.signals import CONTROLS, number, plain_name
 
 VERSION = 1
 STANDARD_STREAM = "-"
@@ -80,10 +80,13 @@ _PARSERS: dict[str, Callable[[str], Any]] = {
 
 
 def _entry(item: object, where: str) -> Entry:
+    if isinstance(item, dict):
+        for key, text in item.items():
+            if text is None:  # `fields` would drop it, and the control would go unrestored
+                raise UsageError(f"{where}: {quoted(key)} is empty")
+        if len(plain := {plain_name(key).lower(): text for key, text in item.items()}) == len(item):
+            item = plain
     found = yamlfile.fields(item, _PARSERS, where)
-    assert isinstance(item, dict | None)
-    if len(found) < len(item or ()):  # `fields` drops them, but a control without a value would go unrestored
-        raise UsageError(f"{where}: {quoted(next(key for key, text in (item or {}).items() if text is None))} is empty")
     for key, text in found.items():
         try:
             found[key] = _PARSERS[key](yamlfile.as_text(text))
