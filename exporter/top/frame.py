@@ -1,0 +1,172 @@
+"""What one look at a node shows. It is made from samples, so a remote exporter gives the same as local GPUs."""
+
+import math
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from statistics import fmean
+
+from exporter.families import device, engines, frequency, health, memory, power, temperature, throttle
+from exporter.model import CONTAINER, NAMESPACE, NODE, POD, TILE, Metric, Workload, prometheus_name
+from exporter.outputs.prometheus import Sample
+from exporter.sampling.own_metrics import SOURCE_UP
+from exporter.workloads import metrics as workload_metrics
+
+_TILE = prometheus_name(TILE)
+_WORKLOAD_LABELS = [prometheus_name(name) for name in (NAMESPACE, POD, CONTAINER, "slurm.job.id")]
+
+
+@dataclass
+class Row:
+    """A GPU, a tile or a workload. What is unknown is None."""
+
+    name: str
+    busy: float | None = None
+    memory: float | None = None
+    memory_limit: float | None = None
+    watts: float | None = None
+    watts_limit: float | None = None
+    celsius: float | None = None
+    hertz: float | None = None
+    throttles: list[str] = field(default_factory=list)
+    state: str = ""  # a GPU's health, or a remark on a workload
+
+
+@dataclass
+class Gpu:
+    row: Row
+    model: str
+    faults: list[str]
+    tiles: list[Row]
+    workloads: list[Row]
+
+
+@dataclass
+class Frame:
+    node: str = ""
+    simulated: bool = False
+    gpus: list[Gpu] = field(default_factory=list)
+    sources_down: list[str] = field(default_factory=list)
+
+
+class Samples:
+    def __init__(self, samples: Iterable[Sample]) -> None:
+        self._by_name: defaultdict[str, list[Sample]] = defaultdict(list)
+        for sample in samples:
+            self._by_name[sample.name].append(sample)
+
+    def find(self, metric: Metric, **labels: str) -> list[Sample]:
+        return [sample for sample in self._by_name[metric.prometheus] if labels.items() <= sample.labels.items()]
+
+    def value(self, combine: Callable[[list[float]], float], metric: Metric, **labels: str) -> float | None:
+        found = [sample.value for sample in self.find(metric, **labels)]
+        return combine(found) if found else None
+
+    def active(self, metric: Metric, label: str) -> list[str]:
+        """The label's values on the series that are not 0."""
+        return list(dict.fromkeys(sample.labels.get(label, "") for sample in self.find(metric) if sample.value))
+
+    def by_workload(self, metric: Metric, **labels: str) -> dict[Workload, float]:
+        return {
+            Workload(*(sample.labels.get(name, "") for name in _WORKLOAD_LABELS)): sample.value
+            for sample in self.find(metric, **labels)
+        }
+
+
+class EnergyShares:
+    """Each workload's share of one GPU's energy, between the last two samples that differ."""
+
+    def __init__(self) -> None:
+        self._total: float | None = None
+        self._joules: dict[Workload, float] = {}
+        self.shares: dict[Workload, float] = {}
+
+    def update(self, samples: Samples) -> None:
+        total, joules = samples.value(sum, power.ENERGY), samples.by_workload(workload_metrics.ENERGY)
+        if total == self._total:
+            return
+        self.shares = {}
+        if total is not None and self._total is not None and (gain := total - self._total) > 0:
+            shares = {name: (joules[name] - self._joules[name]) / gain for name in joules.keys() & self._joules.keys()}
+            # A new counter shows 0 and then two intervals at once, and a restarted exporter counts afresh.
+            if sum(shares.values()) < 1.01 and min(shares.values(), default=0) >= 0:
+                self.shares = shares
+        self._total, self._joules = total, joules
+
+
+def _row(name: str, samples: Samples) -> Row:
+    reasons = samples.active(throttle.THROTTLED, "hw_gpu_throttle_reason")
+    return Row(
+        name,
+        busy=samples.value(fmean, engines.UTILIZATION, hw_gpu_task="general"),
+        memory=samples.value(sum, memory.USAGE),
+        memory_limit=samples.value(sum, memory.LIMIT),
+        celsius=samples.value(max, temperature.TEMPERATURE, hw_sensor_location="gpu"),
+        hertz=samples.value(fmean, frequency.FREQUENCY, hw_frequency_domain="gpu"),
+        throttles=[reason for reason in reasons if reason != "any"],
+    )
+
+
+def _workloads(samples: Samples, watts: dict[Workload, float]) -> list[Row]:
+    held = samples.by_workload(workload_metrics.ALLOCATION)
+    busy = samples.by_workload(workload_metrics.UTILIZATION, hw_gpu_task="general")
+    used = samples.by_workload(workload_metrics.MEMORY)
+    present = {*held, *busy, *used}
+    containers = Counter(workload[:2] for workload in present)
+    rows = []
+    for workload in present:
+        if workload.pod:
+            name = "/".join(filter(None, workload[: 3 if containers[workload[:2]] > 1 else 2]))
+        else:
+            name = f"Slurm job {workload.job}" if workload.job else "other processes"
+        # Where no holder is known, there may just be no kubelet to ask.
+        stray = bool(held and workload.pod) and workload not in held
+        state = "no allocation" if stray else "idle" if busy.get(workload) == 0 else ""
+        rows.append(Row(name, busy.get(workload), used.get(workload), watts=watts.get(workload), state=state))
+    return sorted(rows, key=lambda row: row.name)
+
+
+def _tiles(own: list[Sample]) -> list[Row]:
+    rows = []
+    for number in sorted({sample.labels[_TILE] for sample in own if _TILE in sample.labels}):
+        samples = Samples(sample for sample in own if sample.labels.get(_TILE) == number)
+        rows.append(_row(f"tile {number}", samples))
+        rows[-1].watts = samples.value(sum, power.DOMAIN_POWER, hw_gpu_domain="tile")
+    return rows
+
+
+class Frames:
+    """Makes a frame of each scrape, and remembers what it needs of the last."""
+
+    def __init__(self) -> None:
+        self._energy: dict[str, EnergyShares] = {}
+
+    def of(self, scrape: Iterable[Sample]) -> Frame:
+        by_gpu: defaultdict[str, list[Sample]] = defaultdict(list)
+        frame = Frame()
+        for sample in scrape:
+            frame.node = frame.node or sample.labels.get(prometheus_name(NODE), "")
+            frame.simulated |= sample.labels.get("hw_gpu_simulated") == "true"
+            if sample.name == SOURCE_UP.prometheus and not sample.value:
+                frame.sources_down.append(sample.labels.get("source", ""))
+            elif "hw_id" in sample.labels and math.isfinite(sample.value):
+                by_gpu[sample.labels["hw_id"]].append(sample)
+        self._energy = {address: self._energy.get(address) or EnergyShares() for address in by_gpu}
+        frame.gpus = [self._gpu(address, by_gpu[address]) for address in sorted(by_gpu)]
+        return frame
+
+    def _gpu(self, address: str, own: list[Sample]) -> Gpu:
+        samples, energy = Samples(own), self._energy[address]
+        row = _row(address, samples)
+        row.watts = samples.value(sum, power.POWER)
+        limits = (samples.value(max, power.LIMIT, hw_limit_type=kind) for kind in ("sustained", "default"))
+        row.watts_limit = next(filter(None, limits), None)
+        row.state = next(iter(samples.active(health.STATUS, "hw_state")), "")
+        if samples.value(max, device.UP) == 0 and row.state in ("", "ok"):
+            row.state = "unread"
+        energy.update(samples)
+        watts = {} if row.watts is None else {name: share * row.watts for name, share in energy.shares.items()}
+        info = next((sample.labels for sample in samples.find(device.INFO)), {})
+        model = "VF" if info.get("hw_parent") else info.get("hw_model") or info.get("pci_device_id", "")
+        faults = samples.active(health.FAULT, "hw_gpu_fault_reason")
+        return Gpu(row, model, faults, _tiles(own), _workloads(samples, watts))
