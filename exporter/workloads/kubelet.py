@@ -1,5 +1,6 @@
 """Asks the kubelet which containers hold which GPUs, in a thread of its own."""
 
+import ctypes
 import logging
 import os
 import threading
@@ -30,6 +31,12 @@ _CAUSES = {
     "RESOURCE_EXHAUSTED": "it limits the rate of calls, or its answer is larger than 32 MiB",
 }
 _NOBODY: list[Allocation] = []
+
+
+def _return_freed_memory() -> None:
+    """glibc would keep room for a large answer in the arena of each gRPC thread that has read one."""
+    if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
+        trim(0)
 
 
 class Kubelet:
@@ -95,6 +102,8 @@ class Kubelet:
                 log.warning("the kubelet does not say who holds the GPUs: %s", self.cause)
                 self.up, self._failing_since = False, self._failing_since or started
             self._answered.set()
+            if self._reply is None:
+                _return_freed_memory()
 
     def _accept(self, reply: bytes) -> None:
         if reply != self._reply:
