@@ -42,6 +42,9 @@ def _exporter(protocol: str) -> sdk.MetricExporter:
     if protocol == "grpc":
         from opentelemetry.exporter.otlp.proto.grpc import metric_exporter as over_grpc
 
+        # Its own filter takes every failure for the same one. Ours tells them apart, and counts them.
+        logging.getLogger("opentelemetry.exporter.otlp.proto.grpc.exporter").filters.clear()
+
         class GrpcExporter(over_grpc.OTLPMetricExporter):
             def _translate_data(self, data: Any) -> Any:
                 return _flag_endings(super()._translate_data(data))
