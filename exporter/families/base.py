@@ -101,11 +101,18 @@ class Device:
     def virtual_function(self) -> tuple[int, Any]:
         """The handle and capabilities of this VF, which its physical function gives."""
         parent = self.node.handles.get(self.card.parent)
+        failure = None
         for handle in self.ze.items("zesDeviceEnumEnabledVFExp", parent) if parent else ():
-            capabilities = self.ze.get("zesVFManagementGetVFCapabilitiesExp2", handle)
+            try:
+                capabilities = self.ze.get("zesVFManagementGetVFCapabilitiesExp2", handle)
+            except LevelZeroError as error:  # it may be another function's
+                failure = failure or error
+                continue
             if pci_address(capabilities.address) == self.card.address:
                 return handle, capabilities
-        raise Unavailable("unsupported", f"Sysman does not list it among the functions of {self.card.parent}")
+        raise failure or Unavailable(
+            "unsupported", f"Sysman does not list it among the functions of {self.card.parent}"
+        )
 
     def explain(self, error: Exception) -> Status:
         """The status that a failure stands for."""

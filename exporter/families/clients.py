@@ -88,11 +88,13 @@ class Clients(Reader):
         watchful, self._watchful = self._watchful, not self._overdue()
         owners: dict[str, tuple[dict[str, float], int | None]] = {}
         before, self._known = self._known, {}
+        blind = False  # whether a client has worked, and nothing tells when
         for number, one in found.items():
             known = before.get(number)
             if known is None or known.processes.isdisjoint(one.processes):  # new, or its number is used again
                 # A client that was opened since the last sample did all its work in this one.
                 known = Known(one, from_zero=known is None and one.followed and watchful)
+                blind |= elapsed > 0 and any(known.busy.values())
             self._known[number], known.processes, known.missed = known, one.processes, 0
             busy, memory = owners.get(one.owner, ({}, None))
             for task, seconds in known.advance(one.client, self._ticks_per_second).items():
@@ -105,7 +107,7 @@ class Clients(Reader):
         if found:
             self._timed = any(one.client.engines for one in found.values())
         gap = self._gap()
-        self.device.usage = (elapsed, gap is None, self._timed, owners)
+        self.device.usage = (elapsed, gap is None and not blind, self._timed, owners)
         if not self._timed:
             return Status("unsupported", "", "this kernel gives no busy time for DRM clients", "fdinfo")
         if gap:

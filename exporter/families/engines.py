@@ -68,9 +68,12 @@ class ClientSum(Reader):
         self._tasks: set[str] = set()
 
     def read(self, out: Readings) -> Status:
-        if self.device.usage is None or not all(self.device.usage[1:3]):
+        if self.device.usage is None or self.device.statuses.get("clients") != Status("ok", "fdinfo"):
             raise self._refusal.with_traceback(None)
-        elapsed, _, _, owners = self.device.usage
+        status = self.device.explain(self._refusal)._replace(state="ok", source="fdinfo")
+        elapsed, complete, _, owners = self.device.usage
+        if not complete:  # just this once
+            return status
         self._tasks.update(task for busy, _ in owners.values() for task in busy)
         seconds = {task: min(sum(busy.get(task, 0.0) for busy, _ in owners.values()), elapsed) for task in self._tasks}
         seconds["general"] = max(seconds.values(), default=0.0)
@@ -78,7 +81,7 @@ class ClientSum(Reader):
             out[self.device.series(BUSY_TIME, task)] = busy_seconds
             if elapsed:
                 out[self.device.series(UTILIZATION, task)] = busy_seconds / elapsed
-        return self.device.explain(self._refusal)._replace(state="ok", source="fdinfo")
+        return status
 
 
 def _reader(device: Device) -> Reader:

@@ -63,7 +63,7 @@ class Format:
         self._layout: list[Series] = []  # as the snapshot has them
         self._order: list[Series] = []  # as they are written
         self._values: list[float | None] = []
-        self._parts: list[str] = []  # what precedes each value, and the value
+        self._parts = [self._end]  # what precedes each value, and the value
         self._snapshot: Snapshot | None = None
         self._bodies: dict[bool, bytes] = {}
 

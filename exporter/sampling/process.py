@@ -102,11 +102,12 @@ class WorkerProcess:
         except subprocess.TimeoutExpired:
             return "its pipe closed", []
         marks = os.pread(self._marker, MARKER_SLOTS, 0)
+        # A family's own thread is seldom in the driver, so if one was, it is the likelier cause.
+        offset = any(marks[slot + 1] for slot in self._slots.values())
         suspects = [
             (address, self._options.families[mark - 1])
             for address, slot in self._slots.items()
-            for mark in marks[slot : slot + 2]
-            if mark and address not in self.reply.stuck and code not in _OUTSIDE_SIGNALS
+            if (mark := marks[slot + offset]) and address not in self.reply.stuck and code not in _OUTSIDE_SIGNALS
         ]
         return f"exit status {code}" if code >= 0 else signal.strsignal(-code) or f"signal {-code}", suspects
 

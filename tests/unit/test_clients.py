@@ -157,3 +157,14 @@ def test_processes_that_vanish_in_the_middle_of_a_read(bench, monkeypatch, seed)
                 patch.setattr(module, name, treacherous(getattr(module, name)))
             uses = bench.sample()
         assert all(0 <= busy["compute"] <= 5 for busy, _ in uses.values())
+
+
+def test_a_client_that_is_found_late_leaves_one_sample_incomplete(bench):
+    bench.process(10)
+    for _ in range(6):
+        bench.sample()
+    bench.compute(10, 1, 100)
+    bench.now += 600
+    assert (bench.sample(), bench.device.usage[1]) == ({"a": ({"compute": 0}, None)}, False)
+    bench.compute(10, 1, 102)
+    assert (bench.sample(), bench.device.usage[1]) == ({"a": ({"compute": 2}, None)}, True)
