@@ -11,6 +11,7 @@ import sys
 import time
 from collections import Counter, defaultdict
 from collections.abc import Callable
+from functools import partial
 from typing import Any, TypeVar
 
 from exporter.commands import local
@@ -19,8 +20,7 @@ from exporter.config.settings import Settings
 from exporter.config.values import UsageError, quoted
 from exporter.families import stalls
 from exporter.families.base import FAILURES, Device, Node, Unavailable
-from exporter.families.bursts import Source
-from exporter.levelzero.streams import Group, Stream
+from exporter.levelzero.streams import Stream
 from exporter.model import Card
 from exporter.sampling.edges import open_node
 from exporter.sampling.inventory import Inventory
@@ -94,11 +94,11 @@ def _choose(node: Node, wanted: str | int) -> Card:
     raise UsageError(f"--gpu: this node has no physical GPU {wanted}; it has {known}")
 
 
-def _open(source: Source, group: Group, cycles: int) -> Stream:
+def _patiently(attempt: Callable[[], T]) -> T:
     deadline = time.monotonic() + _PATIENCE_SECONDS
     while True:
         try:
-            return source.open(group, *stalls.shape(group, cycles))
+            return attempt()
         except Unavailable as error:
             if error.status.state != "busy" or time.monotonic() > deadline:
                 raise
@@ -127,11 +127,14 @@ def _summary(counts: Counter[str]) -> dict[str, Any]:
 
 def _profile(device: Device, arguments: argparse.Namespace) -> dict[str, Any]:
     source = stalls.source(device)
-    groups = [group for group in source.groups() if arguments.tile in (None, group.tile.number or 0)]
+    groups = [group for group in _patiently(source.groups) if arguments.tile in (None, group.tile.number or 0)]
     if not groups:
         raise UsageError(f"--tile: {device.card.address} has no tile {arguments.tile}")
     with contextlib.ExitStack() as stack:
-        streams = [stack.enter_context(contextlib.closing(_open(source, group, arguments.rate))) for group in groups]
+        streams = []
+        for group in groups:
+            streams.append(_patiently(partial(source.open, group, *stalls.shape(group, arguments.rate))))
+            stack.callback(streams[-1].close)
         counts, seconds = _collect(streams, arguments.duration)
     total: Counter[str] = Counter()
     for each in counts.values():

@@ -12,30 +12,41 @@ import time
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from exporter.families.base import Device, Reader, Readings, Unavailable, each
-from exporter.levelzero import streams
-from exporter.levelzero.api import LevelZero, LevelZeroError
+from exporter.families.base import Device, Node, Reader, Readings, Unavailable, each
+from exporter.levelzero import stall_probe, streams
+from exporter.levelzero.api import LevelZeroError
 from exporter.levelzero.constants import Result
 from exporter.levelzero.streams import Group, Stream, Table
-from exporter.model import Metric, Status
+from exporter.model import Card, Metric, Status
 
 Shares = Iterable[tuple[Metric, tuple[str, ...], float | None]]  # each with the values of its labels
 
+STALL_GROUP = "EuStallSampling"
+
 _SHORTEST_GAP = 0.9  # seconds from one burst to the next, so that a short interval leaves room for profilers
+_AFTER_SAMPLE = 0.1  # so that a crash in a burst is seldom blamed on the family that is being read as well
 _OVERDUE = 3.0
-_FIRST_OVERDUE = 30.0  # that one starts the core API
+_MOST_TILES = 2
 _STARTING = Status("busy", "", "its first burst has not ended")
-# The driver gives UNKNOWN for whatever keeps the kernel from opening a stream: EBUSY, EACCES or another.
+# The driver gives UNKNOWN for whatever keeps the kernel from opening a stream, such as EACCES.
 _REFUSALS = (Result.ERROR_UNKNOWN, Result.ERROR_HANDLE_OBJECT_IN_USE, Result.ERROR_NOT_AVAILABLE)
 
 _discovery = threading.Lock()
 
 
+def _require_free(node: Node, card: Card, tile: int) -> None:
+    if node.ze.native and card.render and stall_probe.is_held(card, tile):
+        raise Unavailable("busy", f"another process, such as a profiler, samples the stalls of {card.address}")
+
+
 @functools.cache
-def _tiles(ze: LevelZero) -> dict[int, list[streams.Tile]] | LevelZeroError:
-    """zeInit works once in a process, and a failure lasts."""
+def _tiles(node: Node) -> dict[int, list[streams.Tile]] | LevelZeroError:
+    """zeInit works once in a process, and a failure lasts. What is raised comes before it, and does not."""
+    for card in node.sysfs.cards():
+        for tile in range(_MOST_TILES):
+            _require_free(node, card, tile)
     try:
-        return streams.find_tiles(ze)
+        return streams.find_tiles(node.ze)
     except LevelZeroError as error:
         return error
 
@@ -49,7 +60,7 @@ def _turn(handle: int) -> threading.Lock:
 class Source:
     """One metric group on each tile of a GPU."""
 
-    def __init__(self, device: Device, name: str, absence: Callable[[Device], Unavailable]) -> None:
+    def __init__(self, device: Device, name: str, absence: Callable[[Device], Status]) -> None:
         """`absence` says why the driver would not offer the group."""
         self._device, self._name, self._absence = device, name, absence
         self._handle = device.handle
@@ -65,42 +76,47 @@ class Source:
                 self._groups = self._discover()
         return self._groups
 
+    def _absent(self, preface: str = "") -> Unavailable:
+        status = self._absence(self._device)
+        return Unavailable(status.state, preface + status.cause, status.need)
+
     def _discover(self) -> list[Group]:
-        ze, tiles = self._device.ze, _tiles(self._device.ze)
-        if isinstance(tiles, LevelZeroError):
-            if tiles.code == Result.ERROR_DEPENDENCY_UNAVAILABLE:
-                raise self._absence(self._device)
-            state = self._device.explain(tiles).state
-            raise Unavailable(state, f"the driver's core API does not start: {tiles}", "driver")
-        if self._handle not in tiles:
-            raise Unavailable("unsupported", "the driver's core API does not list this GPU", "driver")
+        tiles = _tiles(self._device.node)
+        if isinstance(tiles, LevelZeroError) and tiles.code == Result.ERROR_DEPENDENCY_UNAVAILABLE:
+            raise self._absent()
+        if isinstance(tiles, LevelZeroError) and self._device.explain(tiles).state != "unsupported":
+            raise tiles.with_traceback(None)
+        if isinstance(tiles, LevelZeroError) or self._handle not in tiles:
+            # A loader with several drivers hides why one of them did not start.
+            raise self._absent("the driver's core API can't use this GPU, or ")
         try:
-            found = [streams.find_group(ze, tile, self._name) for tile in tiles[self._handle]]
+            found = [streams.find_group(self._device.ze, tile, self._name) for tile in tiles[self._handle]]
         except LevelZeroError as error:
             if error.code == Result.ERROR_DEPENDENCY_UNAVAILABLE:
-                raise self._absence(self._device) from None
-            require_perf(self._device)
+                raise self._absent() from None
+            self._require_perf()
             raise
         if None in found:
-            raise self._absence(self._device)
+            raise self._absent()
         return [group for group in found if group]
 
     def open(self, group: Group, period: int, reports: int) -> Stream:
+        if self._name == STALL_GROUP:
+            _require_free(self._device.node, self._device.card, group.tile.number or 0)
         try:
             stream = Stream(self._device.ze, group, period, reports)
         except LevelZeroError as error:
             if error.code not in _REFUSALS:
                 raise
             if not self._has_opened:  # else a sysctl has let it in
-                require_perf(self._device)
+                self._require_perf()
             raise Unavailable("busy", f"the stream does not open, as when a profiler holds it ({error})") from None
         self._has_opened = True
         return stream
 
-
-def require_perf(device: Device) -> None:
-    if not device.node.privileges.perf:
-        raise Unavailable("forbidden", "metric streams need CAP_SYS_ADMIN or CAP_PERFMON", "perf")
+    def _require_perf(self) -> None:
+        if not self._device.node.privileges.perf:
+            raise Unavailable("forbidden", "metric streams need CAP_SYS_ADMIN or CAP_PERFMON", "perf")
 
 
 class Bursts(Reader):
@@ -126,12 +142,14 @@ class Bursts(Reader):
     def read(self, out: Readings) -> Status:
         running = self._thread is not None and self._thread.is_alive()
         (status, readings), age = self._last, time.monotonic() - self._started
-        if running and age > (_FIRST_OVERDUE if status is _STARTING else _OVERDUE):
-            raise Unavailable("failing", "a call to the metric streamer does not return")
-        for tile, metric, labels, value in readings:
+        if running and age > _OVERDUE and status is not _STARTING:
+            raise Unavailable("busy", "a burst does not end: the driver waits for a profiler's stream, or it hangs")
+        node = self.device.node
+        is_recent = age < _OVERDUE + 2 * node.interval or not node.polled  # else the GPU has missed samples
+        for tile, metric, labels, value in readings if is_recent else ():
             out[self.device.series(metric, *labels, tile=tile)] = value
         hopeless = status.state in ("unsupported", "forbidden")
-        if not running and age > (min(60.0, 12 * self.device.node.interval) if hopeless else _SHORTEST_GAP):
+        if not running and age > (min(60.0, 12 * node.interval) if hopeless else _SHORTEST_GAP):
             self._started = time.monotonic()
             self._thread = threading.Thread(target=self._run, daemon=True)
             self._thread.start()
@@ -139,9 +157,14 @@ class Bursts(Reader):
 
     def _run(self) -> None:
         readings: list[tuple[Any, ...]] = []
+        time.sleep(_AFTER_SAMPLE)
         try:
             with self._source.turn:
-                self._burst(readings)
+                self.device.mark_aside(self._family)
+                try:
+                    self._burst(readings)
+                finally:
+                    self.device.mark_aside("")
             # No source: a new worker has no burst to show yet, and must not seem the worse for it.
             self._last = Status("ok"), readings
         except Exception as error:

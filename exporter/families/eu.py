@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from exporter.families.base import Device, Family, Reader, Unavailable
-from exporter.model import Kind, Metric
+from exporter.model import Kind, Metric, Status
 
 UTILIZATION = Metric(
     "hw.gpu.eu.utilization",
@@ -52,11 +52,9 @@ def _shares(tables: Iterable[dict[str, list[Any]]]) -> Iterator[tuple[Metric, tu
         yield OCCUPANCY, (), occupancy / occupancy_covered / 100
 
 
-def _absence(device: Device) -> Unavailable:
-    cause = (
-        "the driver offers no EU counters: Intel's metrics libraries are missing, or do not know a card of this node"
-    )
-    return Unavailable("unsupported", cause, "metrics")
+def _absence(device: Device) -> Status:
+    cause = "Intel's metrics libraries are missing, or do not know a card of this node"
+    return Status("unsupported", "", cause, "metrics")
 
 
 def _reader(device: Device) -> Reader:

@@ -3,8 +3,8 @@
 from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING, Any
 
-from exporter.families.base import Device, Family, Reader, Unavailable
-from exporter.model import Kind, Metric
+from exporter.families.base import Device, Family, Reader
+from exporter.model import Kind, Metric, Status
 
 if TYPE_CHECKING:
     from exporter.families.bursts import Source
@@ -56,25 +56,22 @@ def _shares(tables: Iterable[dict[str, list[Any]]]) -> Iterator[tuple[Metric, tu
         yield STALLS, (reason,), counts[name] / total if total and name in counts else None
 
 
-def _absence(device: Device) -> Unavailable:
-    """The driver tries the stream once, as it starts, and offers the group only if that worked."""
-    from exporter.families.bursts import require_perf
-
+def _absence(device: Device) -> Status:
+    """The driver tries the stream once, as it starts. It starts only if it can read something on every card."""
     if device.card.driver == "i915" and device.card.device_id >> 8 != _MAX_SERIES:
-        return Unavailable("unsupported", "only the Max series, and cards from Xe2 on, sample stalls")
-    require_perf(device)
-    return Unavailable(
-        "unsupported",
-        "the driver offers no stall sampling: the card or its kernel driver lacks it, a profiler held it when the "
-        "driver started, or another card of this node needs Intel's metrics libraries",
-        "metrics",
+        return Status("unsupported", "", "the card does not sample stalls: only the Max series and Xe2 or later do")
+    if not device.node.privileges.perf:
+        return Status("forbidden", "", "metric streams need CAP_SYS_ADMIN or CAP_PERFMON", "perf")
+    cause = (
+        "a card of this node or its kernel driver does not sample stalls; any others then need the metrics libraries"
     )
+    return Status("unsupported", "", cause, "metrics")
 
 
 def source(device: Device) -> "Source":
-    from exporter.families.bursts import Source
+    from exporter.families.bursts import STALL_GROUP, Source
 
-    return Source(device, "EuStallSampling", _absence)
+    return Source(device, STALL_GROUP, _absence)
 
 
 def _reader(device: Device) -> Reader:

@@ -49,7 +49,7 @@ class LevelZero:
     """Each method raises LevelZeroError unless the function succeeds. A missing symbol is an unsupported feature."""
 
     def __init__(self, library: object) -> None:
-        self._library = library
+        self._library, self.native = library, isinstance(library, ctypes.CDLL)
         self._functions: dict[str, Callable[..., int]] = {}
         self._results: dict[str, Any] = {}
         self.bind(FUNCTIONS)
@@ -57,7 +57,7 @@ class LevelZero:
     def bind(self, table: dict[str, tuple[Any, ...]]) -> None:
         for name, arguments in table.items():
             function: Any = getattr(self._library, name, _missing)
-            if function is not _missing and isinstance(self._library, ctypes.CDLL):
+            if function is not _missing and self.native:
                 function.argtypes, function.restype = arguments, ctypes.c_uint32
             self._functions[name], self._results[name] = function, arguments[-1]._type_
 

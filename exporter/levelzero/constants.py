@@ -55,7 +55,6 @@ class DeviceFlag(IntEnum):
 @c_enum("ZES_RESET_REASON_FLAG_")
 class ResetReason(IntEnum):
     WEDGED = 1
-    REPAIR = 2
 
 
 @c_enum("ZES_DEVICE_STATE_EXT_FLAG_")
@@ -190,7 +189,6 @@ class FanUnit(IntEnum):
 
 @c_enum("ZES_DEVICE_ECC_STATE_")
 class EccState(IntEnum):
-    UNAVAILABLE = 0
     ENABLED = 1
     DISABLED = 2
 

@@ -49,7 +49,6 @@ FUNCTIONS: dict[str, tuple[Any, ...]] = {
     "zesTemperatureGetProperties": fills(s.TemperatureProperties),
     "zesTemperatureGetState": fills(c_double),
     "zesDeviceEnumFans": lists(),
-    "zesFanGetProperties": fills(s.FanProperties),
     "zesFanGetState": fills(c_int32, c_uint32),
     "zesDeviceEnumMemoryModules": lists(),
     "zesMemoryGetProperties": fills(s.MemoryProperties),

@@ -93,9 +93,6 @@ TemperatureProperties = _sysman(
     "zes_temp_properties_t", "TEMP_PROPERTIES", 0x14,
     type=u32, **_PLACE, maxTemperature=f64, isCriticalTempSupported=u8, isThreshold1Supported=u8,
     isThreshold2Supported=u8)
-FanProperties = _sysman(
-    "zes_fan_properties_t", "FAN_PROPERTIES", 0x7,
-    **_PLACE, canControl=u8, supportedModes=u32, supportedUnits=u32, maxRPM=i32, maxPoints=i32)
 
 MemoryProperties = _sysman(
     "zes_mem_properties_t", "MEM_PROPERTIES", 0xB,

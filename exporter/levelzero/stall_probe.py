@@ -1,0 +1,40 @@
+"""
+Asks the kernel whether another process holds a tile's stall stream.
+
+Intel's driver must not be the one to find out: it repeats an ioctl that gives EBUSY without pause or end, so it would
+use a whole CPU for as long as a profiler runs. zeInit does that too, for it tries every card's stream.
+"""
+
+import ctypes
+import errno
+import fcntl
+import os
+import struct
+
+from exporter.model import Card
+
+_XE_OBSERVATION, _XE_EU_STALL, _XE_STREAM_OPEN, _XE_GT = 0x4020644B, 1, 0, 1
+_I915_PERF_OPEN, _I915_DISABLED = 0x40106476, 1 << 2
+# These are of Intel's out-of-tree i915. The mainline one refuses the flag.
+_I915_EU_STALL, _I915_COMPUTE, _COMPUTE_ENGINES_OF_A_TILE = 1 << 16, 4, 4
+_BUFFER, _RATE, _ENGINE_CLASS, _ENGINE = 1001, 1002, 1004, 1005
+
+
+def is_held(card: Card, tile: int) -> bool:
+    """It opens the stream, without starting it, and closes it. Any other failure is left for the driver to meet."""
+    if card.driver == "xe":
+        properties = ctypes.create_string_buffer(struct.pack("=QIIIIQ16x", 0, 0, 0, _XE_GT, 0, tile))
+        request = _XE_OBSERVATION
+        argument = struct.pack("=4Q", 0, _XE_EU_STALL, _XE_STREAM_OPEN, ctypes.addressof(properties))
+    else:
+        engine = _COMPUTE_ENGINES_OF_A_TILE * tile
+        pairs = (_BUFFER, 128 << 10, _RATE, 7, _ENGINE_CLASS, _I915_COMPUTE, _ENGINE, engine)
+        properties = ctypes.create_string_buffer(struct.pack("=8Q", *pairs))
+        request = _I915_PERF_OPEN
+        argument = struct.pack("=IIQ", _I915_EU_STALL | _I915_DISABLED, len(pairs) // 2, ctypes.addressof(properties))
+    try:
+        with open(f"/dev/dri/{card.render}", "r+b", buffering=0) as node:
+            os.close(fcntl.ioctl(node, request, bytearray(argument)))
+    except OSError as error:
+        return error.errno == errno.EBUSY
+    return False
