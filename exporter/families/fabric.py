@@ -5,6 +5,7 @@ from typing import Any
 from exporter.families.base import SYSMAN, Device, Family, Reader, Readings, Unavailable, byte_flow, each, tile_of
 from exporter.families.health import FAULT
 from exporter.families.pcie import DIRECTION
+from exporter.levelzero.api import LevelZeroError
 from exporter.levelzero.constants import PortStatus, label
 from exporter.model import Kind, Metric, Status
 
@@ -30,6 +31,7 @@ class Port:
             device.series(IO, self.name, way, tile=self.tile) for way in ("receive", "transmit")
         )
         self.disabled = False
+        self.failure: LevelZeroError | None = None  # why its state is not known
 
 
 class Fabric(Reader):
@@ -50,11 +52,17 @@ class Fabric(Reader):
                 out[port.transmit] = byte_flow(counters.txCounter, counters.timestamp, _FASTEST)
 
         each(self._ports, read_port)
-        return SYSMAN
+        # Without its state a port can't be seen to fail, so bytes alone do not make the family ok.
+        failure = next((port.failure for port in self._ports if port.failure), None)
+        return self.device.explain(failure) if failure else SYSMAN
 
     def read_slow(self, out: Readings) -> None:
         def read_port(port: Port) -> None:
-            state = self.ze.get("zesFabricPortGetState", port.handle)
+            try:
+                state, port.failure = self.ze.get("zesFabricPortGetState", port.handle), None
+            except LevelZeroError as error:
+                port.failure = error
+                return
             port.disabled = state.status == PortStatus.DISABLED
             out[self._fault] = out.get(self._fault) or state.status == PortStatus.FAILED or None
             if state.status != PortStatus.UNKNOWN:
@@ -69,8 +77,8 @@ class Fabric(Reader):
         each(self._ports, read_port)
 
     def _peer(self, state: Any) -> str:
-        """The other end is valid only while the link is up."""
-        address = self.device.node.fabric_ids.get(state.remotePortId.fabricId)
+        """The other end is valid only while the link is up. One that the driver can't find is all 0, and no port is."""
+        address = state.remotePortId.portNumber and self.device.node.fabric_ids.get(state.remotePortId.fabricId)
         connected = address and state.status in (PortStatus.HEALTHY, PortStatus.DEGRADED)
         return f"{address}/{state.remotePortId.attachId}" if connected else ""
 
