@@ -1,6 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 SUDO := $(if $(filter 0,$(shell id -u)),,sudo)
+unexport PYTHONDONTWRITEBYTECODE  # the tests start the exporter hundreds of times
 
 .PHONY: demo test lint docs bench lock
 

@@ -1,10 +1,12 @@
 """Measure the exporter against its targets. Run as root, on an otherwise idle machine."""
 
 import argparse
+import compileall
 import os
 import subprocess
 import sys
 
+import exporter
 from benchmarks import clients, cpu, footprint, scale, scrape, soak
 from benchmarks.measure import Row
 
@@ -28,6 +30,7 @@ def main() -> int:
     if unknown := set(parts) - {*PARTS, "fleet"}:
         parser.error(f"no such part: {', '.join(sorted(unknown))}")
     print(f"{os.cpu_count()} cores, load {os.getloadavg()[0]:.2f}. Each figure is a median, with its range.")
+    compileall.compile_dir(exporter.__path__[0], quiet=1)  # as an installer does
     rows: list[Row] = []
     for name in filter(PARTS.__contains__, parts):
         for row in PARTS[name](arguments.repeats):

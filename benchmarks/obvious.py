@@ -9,6 +9,7 @@ import json
 import sys
 import threading
 from collections.abc import Callable
+from typing import Any
 
 from opentelemetry.exporter.prometheus import PrometheusMetricReader
 from opentelemetry.metrics import CallbackOptions, Observation
@@ -27,7 +28,7 @@ def main() -> None:
     meter = MeterProvider([PrometheusMetricReader()]).get_meter("obvious")
     for metric in METRICS.values():
         series = [(sample["value"], sample["labels"]) for sample in samples if sample["name"] == metric.prometheus]
-        create: Callable[..., object] = meter.create_observable_counter if metric.counter else meter.create_observable_gauge
+        create: Any = meter.create_observable_counter if metric.counter else meter.create_observable_gauge
         create(metric.name, [_callback(series)], metric.unit, metric.description)
     start_http_server(int(sys.argv[1]), "127.0.0.1")
     threading.Event().wait()

@@ -5,6 +5,7 @@ import importlib
 import os
 import signal
 import sys
+from functools import partial
 from typing import NoReturn
 
 from exporter import logs
@@ -57,7 +58,7 @@ def _run(arguments: list[str]) -> int:
     parser = Parser(
         f"sysman-exporter {name or '[COMMAND]'}",
         description=command.__doc__ if name else f"Intel GPU metrics for Prometheus and OpenTelemetry.\n\n{overview}",
-        formatter_class=argparse.RawDescriptionHelpFormatter,
+        formatter_class=partial(argparse.RawDescriptionHelpFormatter, width=100),  # or it imports shutil to ask
         allow_abbrev=False,
     )
     if hasattr(command, "add_arguments"):

@@ -1,6 +1,5 @@
 """Reads values as people type them. Each parser raises ValueError with what it expected."""
 
-import difflib
 import re
 from collections.abc import Callable, Collection
 
@@ -22,6 +21,8 @@ def quoted(text: object) -> str:
 
 def nearest(word: str, known: Collection[str], prefix: str = "") -> str:
     """The end of a message about an unknown word."""
+    import difflib
+
     close = difflib.get_close_matches(word[:100], known, 1, 0.5)
     ending = [name for name in known if name.rpartition(".")[2] == word.rpartition(".")[2]]
     if found := ending if len(ending) == 1 else close:

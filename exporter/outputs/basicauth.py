@@ -2,7 +2,6 @@
 
 import base64
 import contextlib
-import hashlib
 import re
 import threading
 from collections.abc import Iterator
@@ -44,6 +43,8 @@ class Users:
             return False
         if scheme.lower() != "basic":
             return False
+        import hashlib
+
         key = hashlib.sha256(credentials).digest()
         if (verdict := self._verdicts.get(key)) is not None:
             return verdict

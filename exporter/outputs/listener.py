@@ -5,18 +5,20 @@ import logging
 import re
 import socket
 import socketserver
-import ssl
 import sys
 import threading
 import time
 from collections.abc import Callable
-from http.server import BaseHTTPRequestHandler
 from typing import Any
 
+from exporter.late import not_yet
 from exporter.outputs.basicauth import BusyError
 from exporter.outputs.connections import Connections
 from exporter.outputs.routes import PROBES, Response, plain
 from exporter.outputs.webconfig import WebConfig, WebConfigFile
+
+with not_yet("ssl", "shutil", "html"):
+    from http.server import BaseHTTPRequestHandler
 
 log = logging.getLogger(__name__)
 
@@ -35,7 +37,7 @@ class Handler(BaseHTTPRequestHandler):
     def handle(self) -> None:
         self._received = b""
         self.connection.settimeout(REQUEST_SECONDS)
-        if isinstance(self.connection, ssl.SSLSocket):
+        if hasattr(self.connection, "do_handshake"):
             self.connection.do_handshake()
         patience = REQUEST_SECONDS
         self.rfile.close()
@@ -82,7 +84,7 @@ class Handler(BaseHTTPRequestHandler):
     do_HEAD = do_GET
 
     def _respond(self, path: str, config: WebConfig) -> Response:
-        certificate = self.connection.getpeercert() if isinstance(self.connection, ssl.SSLSocket) else None
+        certificate = self.connection.getpeercert() if hasattr(self.connection, "getpeercert") else None
         try:
             if path not in PROBES and not config.admits(certificate):
                 return plain(403, "a client certificate that is allowed is required")

@@ -10,10 +10,12 @@ import zlib
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
-from prometheus_client import exposition, metrics_core
-from prometheus_client.utils import floatToGoString
-
+from exporter.late import not_yet
 from exporter.model import Metric, Series, Snapshot, prometheus_name
+
+with not_yet("ssl", "hashlib", "tempfile", "shutil", "gzip", "html", "wsgiref.simple_server"):
+    from prometheus_client import exposition, metrics_core
+    from prometheus_client.utils import floatToGoString
 
 _MOST_FORMATS = 3  # clients choose them, so the cache is bounded
 

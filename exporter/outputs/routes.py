@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
-from exporter.outputs import page
 from exporter.outputs.prometheus import Renderer
 from exporter.sampling.loop import Loop
 
@@ -33,5 +32,7 @@ class Routes:
         if path == "/readyz":
             return plain(200, "ok") if loop.ready.is_set() else plain(503, "starting")
         if path == "/":
+            from exporter.outputs import page
+
             return Response(200, {"Content-Type": "text/html; charset=utf-8"}, page.render(loop.snapshot))
         return plain(404, "not found; the metrics are at /metrics")

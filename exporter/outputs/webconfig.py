@@ -1,17 +1,17 @@
 """exporter-toolkit's web configuration file, read again whenever it or a certificate changes."""
 
-import contextlib
 import logging
 import os
 import re
-import ssl
 import threading
-from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from exporter.config import yamlfile
 from exporter.config.values import UsageError, quoted, words
 from exporter.outputs.basicauth import Users
+
+if TYPE_CHECKING:
+    import ssl
 
 log = logging.getLogger(__name__)
 
@@ -22,18 +22,10 @@ _TLS_KEYS = (
 _TOP_KEYS = ("tls_server_config", "http_server_config", "basic_auth_users", "rate_limit")
 _UNSUPPORTED = {"curve_preferences", "rate_limit"}  # refused, since ignoring them would be less safe than was asked for
 _OUR_HEADERS = ("content-length", "content-type", "content-encoding", "transfer-encoding", "connection")
-_VERSIONS = {"TLS12": ssl.TLSVersion.TLSv1_2, "TLS13": ssl.TLSVersion.TLSv1_3}
-# Whether a certificate is verified, and whether it is required. Python can't take one without verifying it.
-_CLIENT_AUTH = {
-    "NoClientCert": (False, False),
-    "RequestClientCert": (False, False),
-    "VerifyClientCertIfGiven": (True, False),
-    "RequireAndVerifyClientCert": (True, True),
-}
 
 
 class WebConfig(NamedTuple):
-    tls: ssl.SSLContext | None = None
+    tls: "ssl.SSLContext | None" = None
     needs_certificate: bool = False
     allowed_names: frozenset[str] = frozenset()
     users: Users = Users({})
@@ -106,49 +98,11 @@ class WebConfigFile:
             raise UsageError(f"{where}: a certificate or key can't be read: {error.strerror}") from None
 
     def _with_tls(self, tls: dict[str, str]) -> WebConfig:
-        context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-        context.minimum_version = _one_of(tls, "min_version", _VERSIONS, "TLS12")
-        context.maximum_version = _one_of(tls, "max_version", _VERSIONS, "TLS13")
-        if context.minimum_version > context.maximum_version:
-            raise ValueError("min_version is above max_version")
-        verified, required = _one_of(tls, "client_auth_type", _CLIENT_AUTH, "NoClientCert")
-        if not verified and tls.keys() & {"client_ca", "client_ca_file", "client_allowed_sans"}:
-            raise ValueError("a client CA or allowed names need client_auth_type: RequireAndVerifyClientCert")
-        with self._pem(tls, "cert") as certificate, self._pem(tls, "key") as key:
-            try:
-                context.load_cert_chain(certificate, key, password="")
-            except ssl.SSLError as error:
-                raise ValueError(
-                    f"the certificate and key are not a pair in PEM ({error.reason or 'unreadable or encrypted'})"
-                ) from None
-            with open(certificate, encoding="ascii", errors="ignore") as file:
-                own = "\n".join(re.findall(r"-+BEGIN CERTIFICATE-+[^-]+-+END CERTIFICATE-+", file.read()))
-        if verified:
-            context.verify_mode = ssl.CERT_OPTIONAL
-            with self._pem(tls, "client_ca") as authority:
-                try:
-                    context.load_verify_locations(authority)
-                except ssl.SSLError:
-                    raise ValueError("the client CA is not a certificate in PEM") from None
-        if suites := tls.get("cipher_suites"):
-            _limit_ciphers(context, words(suites))
-        return WebConfig(context, required, frozenset(words(tls.get("client_allowed_sans", ""))), certificate=own)
+        from exporter.outputs.tls import serve_with
 
-    @contextlib.contextmanager
-    def _pem(self, tls: dict[str, str], key: str) -> Iterator[str]:
-        """A path to what is given under `key`, or in a file under `key_file`, which is relative to this file."""
-        if name := tls.get(f"{key}_file", "").strip():
-            path = self._watched(os.path.join(os.path.dirname(self._path), name))
-            if not (os.path.isfile(path) and os.access(path, os.R_OK)):
-                shown = "give a path here, and PEM without _file" if "-----" in name else f"{path} can't be read"
-                raise ValueError(f"{key}_file: {shown}")
-            yield path
-        elif text := tls.get(key):
-            with open(os.memfd_create(key), "w") as file:
-                print(text, file=file, flush=True)
-                yield f"/proc/self/fd/{file.fileno()}"
-        else:
-            raise ValueError(f"tls_server_config needs {key}_file")
+        folder = os.path.dirname(self._path)
+        context, required, own = serve_with(tls, lambda name: self._watched(os.path.join(folder, name)))
+        return WebConfig(context, required, frozenset(words(tls.get("client_allowed_sans", ""))), certificate=own)
 
 
 def _stamp(path: str) -> object:
@@ -163,24 +117,3 @@ def _mapping(parent: dict[str, Any], key: str) -> dict[str, Any]:
     if not isinstance(value := parent.get(key, {}), dict):
         raise ValueError(f"{key}: expected 'name: value' lines")
     return value
-
-
-def _one_of(tls: dict[str, str], key: str, known: dict[str, Any], default: str) -> Any:
-    name = tls.get(key, "").strip() or default
-    for each, value in known.items():
-        if each.lower() == name.lower():
-            return value
-    raise ValueError(f"{key}: {quoted(name)} is not supported; choose from {', '.join(known)}")
-
-
-def _limit_ciphers(context: ssl.SSLContext, suites: tuple[str, ...]) -> None:
-    """Go's names for the TLS 1.2 suites differ from OpenSSL's only in spelling. Those of TLS 1.3 can't be limited."""
-    offered = {cipher["name"] for cipher in context.get_ciphers()}
-    names = []
-    for suite in filter(lambda suite: "_WITH_" in suite or suite not in offered, suites):
-        name = re.sub("^TLS_|_WITH|_CBC|(?<=POLY1305)_SHA256", "", suite).replace("AES_", "AES").replace("_", "-")
-        if name not in offered:
-            raise ValueError(f"cipher_suites: {quoted(suite)} is not supported")
-        names.append(name)
-    if names:
-        context.set_ciphers(":".join(names))

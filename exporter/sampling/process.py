@@ -5,8 +5,8 @@ import signal
 import subprocess
 import sys
 import time
-from pathlib import Path
 
+import exporter
 from exporter.model import Card, Status
 from exporter.sampling.protocol import MARKER_SLOTS, Channel, Greeting, Options, Reply, Report, Request
 
@@ -32,7 +32,7 @@ class WorkerProcess:
         self._options = options._replace(marker=self._marker)
         # It needs only the standard library, so it starts without site-packages; nor does it need OTLP's secrets.
         environment = {name: value for name, value in os.environ.items() if not name.startswith("OTEL_")}
-        environment["PYTHONPATH"] = str(Path(__file__).resolve().parents[2])
+        environment["PYTHONPATH"] = os.path.dirname(exporter.__path__[0])
         try:
             os.ftruncate(self._marker, MARKER_SLOTS)
             self.process = subprocess.Popen(

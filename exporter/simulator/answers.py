@@ -6,6 +6,7 @@ from typing import Any
 from exporter.families.errors import CATEGORIES
 from exporter.levelzero import structs
 from exporter.levelzero.constants import (
+    DeviceFlag,
     EccState,
     EngineGroup,
     ErrorType,
@@ -69,6 +70,7 @@ class Answers:
     def zesDeviceGetProperties(self, part: Part, now: float, out: Any) -> None:
         model, core = part.gpu.model, out.core
         core.vendorId, core.deviceId, core.numThreadsPerEU = 0x8086, model.device_id, 8
+        core.flags = 0 if model.memory else DeviceFlag.INTEGRATED
         core.numSlices, core.numSubslicesPerSlice, core.numEUsPerSubslice = model.cores
         core.uuid.id[:9] = b"\x86\x80" + model.device_id.to_bytes(6, "little") + bytes([3 + part.gpu.index])
         core.name = out.modelName = model.name.encode()
@@ -191,9 +193,6 @@ class Answers:
         _require(not part.gpu.fault("telemetry_lost", now))
         degrees = _tile(part).temperature
         out.value = degrees + _SENSOR_OFFSETS.get(part.kind, 0) if 0 < degrees < 150 else degrees
-
-    def zesFanGetProperties(self, part: Part, now: float, out: Any) -> None:
-        out.maxRPM = out.maxPoints = -1
 
     def zesFanGetState(self, part: Part, now: float, unit: int, out: Any) -> None:
         out.value = int(min(max(45 * (_tile(part).temperature - 20), 600), 4200))

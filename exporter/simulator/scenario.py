@@ -28,7 +28,7 @@ def load(text: str) -> dict[str, Any]:
 
 def _node(text: str) -> list[str]:
     gpus: list[str] = []
-    for item in values.words(re.sub(r" ?([x*]) ?(?=[0-9])", r"\1", " ".join(text.lower().replace("+", ",").split()))):
+    for item in re.findall(r"[^ ,;+]+", re.sub(r" ?([x*]) ?(?=[0-9])", r"\1", " ".join(text.lower().split()))):
         match = None if item in MODELS else re.fullmatch(r"(.*[0-9u])[x*]([0-9]{1,6})", item)
         name, count = (match[1], int(match[2])) if match else (item, 1)
         if name not in MODELS:

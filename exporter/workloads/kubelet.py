@@ -1,12 +1,9 @@
 """Asks the kubelet which containers hold which GPUs, in a thread of its own."""
 
-import ctypes
 import logging
 import os
 import threading
 import time
-from typing import Any
-from urllib.parse import quote
 
 from exporter.workloads import podresources
 from exporter.workloads.podresources import Allocation
@@ -18,25 +15,7 @@ KEPT_INTERVALS = 24  # holders outlast a silent kubelet this long: two minutes b
 _CALL_SECONDS = 5.0
 _GRACE_SECONDS = 0.05  # for an answer that is on its way when the GPUs have been read
 _FIRST_GRACE_SECONDS = 1.0
-_OPTIONS = (
-    ("grpc.max_receive_message_length", 32 << 20),
-    ("grpc.default_authority", "localhost"),  # some servers refuse the escaped path that grpcio would send
-    ("grpc.enable_http_proxy", 0),
-    ("grpc.enable_retries", 0),
-    ("grpc.use_local_subchannel_pool", 1),  # or a new channel inherits the last one's back-off
-)
-_CAUSES = {
-    "UNAVAILABLE": "nothing listens on its socket",
-    "DEADLINE_EXCEEDED": f"it gave no answer in {_CALL_SECONDS:g} s",
-    "RESOURCE_EXHAUSTED": "it limits the rate of calls, or its answer is larger than 32 MiB",
-}
 _NOBODY: list[Allocation] = []
-
-
-def _return_freed_memory() -> None:
-    """glibc would keep room for a large answer in the arena of each gRPC thread that has read one."""
-    if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
-        trim(0)
 
 
 class Kubelet:
@@ -49,8 +28,6 @@ class Kubelet:
         self._allocations: list[Allocation] = []
         self._reply: bytes | None = b""  # the last one, unless it was large
         self._failing_since: float | None = None
-        self._channel: Any = None
-        self._call: Any = None
         self._asked, self._answered = threading.Event(), threading.Event()
         self._answered.set()
         self._grace = 0.0
@@ -82,28 +59,20 @@ class Kubelet:
         return self._allocations
 
     def _run(self) -> None:
-        import grpc
         from google.protobuf.message import DecodeError
+
+        from exporter.workloads import unary
 
         while self._asked.wait():
             self._asked.clear()
             started = time.monotonic()
             try:
-                if not self.up:
-                    # A new channel connects at once, where the old one would back off. That one is closed second,
-                    # because gRPC shuts down and starts all its threads again whenever it has no channel.
-                    old, self._channel = self._channel, grpc.insecure_channel(f"unix://{quote(self._socket)}", _OPTIONS)
-                    self._call = self._channel.unary_unary(podresources.METHOD)
-                    if old:
-                        old.close()
-                self._accept(self._call(b"", timeout=_CALL_SECONDS))
-            except (grpc.RpcError, DecodeError) as error:
-                self.cause = self._explain(error)
+                self._accept(unary.call(self._socket, podresources.METHOD, _CALL_SECONDS))
+            except (unary.CallError, DecodeError) as error:
+                self.cause = str(error) if isinstance(error, unary.CallError) else "its answer is not a list of pods"
                 log.warning("the kubelet does not say who holds the GPUs: %s", self.cause)
                 self.up, self._failing_since = False, self._failing_since or started
             self._answered.set()
-            if self._reply is None:
-                _return_freed_memory()
 
     def _accept(self, reply: bytes) -> None:
         if reply != self._reply:
@@ -114,14 +83,3 @@ class Kubelet:
         if self.up is False:
             log.info("the kubelet answers again")
         self.up, self.cause, self._failing_since = True, "", None
-
-    def _explain(self, error: Any) -> str:
-        try:
-            os.stat(self._socket)
-        except OSError as missing:
-            return f"{self._socket}: {missing.strerror}"
-        if not os.access(self._socket, os.W_OK):
-            return f"{self._socket}: Permission denied"
-        if not hasattr(error, "code"):
-            return "its answer is not a list of pods"
-        return _CAUSES.get(code := error.code().name, f"its answer is {code}")

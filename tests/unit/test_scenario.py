@@ -95,3 +95,7 @@ def test_the_manual_has_a_scenario_that_works_and_names_every_node_and_fault(loa
     spec = load(re.search(r"```yaml\n(.*?)```", MANUAL, re.DOTALL)[1])
     assert len(World(spec | {"epoch": 0}).gpus) == 3
     assert [name for name in (*MODELS, *FAULTS) if f"`{name}`" not in MANUAL] == []
+
+
+def test_a_model_may_be_named_twice(load):
+    assert load("node: [b60, flex170, b60]")["gpus"] == ["b60", "flex170", "b60"]
