@@ -25,15 +25,20 @@ class Quarantine:
         self._strikes: dict[tuple[str, str], float] = {}
         self._pauses: dict[tuple[str, str], Backoff] = {}
 
-    def accuse(self, address: str, family: str, now: float) -> bool:
-        """Whether it is now set aside: at its second crash, or its first if it has done the same on another GPU."""
+    def accuse(self, suspects: list[tuple[str, str]], now: float) -> tuple[str, str] | None:
+        """
+        Note a crash, and give the GPU and family that are now set aside, if any: at their second crash, or at their
+        first if nothing else was being read and the family has done the same on another GPU.
+        """
         longest = 720 * self._interval
         self._strikes = {key: when for key, when in self._strikes.items() if now - when < 2 * longest}
         self._pauses = {key: pause for key, pause in self._pauses.items() if key in self._strikes}
-        guilty = (address, family) in self._strikes or any(other == family for _, other in self._pauses)
-        self._strikes[address, family] = now
+        guilty = min(filter(self._strikes.__contains__, suspects), key=self._strikes.__getitem__, default=None)
+        if len(suspects) == 1 and any(family == suspects[0][1] for _, family in self._pauses):
+            guilty = suspects[0]
+        self._strikes |= dict.fromkeys([guilty] if guilty else suspects, now)
         if guilty:
-            self._pauses.setdefault((address, family), Backoff(12 * self._interval, longest)).start(now)
+            self._pauses.setdefault(guilty, Backoff(12 * self._interval, longest)).start(now)
         return guilty
 
     def current(self, now: float) -> list[tuple[str, str]]:

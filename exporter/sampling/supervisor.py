@@ -161,11 +161,10 @@ class Supervisor:
 
     def _crashed(self, worker: WorkerProcess) -> None:
         how, suspects = worker.autopsy()
-        where = "".join(f" while reading {family} on {address}" for address, family in suspects[:1])
-        self._failed(worker, "crash", f"the worker ended ({how}){where}", pause=not suspects)
-        for address, family in suspects:
-            if self._quarantine.accuse(address, family, time.monotonic()):
-                log.warning("%s is set aside on %s, where it crashes the driver", family, address)
+        where = " and ".join(f"{family} on {address}" for address, family in suspects)
+        self._failed(worker, "crash", f"the worker ended ({how}){where and ' while reading '}{where}", pause=not where)
+        if guilty := self._quarantine.accuse(suspects, time.monotonic()):
+            log.warning("%s is set aside on %s, where it crashes the driver", guilty[1], guilty[0])
 
     def _failed(self, worker: WorkerProcess, reason: str, cause: str, *, pause: bool = True) -> None:
         """The first failure in a while is answered at once, and so is one that the quarantine will stop."""

@@ -44,14 +44,21 @@ def test_the_turnstile_takes_turns_but_passes_one_who_stays():
 
 
 def test_a_family_is_set_aside_at_its_second_crash_and_for_longer_each_time():
-    quarantine = Quarantine(interval=5)
-    assert [quarantine.accuse("a", "power", now) for now in (0, 1)] == [False, True]
-    assert (quarantine.current(60), quarantine.current(62)) == ([("a", "power")], [])
-    assert quarantine.accuse("a", "power", 70)
-    assert (quarantine.current(189), quarantine.current(191)) == ([("a", "power")], [])
-    assert quarantine.accuse("b", "power", 200)
-    assert not quarantine.accuse("b", "fans", 200)
-    assert not quarantine.accuse("a", "power", 100_000)
+    quarantine, power = Quarantine(interval=5), ("a", "power")
+    assert [quarantine.accuse([power], now) for now in (0, 1)] == [None, power]
+    assert (quarantine.current(60), quarantine.current(62)) == ([power], [])
+    assert quarantine.accuse([power], 70)
+    assert (quarantine.current(189), quarantine.current(191)) == ([power], [])
+    assert quarantine.accuse([("b", "power")], 200)
+    assert not quarantine.accuse([("b", "fans")], 200)
+    assert not quarantine.accuse([power], 100_000)
+
+
+def test_a_gpu_that_was_being_read_beside_the_culprit_is_not_set_aside():
+    quarantine, culprit, bystander = Quarantine(interval=5), ("b", "engines"), ("a", "engines")
+    quarantine.accuse([culprit], 0)
+    assert quarantine.accuse([bystander, culprit], 1) == culprit
+    assert quarantine.current(2) == [culprit]
 
 
 class Immortal:
