@@ -59,6 +59,7 @@ class Device:
         self.node, self.card, self.ze, self._late = node, card, node.ze, late
         self.statuses: dict[str, Status] = {}
         self.usage: Usage | None = None
+        self.clock_states: dict[int, tuple[Any, float]] = {}  # by handle, with the time: frequency's, for throttle
         # For a family with a thread of its own: told its name before that thread calls the driver, and "" after.
         self.mark_aside: Callable[[str], None] = lambda family: None
         self.definitions: list[tuple[str, Labels]] = []  # by series number: the metric's name and further labels

@@ -1,5 +1,6 @@
 """Clock frequencies and their limits."""
 
+import time
 from typing import Any
 
 from exporter.families.base import SYSMAN, Device, Family, Reader, Readings, Unavailable, each, one_level, tile_of
@@ -58,6 +59,7 @@ class Frequency(Reader):
         def read_clock(clock: Clock) -> None:
             # The call succeeds whatever happens, with -1 in each field that it could not read.
             state = self.ze.get("zesFrequencyGetState", clock.handle)
+            self.device.clock_states[clock.handle] = state, time.monotonic()
             if 0 <= (request := state.request) < _IMPOSSIBLE_MHZ:
                 out[clock.request] = request * 1e6
             if 0 < (efficient := state.efficient) < _IMPOSSIBLE_MHZ:

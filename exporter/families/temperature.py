@@ -59,6 +59,9 @@ class Temperature(Reader):
                 self._add(self._hwmon, name, sensor.tile, partial(_from_hwmon, sensor))
         if not self._sysman and not self._hwmon:
             raise self._absence
+        # On Arc B-series the driver reads all the other sensors again for this one, which doubles the cost.
+        derived = product(device.card.device_id).generation == "Xe2-HPG" and len(self._sysman) > 1
+        self._hottest = self._sysman.pop(("global", None), None) if derived else None
         self._fault = device.series(FAULT, "overheated")
         self._overheated = False
 
@@ -84,6 +87,8 @@ class Temperature(Reader):
     def read(self, out: Readings) -> Status:
         found, failure = _measure(self._sysman)
         status = self.device.explain(failure)._replace(state="ok", source="sysman") if failure else SYSMAN
+        if self._hottest and not failure:
+            found.append((self._hottest, max(degrees for _, degrees in found)))
         if not found:
             failure = failure or self._absence
             status = self.device.explain(failure)._replace(state="ok", source="hwmon")

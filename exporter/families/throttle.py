@@ -29,6 +29,7 @@ MASKS: dict[str, int] = {
     "any": -1,
 }
 _ALWAYS = ("any", "sustained_power", "burst_power", "current", "thermal")
+_FRESH_SECONDS = 0.01  # a state that the family frequency has read this recently is used again
 
 
 class Tile:
@@ -60,8 +61,9 @@ class Throttle(Reader):
         tile.series[reason] = (series(THROTTLED, reason, tile=tile.number), series(TIME, reason, tile=tile.number))
 
     def _look(self, tile: Tile) -> None:
-        state = self.ze.get("zesFrequencyGetState", tile.handle)
-        now = time.monotonic()
+        state, now = self.device.clock_states.pop(tile.handle, (None, 0.0))
+        if time.monotonic() - now > _FRESH_SECONDS:
+            state, now = self.ze.get("zesFrequencyGetState", tile.handle), time.monotonic()
         before, tile.looked = tile.looked, now
         tile.bits = state.throttleReasons
         if tile.bits:

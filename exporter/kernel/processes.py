@@ -21,11 +21,12 @@ class Holding(NamedTuple):
 
 
 class _Process:
-    __slots__ = ("denied", "descriptors", "followed", "next_glance", "next_search", "size", "young")
+    __slots__ = ("denied", "descriptors", "followed", "next_glance", "next_search", "owner", "size", "young")
 
     def __init__(self, young: int) -> None:
         self.young = young
         self.size = -1
+        self.owner = ""
         self.next_glance = self.next_search = 0.0
         self.denied = self.followed = False
         self.descriptors: dict[str, str] = {}  # number to PCI address
@@ -54,11 +55,11 @@ class Processes:
         self.scanning_since = now
         with os.scandir(self._procfs) as entries:
             present = [(entry.name, entry.inode()) for entry in entries if entry.name.isdigit()]
-        known, self._all = self._all, {}
+        known: dict[tuple[str, int], _Process] = {}
         by_gpu: dict[str, list[tuple[tuple[str, int], list[str]]]] = {}
         denied = 0
         for key in present:
-            process = self._all[key] = known.get(key) or _Process(_YOUNG_SCANS if self.scanned else 1)
+            process = known[key] = self._all.get(key) or _Process(_YOUNG_SCANS if self.scanned else 1)
             if (process.young or process.descriptors or now >= process.next_glance) and key[0] != self._self:
                 self._glance(key[0], process, now)
             denied += process.denied
@@ -66,18 +67,24 @@ class Processes:
                 for address in set(process.descriptors.values()):
                     numbers = [number for number, gpu in process.descriptors.items() if gpu == address]
                     by_gpu.setdefault(address, []).append((key, numbers))
-        self._by_gpu, self.denied, self.scanned, self.scanning_since = by_gpu, denied, True, None
+        self._all, self._by_gpu, self.denied = known, by_gpu, denied
+        self.scanned, self.scanning_since = True, None
 
     def _glance(self, pid: str, process: _Process, now: float) -> None:
         # The processes that are found together are spread over the period by their PID.
         spread = (int(pid) * 0.618034 % 1) if process.young else 1.0
         process.followed = self.scanned and bool(process.young or process.descriptors)
-        process.next_glance = now + _GLANCE_SECONDS * spread
+        due = process.young or now >= process.next_glance
+        if due:
+            process.next_glance = now + _GLANCE_SECONDS * spread
         try:
             size = os.stat(f"{self._procfs}/{pid}/fd").st_size
             if process.young or size != process.size or now >= process.next_search:
                 process.size, process.next_search = size, now + _SEARCH_SECONDS * spread
                 process.descriptors, process.denied = self._search(pid), False
+                due = True
+            if due and process.descriptors:  # processes seldom move
+                process.owner = cgroup.owner(files.read(f"{self._procfs}/{pid}/cgroup"))
         except PermissionError:
             # Kernel threads and zombies hide their descriptors too, but have no command line and hold nothing.
             process.descriptors, process.denied = {}, bool(files.read_or(f"{self._procfs}/{pid}/cmdline"))
@@ -110,13 +117,13 @@ class Processes:
     def holdings(self, address: str) -> Iterator[Holding]:
         """The descriptors on one GPU, oldest process first. This can wait for that GPU."""
         for (pid, birth), numbers in self._by_gpu.get(address, ()):
-            owner = cgroup.owner(files.read_or(f"{self._procfs}/{pid}/cgroup"))
-            process = self._all.get((pid, birth))
+            if (process := self._all.get((pid, birth))) is None:
+                continue
             for number in numbers:
                 text = files.read_or(f"{self._procfs}/{pid}/fdinfo/{number}")
-                if process and address not in text:
+                if address not in text:
                     process.size = -1  # closed, and perhaps opened again under another number
-                yield Holding((int(pid), birth), owner, text, bool(process and process.followed))
+                yield Holding((int(pid), birth), process.owner, text, process.followed)
 
 
 def _dri_descriptors(folder: str) -> Iterator[str]:

@@ -2,11 +2,11 @@
 
 import time
 from collections.abc import Callable, Collection
-from contextlib import AbstractContextManager
 
 from exporter.families.base import Device, Family, Reader, Readings
 from exporter.model import Status
 from exporter.sampling.protocol import PlainStatus, Report, slow_period
+from exporter.sampling.sweep import Turnstile
 
 _SET_ASIDE = Status("failing", "", "it crashed the driver repeatedly, and is left alone for a while")
 
@@ -16,6 +16,7 @@ class Entry:
         self.number, self.family = number, family
         self.reader: Reader | None = None
         self.standing = Status("ok")  # from the constructor or the slow read, for when `read` gives none
+        self.resting = False  # there is nothing to do until the next slow read
 
 
 class GpuReader:
@@ -24,7 +25,7 @@ class GpuReader:
         device: Device,
         families: list[Family],
         mark: Callable[[int], None],
-        firmware: AbstractContextManager[None],
+        firmware: Turnstile,
     ) -> None:
         """`mark` is told the number of the family that is about to call the driver, and 0 afterwards."""
         self.device, self._mark, self._firmware = device, mark, firmware
@@ -54,15 +55,14 @@ class GpuReader:
             family = entry.family
             if family.name in self.set_aside:
                 status = _SET_ASIDE
-            elif entry.reader is None and slow_values is None and entry.standing.state in ("unsupported", "forbidden"):
+            elif entry.resting and slow_values is None:
                 status = entry.standing
             else:
+                leave = self._firmware.enter() if family.firmware else None
                 self._mark(entry.number)
-                if family.firmware:
-                    with self._firmware:
-                        status = self._read(entry, values, slow_values)
-                else:
-                    status = self._read(entry, values, slow_values)
+                status = self._read(entry, values, slow_values)
+                if leave:
+                    leave()
             if family.vital and status is not entry.standing and (status.source or status.state != "ok"):
                 vital_states.add(status.state)
             if status != device.statuses.get(family.name):
@@ -103,6 +103,10 @@ class GpuReader:
                 entry.standing = entry.reader.read_slow(slow_values) or Status("ok")
         except Exception as error:
             entry.standing = self.device.explain(error)
+        if entry.reader is None:
+            entry.resting = entry.standing.state in ("unsupported", "forbidden")
+        else:
+            entry.resting = type(entry.reader).read is Reader.read
         try:
             return (entry.reader and entry.reader.read(values)) or entry.standing
         except Exception as error:

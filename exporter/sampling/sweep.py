@@ -40,6 +40,32 @@ class Sweeper:
                 waiting = len(self._jobs)
                 self._done.wait(min(patience, left) if waiting else left)
 
+    def repeat(self, jobs: list[Job], moments: list[float]) -> None:
+        """
+        Run the jobs at each of these times, until the next `run`. Nobody watches over that, which halves the
+        wake-ups: a job that hangs holds up the others' repeats, and the next `run` goes on without it.
+        """
+        awaited = self._awaited
+
+        def go() -> None:
+            for moment in moments:
+                time.sleep(max(moment - time.monotonic(), 0))
+                for name, job in jobs:
+                    with self._lock:
+                        if self._awaited is not awaited:
+                            return
+                        if name in self.busy:
+                            continue
+                        self.busy.add(name)
+                    try:
+                        job()
+                    finally:
+                        self.busy.discard(name)
+
+        with self._lock:
+            self._jobs.append(("", go))
+            self._hire()
+
     def _hire(self) -> None:
         if self._idle:
             self._work.notify()
@@ -66,22 +92,15 @@ class Sweeper:
 
 
 class Turnstile:
-    """Lets one thread in at a time, but stops waiting for one that has been inside too long."""
+    """Lets one thread in at a time, but stops waiting for one that stays inside too long."""
 
     def __init__(self, patience: float) -> None:
         self._patience = patience
-        self._condition = threading.Condition(threading.Lock())
-        self._inside = 0
-        self._until = 0.0
+        self._lock = threading.Lock()
 
-    def __enter__(self) -> None:
-        with self._condition:
-            while self._inside and (left := self._until - time.monotonic()) > 0:
-                self._condition.wait(left)
-            self._inside, self._until = threading.get_ident(), time.monotonic() + self._patience
-
-    def __exit__(self, *_: object) -> None:
-        with self._condition:
-            if self._inside == threading.get_ident():
-                self._inside = 0
-                self._condition.notify()
+    def enter(self) -> Callable[[], None]:
+        """Gives the function by which to leave."""
+        while not (lock := self._lock).acquire(timeout=self._patience):
+            if lock is self._lock:
+                self._lock = threading.Lock()
+        return lock.release

@@ -39,17 +39,14 @@ class Worker:
         node, step = self._node, self._options.interval / _POLLS
         versions = node.ze.loader_version(), _driver_version()
         channel.send(Greeting(node.problem and tuple(node.problem), list(node.handles), versions))
-        polls: list[float] = []
         while True:
-            message = channel.receive(max(polls[-1] - time.monotonic(), 0) if polls else None)
-            if message is None:
-                polls.pop()
-                self._sweeper.run([(address, gpu.poll) for address, gpu in self._gpus.items()], step / 2)
-                continue
-            asked = time.monotonic()
-            channel.send(self._sample(Request(*message)))
-            if self._options.polled and any(gpu.wants_polls for gpu in self._gpus.values()):
-                polls = [due for n in range(_POLLS - 1, 0, -1) if (due := asked + n * step) > time.monotonic()]
+            request, asked = Request(*channel.receive()), time.monotonic()
+            channel.send(self._sample(request))
+            polls = [(address, gpu.poll) for address, gpu in self._gpus.items() if gpu.wants_polls]
+            if polls and self._options.polled:
+                self._sweeper.repeat(
+                    polls, [due for n in range(1, _POLLS) if (due := asked + n * step) > time.monotonic()]
+                )
 
     def _sample(self, request: Request) -> Reply:
         if request.cards is not None:

@@ -26,19 +26,31 @@ def test_a_job_that_hangs_holds_up_no_other_and_is_never_entered_twice():
     assert calls.count("hung") == 2
 
 
+def test_a_repeat_that_hangs_does_not_hold_up_the_next_run():
+    sweeper, release, calls = Sweeper(), threading.Event(), []
+    well = ("well", lambda: calls.append("well"))
+    sweeper.repeat([("hung", release.wait), well], [0, 0])
+    eventually(lambda: "hung" in sweeper.busy)
+    sweeper.run([("hung", lambda: calls.append("hung")), well], 30)
+    release.set()
+    eventually(lambda: not sweeper.busy)
+    assert calls == ["well"]
+
+
 def test_the_turnstile_takes_turns_but_passes_one_who_stays():
     patient, hasty, inside = Turnstile(60), Turnstile(0.05), []
 
     def enter(turnstile):
-        with turnstile:
-            inside.append(turnstile)
+        turnstile.enter()()
+        inside.append(turnstile)
 
     threads = [threading.Thread(target=enter, args=(turnstile,)) for turnstile in (patient, hasty)]
-    with patient, hasty:
-        for thread in threads:
-            thread.start()
-        threads[1].join()
-        assert inside == [hasty]
+    leave, _ = patient.enter(), hasty.enter()
+    for thread in threads:
+        thread.start()
+    threads[1].join()
+    assert inside == [hasty]
+    leave()
     threads[0].join()
     assert inside == [hasty, patient]
 
