@@ -24,6 +24,8 @@ class TrackedGpu:
         self.ledger = Ledger(self.labels, interval)
         self.view = Gpu(card.address, {}, False, "ok", (), {}, ())
         self._identity: Labels = ()
+        self._described: tuple[Card, Labels] = (card, ())
+        self._info = self._describe()
         self._facts, self._statuses = Gauges(self.labels), Gauges(own)
         self._timing = [Series(metric, own, time.time()) for metric in (SAMPLE_TIMESTAMP, SAMPLE_DURATION)]
         self._timings: Values = {}
@@ -59,14 +61,16 @@ class TrackedGpu:
         families = {} if gone else self.ledger.statuses
         if not up and (stuck or self._timings):  # what worked no longer does
             families = {name: status for name, status in families.items() if status.state != "ok" or name == "clients"}
-        view = Gpu(self.card.address, self._info(), up, state_of(faults), faults, families, holders)
+        if (self.card, self._identity) != self._described:
+            self._described, self._info = (self.card, self._identity), self._describe()
+        view = Gpu(self.card.address, self._info, up, state_of(faults), faults, families, holders)
         if view != self.view:
             self._log_changes(view)
             self.view = view
             self._facts.replace(self._fact_readings())
             self._statuses.replace(self._status_readings())
 
-    def _info(self) -> dict[str, str]:
+    def _describe(self) -> dict[str, str]:
         card = self.card
         from_sysfs = {
             "hw.name": card.name,

@@ -63,11 +63,12 @@ class Kubelet:
 
         from exporter.workloads import unary
 
+        client = unary.Client(self._socket)
         while self._asked.wait():
             self._asked.clear()
             started = time.monotonic()
             try:
-                self._accept(unary.call(self._socket, podresources.METHOD, _CALL_SECONDS))
+                self._accept(client.call(podresources.METHOD, _CALL_SECONDS))
             except (unary.CallError, DecodeError) as error:
                 self.cause = str(error) if isinstance(error, unary.CallError) else "its answer is not a list of pods"
                 log.warning("the kubelet does not say who holds the GPUs: %s", self.cause)

@@ -1,7 +1,8 @@
 """Joins what the kubelet and the API server say into holders by GPU, and names for containers."""
 
+import fnmatch
+import re
 from collections.abc import Collection, Sequence
-from fnmatch import fnmatchcase
 from typing import TYPE_CHECKING, Protocol
 
 from exporter.config.settings import Settings
@@ -33,15 +34,14 @@ class Tenants:
     ) -> None:
         """`own` is the exporter's pod, and in a sidecar the container that it speaks for."""
         self.kubelet, self.directory, self.own = kubelet, directory, own
-        self._ignored = ignored
+        self._ignored = re.compile("|".join(map(fnmatch.translate, ignored)) or "(?!)")
 
     def ask(self) -> None:
         if self.kubelet:
             self.kubelet.ask()
 
     def is_tenant(self, workload: Workload) -> bool:
-        name = f"{workload.namespace}/{workload.pod}"
-        return workload[:2] != self.own[:2] and not any(fnmatchcase(name, pattern) for pattern in self._ignored)
+        return workload[:2] != self.own[:2] and not self._ignored.match(f"{workload.namespace}/{workload.pod}")
 
     def holders(self, cards: Sequence[Card], gone: Collection[str]) -> dict[str, Holders]:
         # A card that has gone keeps its holders, unless another has taken its name.
