@@ -2,13 +2,16 @@
 export RIG_DIR ?= /opt/sysman-rig
 export LAB_DIR ?= /opt/sysman-lab
 AS_ROOT = $(if $(SUDO),$(SUDO) env "PATH=$$PATH" RIG_DIR=$(RIG_DIR) LAB_DIR=$(LAB_DIR))
-REAL ?= tests/real
+# Tests on the rig each have a run of their own, so two go at a time. The others share their servers.
+ON_THE_RIG = tests/real/binding tests/real/driver tests/real/geopm
+PYTEST_REAL = $(AS_ROOT) $(BIN)/pytest -q
+ALL_REAL = $(PYTEST_REAL) -n 2 $(ON_THE_RIG) && $(PYTEST_REAL) tests/real $(addprefix --ignore=,$(ON_THE_RIG))
 
 .PHONY: test-real install-real
 
 test-real: install-real ## The tests on the real driver, kubelet and Prometheus; REAL=PATH picks some
 	trap '$(AS_ROOT) tests/lab/cluster.sh down' EXIT; trap 'exit 130' INT TERM; \
-	$(AS_ROOT) $(BIN)/pytest -q $(REAL)
+	$(if $(REAL),$(PYTEST_REAL) $(REAL),$(ALL_REAL))
 
 install-real: .venv/ready
 	$(AS_ROOT) tests/lab/install.sh
