@@ -28,6 +28,7 @@ REMEDIES = {
     "perf": "Run as user 0 with CAP_SYS_ADMIN (chart: privileges=sysadmin, or for utilization privileges=fdinfo).",
     "sys_admin": "Run as user 0 with CAP_SYS_ADMIN (chart: privileges=sysadmin).",
     "pmt": "If the card has telemetry, load the kernel modules intel_vsec and pmt_telemetry on the host.",
+    "pmu": "Use a kernel whose GPU driver has perf events for engines; xe gained them late.",
     "processes": "Run in the host's PID namespace (chart: podUsage.enabled=true).",
     "ptrace": "Run as user 0 with CAP_SYS_PTRACE and CAP_DAC_READ_SEARCH (chart: podUsage.enabled=true).",
     "fdinfo": "Use a newer kernel: about Linux 5.19 for i915, and 6.11 for xe.",

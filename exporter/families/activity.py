@@ -4,7 +4,8 @@ import time
 from collections import Counter
 from typing import NamedTuple
 
-from exporter.families.base import FAILURES, Device, Unavailable, one_level, tile_of
+from exporter.families.base import Device, Unavailable, one_level, tile_of
+from exporter.levelzero.api import LevelZeroError
 from exporter.levelzero.constants import EngineGroup
 
 
@@ -24,12 +25,14 @@ class Activity:
         self._function: int | None = None
         try:
             found = self._find_virtual(device) if device.card.parent else self._find(device)
-            if not found:
-                raise Unavailable("unsupported", "the driver lists no engine; the kernel may lack perf events for it")
-        except FAILURES as error:
-            if not (isinstance(error, Unavailable) and error.status.need):
-                device.require_perf("engine counters")
+        except LevelZeroError:
+            device.require_perf("engine counters")
             raise
+        if not found:
+            device.require_perf("engine counters")
+            raise Unavailable(
+                "unsupported", "the driver lists no engine; the kernel may lack perf events for it", "pmu"
+            )
         # Each video engine is listed twice, for decoding and for encoding, on one counter.
         if any(kind == EngineGroup.MEDIA_DECODE_SINGLE for _, _, kind in found):
             found = [entry for entry in found if entry[2] != EngineGroup.MEDIA_ENCODE_SINGLE]

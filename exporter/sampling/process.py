@@ -25,6 +25,7 @@ class WorkerProcess:
         self.asked: float | None = None  # when the request that it has not answered was sent
         self.reply = Reply([], [], [], 0.0, 0)
         self.abilities: set[tuple[str, ...]] = set()
+        self.found_nothing: set[tuple[str, str]] = set()  # GPUs and families for which the driver listed no handle
         self._statuses: dict[str, dict[str, Status]] = {}
         self._slots: dict[str, int] = {}
         self._cards: list[Card] | None = None
@@ -86,11 +87,16 @@ class WorkerProcess:
 
     def _note_abilities(self) -> None:
         """What it gets from Sysman, in a form by which two workers can be compared."""
-        self.abilities = {
-            (card.address, family, extent)
+        statuses = {
+            (card.address, family): status
             for card in self._cards or ()
             if card.address not in self.reply.stuck
             for family, status in self._statuses.get(card.address, {}).items()
+        }
+        self.found_nothing = {key for key, status in statuses.items() if status.need in ("pmt", "pmu")}
+        self.abilities = {
+            (*key, extent)
+            for key, status in statuses.items()
             if status.source == "sysman"
             for extent in (("part",) if status.cause else ("part", "whole"))
         }

@@ -136,7 +136,7 @@ class Supervisor:
         bound = {card.address for card in self._inventory.chosen if card.render and not card.parent}
         self._best |= worker.abilities
         complaints: set[object] = {ability for ability in self._best - worker.abilities if ability[0] in bound}
-        complaints |= bound.difference(worker.greeting.listed) | set(worker.reply.stuck)
+        complaints |= bound.difference(worker.greeting.listed) | set(worker.reply.stuck) | worker.found_nothing
         if worker.hardware != self._inventory.hardware:
             complaints.add(self._inventory.hardware)
         return complaints

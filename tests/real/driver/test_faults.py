@@ -219,3 +219,16 @@ def test_a_start_that_hangs_is_the_drivers_fault():
 def test_eight_cards_need_more_descriptors_than_a_low_limit_gives():
     with running("b60", 8) as rig, serve(rig, wrapper=["prlimit", "--nofile=256:4096"]) as exporter:
         expect(exporter, lambda series: len(series.find("hw_gpu_utilization_ratio")), 8 * 5)
+
+
+def test_engines_and_sensors_that_are_unreadable_at_the_start_are_found_later():
+    """The driver lists them once, so it takes a new worker."""
+    with running("b60", len(CARDS)) as rig:
+        for card in CARDS:
+            rig.set(card, own_values(card))
+        rig.fault("perf_open", "*", "EMFILE", card=SICK)
+        rig.fault("read", "*/guid", "EIO", card=SICK)
+        with serve(rig) as exporter:
+            exporter.until(lambda series: status(series, SICK, "engines") == ("unsupported", None))
+            rig.clear()
+            exporter.until(assert_whole, timeout=40)
