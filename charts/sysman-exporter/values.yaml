@@ -245,7 +245,7 @@ affinity: {}
 tolerations: [{operator: Exists}]
 # The pods' priority class.
 priorityClassName: system-node-critical
-# The container's requests and limits.
+# The container's requests and limits, from docs/performance.md.
 resources: {requests: {cpu: 10m, memory: 96Mi}, limits: {memory: 256Mi}}
 # The DaemonSet's update strategy. Do not surge with `gpuAccess: plugin`: a node has one monitoring unit.
 updateStrategy: {type: RollingUpdate, rollingUpdate: {maxUnavailable: 10%}}

@@ -140,10 +140,13 @@ groups:
             It cannot run work, and Kubernetes may still schedule pods on it.
           runbook: docs/alerts.md#intelgpudown
 
-      # No page, because it may be a GPU that the driver never supported.
+      # No page, because it may be a GPU that the driver never supported. With hwmon sensors it still counts as up.
       - alert: IntelGPUUnreadable
         expr: |-
-          max by (cluster, k8s_node_name, pci_bdf) (hw_gpu_up{hw_id=~".+:.+"}) == 0
+          group by (cluster, k8s_node_name, pci_bdf) (
+            max by (cluster, k8s_node_name, pci_bdf) (hw_gpu_up{hw_id=~".+:.+"}) == 0
+            or sysman_exporter_family_status{family="device", state=~"failing|forbidden|unsupported"}
+          )
           and on (cluster, k8s_node_name, pci_bdf) hw_status{hw_id=~".+:.+", hw_state="failed"} == 0
           unless on (cluster, k8s_node_name) sysman_exporter_source_up{source="driver"} == 0
         for: 10m
@@ -152,7 +155,7 @@ groups:
           severity: warning
         annotations:
           summary: >-
-            GPU {{ $labels.pci_bdf }} on {{ $labels.k8s_node_name }} gives no readings.
+            GPU {{ $labels.pci_bdf }} on {{ $labels.k8s_node_name }} gives no readings through Sysman.
             Held by
             {{- range printf `group by (k8s_namespace_name, k8s_pod_name)
             (hw_gpu_allocation{cluster=%q,k8s_node_name=%q,pci_bdf=%q})`
@@ -391,7 +394,7 @@ groups:
       - record: family:sysman_exporter_family_status:lost30m
         expr: |-
           group by (cluster, k8s_node_name, pci_bdf, family) (
-            sysman_exporter_family_status{state=~"failing|forbidden|unsupported", family!~"each_engine|eu|stalls"}
+            sysman_exporter_family_status{state=~"failing|forbidden|unsupported", family!~"device|each_engine|eu|stalls"}
               unless on (cluster, k8s_node_name, pci_bdf, family)
               sysman_exporter_family_status{state=~"failing|forbidden|unsupported"} offset 30m
               and on (cluster, k8s_node_name, pci_bdf) hw_gpu_up{hw_id=~".+:.+"} offset 30m == 1

@@ -73,8 +73,10 @@ def down(node, end):
 
 @case("IntelGPUUnreadable", "warning", after=10)
 def unreadable(node, end):
-    node.set("hw_gpu_up", during(START, end, 0, 1))
-    return (f"{NAMED} gives no readings. {HELD}",)
+    """Down at first, and then up by its hwmon sensors alone."""
+    node.set("hw_gpu_up", during(START, START + 5, 0, 1))
+    node.set("sysman_exporter_family_status", during(START + 5, end, 1), family="device", state="forbidden")
+    return (f"{NAMED} gives no readings through Sysman. {HELD}",)
 
 
 @case("IntelGPUMissing", "warning", after=10, lasts=60)
