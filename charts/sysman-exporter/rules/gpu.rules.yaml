@@ -394,7 +394,7 @@ groups:
       - record: family:sysman_exporter_family_status:lost30m
         expr: |-
           group by (cluster, k8s_node_name, pci_bdf, family) (
-            sysman_exporter_family_status{state=~"failing|forbidden|unsupported", family!~"device|each_engine|eu|stalls"}
+            sysman_exporter_family_status{state=~"failing|forbidden|unsupported", family!~"each_engine|eu|stalls"}
               unless on (cluster, k8s_node_name, pci_bdf, family)
               sysman_exporter_family_status{state=~"failing|forbidden|unsupported"} offset 30m
               and on (cluster, k8s_node_name, pci_bdf) hw_gpu_up{hw_id=~".+:.+"} offset 30m == 1
@@ -404,7 +404,7 @@ groups:
           )
       - alert: SysmanExporterBlind
         expr: |-
-          last_over_time(family:sysman_exporter_family_status:lost30m[330m])
+          last_over_time(family:sysman_exporter_family_status:lost30m{family!="device"}[330m])
           and on (cluster, k8s_node_name, pci_bdf, family)
             sysman_exporter_family_status{state=~"failing|forbidden|unsupported"}
           unless on (cluster, k8s_node_name, pci_bdf) hw_gpu_up{hw_id=~".+:.+"} == 0

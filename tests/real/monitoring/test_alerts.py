@@ -75,7 +75,7 @@ def down(node, end):
 def unreadable(node, end):
     """Down at first, and then up by its hwmon sensors alone."""
     node.set("hw_gpu_up", during(START, START + 5, 0, 1))
-    node.set("sysman_exporter_family_status", during(START + 5, end, 1), family="device", state="forbidden")
+    node.set("sysman_exporter_family_status", during(START + 5, end, 1), family="device", state="forbidden", **GPU)
     return (f"{NAMED} gives no readings through Sysman. {HELD}",)
 
 
@@ -223,7 +223,7 @@ def test_an_error_before_the_first_scrape_of_a_new_exporter_pages(tmp_path):
 def test_a_silent_gpu_pages_where_there_is_no_verdict(tmp_path):
     node = Timeline(START + 15)
     node.series = {key: value for key, value in node.series.items() if key[0] != "hw_status"}
-    unreadable(node, START + 20)
+    node.set("hw_gpu_up", during(START, START + 20, 0, 1))
     summary = f"{NAMED} is down: no readings. {LATELY}"
     node.expect_alert(START + 2, "IntelGPUDown", GPU | {"severity": "critical"}, summary)
     node.expect_firing(START + 15, "IntelGPUDown")
