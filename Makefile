@@ -1,6 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 SUDO := $(if $(filter 0,$(shell id -u)),,sudo)
+APT_INSTALL := $(SUDO) apt-get -q update && $(SUDO) apt-get -qy install
 unexport PYTHONDONTWRITEBYTECODE  # the tests start the exporter hundreds of times
 
 .PHONY: demo test lint docs bench lock
@@ -9,6 +10,7 @@ demo: .venv/ready ## Serve a simulated node with pods on loopback
 	$(BIN)/sysman-exporter serve --simulate max1550x4 --web.listen-address 127.0.0.1:$(or $(PORT),9401)
 
 test: lint ## Linters, and the tests that need no root
+	{ command -v git && command -v openssl; } >/dev/null || { $(APT_INSTALL) git openssl; }
 	$(BIN)/pytest -q -n 3
 
 lint: .venv/ready
@@ -31,7 +33,7 @@ lock: .venv/ready ## Pin the dependencies of pyproject.toml again
 
 # Debian packages the venv module's installer apart from Python.
 .venv/ready: requirements/dev.txt
-	$(PYTHON) -c 'import ensurepip' 2>/dev/null || { $(SUDO) apt-get -q update && $(SUDO) apt-get -qy install python3-venv; }
+	$(PYTHON) -c 'import ensurepip' 2>/dev/null || { $(APT_INSTALL) python3-venv; }
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install -q -r requirements/dev.txt
 	$(BIN)/pip install -q --no-deps -e .

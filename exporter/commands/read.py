@@ -15,7 +15,7 @@ from exporter.config import values
 from exporter.config.settings import Settings
 from exporter.config.values import UsageError
 from exporter.families.base import Unavailable
-from exporter.geopm import session, signals
+from exporter.geopm import invocation, signals
 from exporter.geopm.board import Board, Reading
 
 log = logging.getLogger(__name__)
@@ -26,7 +26,7 @@ _MOST_MISSES = 3  # in a row, before a stream ends
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    session.add_arguments(parser)
+    invocation.add_arguments(parser)
     parser.add_argument("-i", "--info", action="store_true", help="describe the signal NAME, or all of them")
     parser.add_argument("-d", "--domain", action="store_true", dest="domains", help="list the GPUs and their chips")
     parser.add_argument("--every", metavar="TIME", help="go on printing a value this often, from 100ms to 2m")
@@ -39,7 +39,7 @@ def _domains(board: Board) -> str:
     return "\n".join(lines)
 
 
-def _stream(reading: Reading, wait: session.Patience, period: float, count: int, *, timed: bool) -> None:
+def _stream(reading: Reading, wait: invocation.Patience, period: float, count: int, *, timed: bool) -> None:
     """A count of 0 is no limit. Once it has begun, it outlasts a reading or two that fail. Raises Unavailable."""
     if timed:
         wait(reading.take)
@@ -73,11 +73,13 @@ def run(settings: Settings, arguments: argparse.Namespace) -> int:
         raise UsageError("expected NAME DOMAIN INDEX, such as `read GPU_POWER gpu 0`, or --domain or --info alone")
     if arguments.count is not None and arguments.every is None:
         raise UsageError("--count needs --every")
-    wait, period, count = session.Patience(arguments), settings.interval, 1
+    wait, period, count = invocation.Patience(arguments), settings.interval, 1
     if arguments.every is not None:
-        period = session.parsed("--every", values.duration("100ms", "2m"), arguments.every)
-        count = 0 if arguments.count is None else session.parsed("--count", session.whole_number(1), arguments.count)
-    location = None if arguments.domains else session.location(arguments)
+        period = invocation.parsed("--every", values.duration("100ms", "2m"), arguments.every)
+        count = (
+            0 if arguments.count is None else invocation.parsed("--count", invocation.whole_number(1), arguments.count)
+        )
+    location = None if arguments.domains else invocation.location(arguments)
     try:
         board = wait(lambda: Board.open(settings))
     except Unavailable as cause:
@@ -89,5 +91,5 @@ def run(settings: Settings, arguments: argparse.Namespace) -> int:
         else:
             print(wait(lambda: _domains(board)))
     except Unavailable as cause:
-        return session.fail(f"{signal.name}: {cause}" if signal else cause)
+        return invocation.fail(f"{signal.name}: {cause}" if signal else cause)
     return 0

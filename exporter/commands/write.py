@@ -16,9 +16,9 @@ from exporter.commands import local
 from exporter.config.settings import Settings
 from exporter.config.values import UsageError
 from exporter.families.base import Unavailable
-from exporter.geopm import controls, savefile, session, signals
+from exporter.geopm import controls, invocation, savefile, signals
 from exporter.geopm.board import Board, Place, chips_of
-from exporter.geopm.session import Patience
+from exporter.geopm.invocation import Patience
 from exporter.levelzero.api import LevelZeroError
 
 log = logging.getLogger(__name__)
@@ -27,7 +27,7 @@ Wanted = dict[Place, controls.Values]
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    session.add_arguments(parser)
+    invocation.add_arguments(parser)
     parser.add_argument("value", nargs="?", metavar="VALUE", help="in SI units, or such as 1200MHz or 50%%")
     parser.add_argument("-i", "--info", action="store_true", help="describe the control NAME, or all of them")
     parser.add_argument("--save", metavar="FILE", help="keep every control's value in a file; - is standard output")
@@ -99,8 +99,8 @@ def _task(arguments: argparse.Namespace) -> Callable[[Board, Patience], None]:
     control = signals.find_control(arguments.name)
     if arguments.value is None:
         raise UsageError(f"expected NAME DOMAIN INDEX VALUE, such as `write {controls.MAX} gpu 0 1200MHz`")
-    value = session.parsed(control.name, partial(controls.parse, control.name), arguments.value)
-    return partial(_set, control, session.location(arguments), value)
+    value = invocation.parsed(control.name, partial(controls.parse, control.name), arguments.value)
+    return partial(_set, control, invocation.location(arguments), value)
 
 
 def run(settings: Settings, arguments: argparse.Namespace) -> int:
@@ -119,5 +119,5 @@ def run(settings: Settings, arguments: argparse.Namespace) -> int:
     try:
         task(board, wait)
     except (Unavailable, LevelZeroError) as cause:
-        return session.fail(cause)
+        return invocation.fail(cause)
     return 0

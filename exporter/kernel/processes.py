@@ -115,7 +115,7 @@ class Processes:
             return ""
 
     def holdings(self, address: str) -> Iterator[Holding]:
-        """The descriptors on one GPU, oldest process first. This can wait for that GPU."""
+        """The descriptors on one GPU, lowest PID first. This can wait for that GPU."""
         for (pid, birth), numbers in self._by_gpu.get(address, ()):
             if (process := self._all.get((pid, birth))) is None:
                 continue

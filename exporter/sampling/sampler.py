@@ -28,6 +28,8 @@ def worker_options(settings: Settings) -> Options:
     """A simulation's clock starts with this call."""
     simulation: dict[str, Any] | None = settings.simulate and {**settings.simulate, "epoch": time.monotonic()}
     all_processes = settings.all_processes
+    if all_processes is None:
+        all_processes = bool(simulation) or sees_every_process(settings.path_procfs)
     return Options(
         families=settings.families,
         interval=settings.interval,
@@ -35,9 +37,7 @@ def worker_options(settings: Settings) -> Options:
         loader=settings.ze_loader,
         sysfs=settings.path_sysfs,
         procfs=settings.path_procfs,
-        all_processes=bool(simulation) or sees_every_process(settings.path_procfs)
-        if all_processes is None
-        else all_processes,
+        all_processes=all_processes,
         sidecar=settings.sidecar,
         simulation=simulation,
         marker=-1,
@@ -125,8 +125,9 @@ class Sampler:
         self._problem = problem
         versions = own_metrics.versions(worker.greeting.versions if worker and worker.greeting else ("", ""))
         sources = {"driver": None if self._settings.sidecar else not problem, **self.tenants.sources()}
-        for name, up in self.sources.items():
-            sources[name] = sources.get(name) is not False and (up() if up() is not None else sources.get(name))
+        for name, ask in self.sources.items():
+            if (up := ask()) is not None and sources.get(name) is not False:  # a source with two users needs both
+                sources[name] = up
         usage = (supervisor.cpu_seconds, worker.reply.memory_bytes if worker else 0)
         self._own.publish(values, versions, sources, supervisor.restarts, usage)
         gpus = tuple(gpu.view for gpu in self._gpus.values())
