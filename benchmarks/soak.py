@@ -26,7 +26,7 @@ from exporter.workloads import attribution
 INTERVAL = 0.005
 _FAULTS = ("hang", "crash", "failing", "unplug", "wedged", "telemetry_lost", "fabric_down", "error_dip", "low_power")
 _POD_SAMPLES = 20
-_FAULT_SECONDS = 1.5
+_FAULT_SECONDS = 3.0
 # How far the last quarter's level may be above the second's.
 _ALLOWED = {"main memory": 1.0, "worker memory": 1.0, "descriptors": 0, "threads": 0, "worker threads": 2, "series": 0}
 
@@ -63,7 +63,8 @@ def soak(samples: int) -> Iterator[Row]:
     renderer, endings = Renderer(), Endings()
     quarters: list[dict[str, list[float]]] = [{name: [] for name in _ALLOWED} for _ in range(4)]
     # Restarts take far longer than these samples, so the script has to outlast the plan.
-    with closing(Sampler(Settings(simulate=_spec(3 * samples * INTERVAL), interval=INTERVAL))) as sampler:
+    seconds, started = 3 * samples * INTERVAL + 120, time.monotonic()
+    with closing(Sampler(Settings(simulate=_spec(seconds), interval=INTERVAL))) as sampler:
         for number in range(samples):
             due = time.monotonic() + INTERVAL
             snapshot = sampler.sample(patient=True)
@@ -76,6 +77,8 @@ def soak(samples: int) -> Iterator[Row]:
                     quarters[4 * number // samples][name].append(level)
             time.sleep(max(due - time.monotonic(), 0))
         restarts = sum(sampler.supervisor.restarts.values())
+    if time.monotonic() - started > seconds:
+        raise TimeoutError("the pods and faults ran out before the samples did; try an idle machine")
     for name, allowed in _ALLOWED.items():
         # Faults add to descriptors and threads for a while, and take from the series.
         pick = min if name in ("descriptors", "threads", "worker threads") else max

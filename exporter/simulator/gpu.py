@@ -37,10 +37,14 @@ class Gpu:
         self, index: int, model: Model, spec: dict[str, Any], pods: list[Pod] | None, functions: list[int]
     ) -> None:
         """`functions` are the indexes of the GPU itself and of its VFs; `pods` are on any of them."""
-        self.index, self.model, self.functions, self._pods = index, model, functions, pods
+        self.index, self.model, self.functions = index, model, functions
         self.address = f"0000:{3 + index:02x}:00.0"
         self._seed = spec["seed"]
         self.events = [event for event in spec["events"] if event["gpu"] == index]
+        self._pods = pods and sorted(pods, key=lambda pod: pod.at)
+        self._starts = [pod.at for pod in self._pods or ()]
+        self._longest_life = max((pod.until - pod.at for pod in pods or ()), default=0.0)
+        self._settings = [event for event in self.events if "set" in event]
         self._faults = [event for event in self.events if "fault" in event]
         spans = [(event["at"], event["until"]) for event in self.events] + [(pod.at, pod.until) for pod in pods or ()]
         self._changes = [*sorted({moment for span in spans for moment in span}), math.inf]
@@ -57,7 +61,8 @@ class Gpu:
 
     def pods(self, now: float) -> list[Pod]:
         if self._pods is not None:
-            return [pod for pod in self._pods if pod.at <= now < pod.until]
+            first, last = (bisect.bisect(self._starts, moment) for moment in (now - self._longest_life - 1, now))
+            return [pod for pod in self._pods[first:last] if now < pod.until]
         task = "media" if "vcs" in self.model.engines else "compute"
         return list(made_up(self._seed, self.index, self.model.memory * self.model.tiles, task, now))
 
@@ -114,9 +119,9 @@ class Gpu:
     def _scripted(self, now: float, tile: int | None) -> dict[str, Any]:
         return {
             name: value
-            for event in self.events
+            for event in self._settings
             if event["at"] <= now < event["until"] and (tile is None or event.get("tile", tile) == tile)
-            for name, value in event.get("set", {}).items()
+            for name, value in event["set"].items()
         }
 
     def _step(self, now: float, elapsed: float) -> None:
