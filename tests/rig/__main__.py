@@ -29,7 +29,8 @@ def parser():
     command.add_argument("--debs", type=Path, help="use the .deb files in this folder instead of downloading")
 
     command = add("run", "run a command on fake cards", run)
-    command.add_argument("--profile", default="b60", help="a name from profiles/, or a .json file")
+    command.add_argument("--profile", help="a name from profiles/, or a .json file (default: b60, or what fits --dump)")
+    command.add_argument("--dump", type=Path, metavar="FOLDER", help="a copy of a real card's /sys/class/drm/cardN")
     command.add_argument("--cards", type=int, default=1, choices=range(9))
     command.add_argument("--libraries", type=Path, metavar="DIR", help="use the loader and driver found under DIR")
     command.add_argument("--ro-sys", action="store_true", help="mount /sys read-only, as in a container")
@@ -50,6 +51,8 @@ def parser():
     command.add_argument("--delay-ms", type=int, default=0)
     command.add_argument("--card", type=int)
     add("clear", "remove all faults", lambda o: Rig(o.name).clear())
+    add("idle", "stop all work on a card, so that it can sleep", lambda o: Rig(o.name).set_idle(o.card), card=True)
+    add("busy", "give a card its work back", lambda o: Rig(o.name).set_idle(o.card, False), card=True)
     add("unplug", "make a card vanish", lambda o: Rig(o.name).unplug(o.card), card=True)
     add("plug", "bring a card back, with the profile's values", lambda o: Rig(o.name).plug(o.card), card=True)
     return top

@@ -2,6 +2,7 @@
 
 import contextlib
 import errno
+import fcntl
 import itertools
 import json
 import os
@@ -10,7 +11,7 @@ import subprocess
 import sys
 import time
 
-from tests.rig import table
+from tests.rig import kernel_files, table
 from tests.rig.card import Card
 from tests.rig.client import Client
 from tests.rig.files import link, overwrite, put
@@ -25,7 +26,8 @@ _runs = itertools.count()
 def running(profile="b60", cards=1, *options):
     """An idle run, as a `Rig`. Put commands into it with `prefix()`; they end with it. `options` are those of `run`."""
     name = f"idle-{os.getpid()}-{next(_runs)}"
-    command = [*_COMMAND, "run", f"--name={name}", f"--profile={profile}", f"--cards={cards}", *options, "--", "cat"]
+    options = (*([f"--profile={profile}"] if profile else []), *options)
+    command = [*_COMMAND, "run", f"--name={name}", f"--cards={cards}", *options, "--", "cat"]
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "bufsize": 0}
     with subprocess.Popen(command, cwd=CHECKOUT, **pipes) as process:
         with contextlib.suppress(BrokenPipeError):
@@ -87,6 +89,14 @@ class Rig:
                     raise RigError(f"no such {'counter' if is_rate else 'knob'}: {name} (see `knobs`)")
                 for target in card.knobs[name]["to"]:
                     self._land(cells, card, name, target, value, is_rate)
+            derived = {} if "dump" in card.profile else kernel_files.derived_files(card)
+            if card.profile.get("prelim"):
+                sizes = [cells.value(card.index, f"vram{t}.{kind}") for kind in ("total", "used") for t in range(2)]
+                derived[card.path("{card}/lmem_total_bytes")] = sum(sizes[:2])
+                derived[card.path("{card}/lmem_avail_bytes")] = sum(sizes[:2]) - sum(sizes[2:])
+            for file, text in derived.items():
+                if file.exists():
+                    overwrite(file, f"{text}\n".encode())
 
     @staticmethod
     def _write(cells, card, file, value):
@@ -125,17 +135,40 @@ class Rig:
             raise RigError(f"{name} is not a plain text attribute")
         return knob["to"][-1]["file"].read_text().strip()
 
-    def plug(self, card, values=None):
-        """Make a card anew, with the profile's values and then `values`."""
+    def set_idle(self, card, idle=True):
+        """Stop all work on a card, which then sleeps whenever nothing wakes it; or give it the profile's again."""
+        knobs, values = self.card(card).knobs, {}
+        for name, knob in knobs.items():
+            if name.startswith(("busy.", "idle.")):
+                values[f"{name}/s"] = int(name.startswith("idle.")) if idle else knob["rate"]
+            elif name.endswith(".actual"):
+                values[name] = 0 if idle else knob["value"]
+        self.set(card, values)
+        with self.table() as cells:
+            cells.set_idle(card, idle)
+
+    def has_open_counters(self, card):
+        """Whether any process has one of the card's engine events open."""
+        with open(self.state / f"counters/{card}") as file:
+            try:
+                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                return True
+        return False
+
+    def plug(self, card, values=None, bar=1 << 35):
+        """Make a card anew, with the profile's values and then `values`. `bar` is the size of its BAR 2."""
         index, card = card, self.card(card)
         self.unplug(index)
-        card.create_function(card.driver)
+        card.create_function(card.driver, bar)
         card.create_gpu()
         start = {name: knob["value"] + index * knob.get("per_card", 0) for name, knob in card.knobs.items()}
         rates = {f"{name}/s": knob["rate"] for name, knob in card.knobs.items() if "rate" in knob}
         self.set(index, start | rates | (values or {}))
         with self.table() as cells:
             params = card.profile["params"] | {"xe": card.driver == "xe", "present": time.monotonic_ns()}
+            params |= {"bar": bar, "gts": len(card.profile["gts"]), "prelim": bool(card.profile.get("prelim"))}
+            params |= {name: getattr(card, name) for name in ("integrated", "may_suspend", "autosuspend_ms")}
             for name, value in params.items():
                 cells.store(index, table.PARAM, name, value)
             card.create_nodes()
@@ -146,6 +179,7 @@ class Rig:
         self.card(card).remove()
         with self.table() as cells:
             cells.store(card, table.PARAM, "present", 0)
+            cells.set_idle(card, False)
 
     def bind_vfio(self, card):
         """Hand a card to a virtual machine: the PCI function stays, and the GPU goes."""

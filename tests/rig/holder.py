@@ -1,6 +1,6 @@
 """The processes of one client, inside a run: holder.py NODE ID CGROUP UID DESCRIPTORS...
 
-Each prints a line once it holds the node, and lives until its input ends. See shim/procfs.c.
+Each prints its PID once it holds the node, and lives until its input ends. See shim/procfs.c.
 """
 
 import os
@@ -19,4 +19,4 @@ while len(descriptors) > 1 and not os.fork():
     del descriptors[0]
 for _ in range(int(descriptors[0])):
     os.set_inheritable(os.dup(held), True)
-os.execv("/bin/sh", ["sh", "-c", "echo; read line"])  # after setuid, only an exec lets the same user look into it
+os.execv("/bin/sh", ["sh", "-c", "echo $$; read line"])  # after setuid, only an exec lets the same user look into it

@@ -1,25 +1,28 @@
 """A card's knobs: name to {"value", "rate" if it counts, "to": the files and perf events where it lands}."""
 
-CLASSES = ("rcs", "bcs", "vcs", "vecs", "ccs")  # in the kernel's order
+from tests.rig import kernel_files
+from tests.rig.kernel_files import CLASSES
 
 _PRELIM_EVENTS = 0x100000
 _PRELIM_GROUPS = {"compute": "ccs", "copy": "bcs", "media": "vcs", "all": "ccs"}
-_AER = {
-    "correctable": "RxErr 0\nBadTLP {0}\nBadDLLP 0\nRollover 0\nTimeout 0\nTOTAL_ERR_COR {0}",
-    "nonfatal": "Undefined 0\nDLP 0\nTLP 0\nCmpltTO {0}\nUnsupReq 0\nTOTAL_ERR_NONFATAL {0}",
-    "fatal": "Undefined 0\nDLP {0}\nTLP 0\nCmpltTO 0\nUnsupReq 0\nTOTAL_ERR_FATAL {0}",
+_PARAMETERS = {
+    "fdinfo.keys": (1, "0: a kernel whose fdinfo does not show DRM clients"),
+    "fdinfo.busy": (1, "0: a kernel that gives no busy time"),
+    "fdinfo.lump_ms": (0, "a kernel that books a client's busy time only this often"),
+    "wedged": (0, "0 or 1"),
 }
 
 
 def knobs_of(card):
-    knobs = {"fdinfo.busy": {"value": 1, "unit": "0: a kernel that gives no busy time", "to": [{}]}}
+    knobs = {name: {"value": value, "unit": unit, "to": [{}]} for name, (value, unit) in _PARAMETERS.items()}
+    knobs["fdinfo.keys"]["value"] = int(not card.profile.get("prelim"))
     for name, knob in card.profile["knobs"].items():
         for tile in range(card.tiles if "{t}" in name else 1):
             targets = [to | {"file": card.path(to["file"], tile)} for to in knob.get("to", [])]
             knobs[name.format(t=tile)] = knob | {"to": targets or [{}]}
-    for severity, text in _AER.items():
-        knobs[f"aer.{severity}"] = {"value": 0, "to": [{"file": card.pci / f"aer_dev_{severity}", "text": text}]}
-    knobs |= _engines(card)
+    knobs |= kernel_files.aer_knobs(card)
+    knobs |= {} if "dump" in card.profile else kernel_files.gt_knobs(card)
+    knobs |= _engines(card) if card.profile.get("pmu", True) else {}
     if card.profile.get("prelim"):
         knobs |= _tile_groups(card) | _ras(card)
     return knobs
@@ -35,7 +38,12 @@ def _engines(card):
         busy = card.profile["busy"].get(name, 0)
         for instance in range(params.get(f"engines.{name}", 0) * card.tiles):
             if card.driver == "xe":
-                config = 2 | instance << 12 | number << 20 | (name in ("vcs", "vecs")) << 60
+                config = (
+                    2
+                    | instance << 12
+                    | number << 20
+                    | (name in ("vcs", "vecs") and "media" in card.profile["gts"]) << 60
+                )
             elif card.profile.get("prelim"):
                 config = 8 | instance << 4 | number << 12
             else:

@@ -7,7 +7,7 @@ import re
 import shutil
 from pathlib import Path
 
-from tests.rig import mounts, table
+from tests.rig import dump, mounts, table
 from tests.rig.control import Rig
 from tests.rig.files import put
 from tests.rig.install import refresh_shim
@@ -20,7 +20,11 @@ _FOLDERS = ("stage", "cgroups", "dri/by-path", "sys/fs", "sys/kernel", "sys/devi
 
 def run(options):
     refresh_shim()
-    profile, name = _profile(options.profile), options.name or f"run-{os.getpid()}"
+    name = options.name or f"run-{os.getpid()}"
+    profile = _profile(options.profile or (dump.nearest_profile(options.dump) if options.dump else "b60"))
+    profile = dump.adapted(profile, options.dump) if options.dump else profile
+    if profile.get("integrated") and options.cards > 1:
+        raise RigError("a machine has only one integrated GPU")
     if not re.fullmatch(r"\w[\w.-]*", name):
         raise RigError("a run's name is made of letters, digits, '.', '_' and '-'")
     os.umask(0o022)
@@ -48,6 +52,9 @@ def run(options):
                 (state / folder).mkdir(parents=True)
             put(state / "run.json", json.dumps({"profile": profile, "cards": options.cards}))
             put(state / "table", table.empty(options.trace), 0o644)
+            put(state / "wakefulness", bytes(4096), 0o666)
+            for card in range(options.cards):
+                put(state / f"counters/{card}", b"")
             rig = Rig(name)
             for card in rig.cards:
                 rig.plug(card.index)

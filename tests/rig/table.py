@@ -11,7 +11,7 @@ from tests.rig.places import RigError
 PARAM, TEXT, BINARY, PMU = range(4)  # a cell is a named number, a text file, part of a binary file, or a perf event
 ABORT = -1
 
-_HEAD = struct.Struct("<IIII")  # cells, rules, trace, unused
+_HEAD = struct.Struct("<IIII")  # cells, rules, trace, and a bit for each idle card
 _RULE = struct.Struct("<iiii16s224s")
 _CELL = struct.Struct("<IHHIIQQQd48s")
 _MAX_RULES, _MAX_CELLS = 64, 8192
@@ -51,6 +51,11 @@ class Table:
         self._word(at, sequence + 2)
         self._word(0, len(self.cells))
 
+    def value(self, card, name):
+        """A parameter that does not count, or 0."""
+        index = self.cells.get((card, PARAM, name))
+        return 0 if index is None else _CELL.unpack_from(self._memory, _CELLS_AT + index * _CELL.size)[6]
+
     def add_rule(self, card, error, delay_ms, operation, pattern):
         count = _HEAD.unpack_from(self._memory)[1]
         if count == _MAX_RULES:
@@ -58,6 +63,9 @@ class Table:
         rule = (1, card, error, delay_ms, operation.encode(), pattern.encode())
         _RULE.pack_into(self._memory, _HEAD.size + count * _RULE.size, *rule)
         self._word(4, count + 1)
+
+    def set_idle(self, card, idle):
+        self._word(12, _HEAD.unpack_from(self._memory)[3] & ~(1 << card) | idle << card)
 
     def clear_rules(self):
         self._word(4, 0)

@@ -18,13 +18,14 @@ static int i915_item(int card, struct drm_i915_query_item *q) {
     }
     case DRM_I915_QUERY_MEMORY_REGIONS: {
         struct drm_i915_query_memory_regions *m = (void *)buf;
-        m->num_regions = 1 + tiles;
+        int shows_use = may_monitor() || param(card, "prelim");
+        m->num_regions = param(card, "integrated") ? 1 : 1 + tiles;
         m->regions[0].probed_size = m->regions[0].unallocated_size = 64ull << 30;
         for (int t = 0; t < tiles; t++) {
             struct drm_i915_memory_region_info *r = &m->regions[1 + t];
             r->region = (struct drm_i915_gem_memory_class_instance){I915_MEMORY_CLASS_DEVICE, t};
             r->probed_size = r->probed_cpu_visible_size = param(card, "vram%d.total", t);
-            r->unallocated_size = r->probed_size - (may_monitor() ? param(card, "vram%d.used", t) : 0);
+            r->unallocated_size = r->probed_size - (shows_use ? param(card, "vram%d.used", t) : 0);
         }
         size = sizeof *m + m->num_regions * sizeof m->regions[0];
         break;

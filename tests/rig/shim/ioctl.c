@@ -10,6 +10,7 @@ static long drm_ioctl(int card, unsigned nr, void *arg) {
     int err = fault("ioctl", card, what);
     if (err) return -err;
     if (xe && param(card, "wedged")) return -ECANCELED;
+    wake(card, what);
     if (nr == _IOC_NR(DRM_IOCTL_VERSION)) {
         struct drm_version *v = arg;
         const char *name = xe ? "xe" : "i915";

@@ -10,8 +10,11 @@ static long perf_open(struct perf_event_attr *a, int group, unsigned long flags)
     int err = fault("perf_open", card, c->name);
     if (err) return -err;
     if (group >= 0 && (!tracked(group, &st) || F[group].kind != FD_PERF)) return -EBADF;
-    long fd = RAW(SYS_memfd_create, "perf_event", flags & PERF_FLAG_FD_CLOEXEC ? MFD_CLOEXEC : 0, 0);
+    int engine = strncmp(c->name, "ras.", 4), cloexec = flags & PERF_FLAG_FD_CLOEXEC;
+    long fd = engine ? open_counter_file(card, cloexec ? O_CLOEXEC : 0)
+                     : RAW(SYS_memfd_create, "perf_event", cloexec ? MFD_CLOEXEC : 0, 0);
     if (fd < 0) return fd;
+    if (engine) RAW(SYS_flock, fd, LOCK_SH, 0), wake(card, "perf_event_open");
     if (fd >= MAX_FD) return RAW(SYS_close, fd, 0, 0), -EMFILE;
     RAW(SYS_fstat, fd, &st, 0);
     uint64_t t = group >= 0 ? F[group].opened : now();

@@ -11,7 +11,7 @@ static void print_size(int out, const char *kind, const char *region, uint64_t b
     dprintf(out, "drm-%s-%s:\t%lu%s\n", kind, region, bytes, units[unit]);
 }
 
-/* Every client also has host memory and evicted buffers, so that only the resident device memory is `bytes`. */
+/* Every client also has evicted buffers, so that only the resident memory is `bytes`. */
 static void print_region(int out, const char *region, uint64_t bytes) {
     print_size(out, "total", region, bytes + bytes / 4);
     print_size(out, "shared", region, 0);
@@ -24,9 +24,13 @@ static void print_client(int out, int card, uint64_t id) {
     static const char *const i915_class[] = {"render", "copy", "video", "video-enhance", "compute"};
     int xe = param(card, "xe"), tiles = param(card, "tiles");
     uint64_t memory = param(card, "client%lu.memory", id);
-    dprintf(out, "drm-driver:\t%s\ndrm-client-id:\t%lu\ndrm-pdev:\t0000:%02x:00.0\n", xe ? "xe" : "i915", id, card * 16 + 19);
-    print_region(out, xe ? "gtt" : "system0", memory ? 12288 : 0);
-    for (int tile = 0; tile < tiles; tile++) {
+    if (!param(card, "fdinfo.keys")) return;
+    if (xe) wake(card, "fdinfo");
+    dprintf(out, "drm-driver:\t%s\ndrm-client-id:\t%lu\n", xe ? "xe" : "i915", id);
+    dprintf(out, param(card, "integrated") ? "drm-pdev:\t0000:00:02.0\n" : "drm-pdev:\t0000:%02x:00.0\n", card * 16 + 19);
+    if (xe) print_region(out, "system", 0);
+    print_region(out, xe ? "gtt" : "system0", param(card, "client%lu.host_memory", id));
+    for (int tile = 0; tile < tiles && !param(card, "integrated"); tile++) {
         char region[24];
         snprintf(region, sizeof region, xe ? "vram%d" : "local%d", tile);
         print_region(out, region, memory / tiles);
@@ -34,7 +38,9 @@ static void print_client(int out, int card, uint64_t id) {
     for (int cls = 0; cls < 5 && param(card, "fdinfo.busy"); cls++) {
         uint64_t engines = tiles * param(card, "engines.%s", CLASS[cls]);
         if (!engines) continue;
-        uint64_t ticks = gpu_ticks(card), busy = param(card, "client%lu.%s", id, CLASS[cls]); /* ns, over all engines */
+        char name[48];
+        snprintf(name, sizeof name, "client%lu.%s", id, CLASS[cls]);
+        uint64_t ticks = gpu_ticks(card), busy = param_at(card, name, booked_until(card)); /* ns, over all engines */
         if (xe)
             dprintf(out, "drm-cycles-%s:\t%lu\ndrm-total-cycles-%s:\t%lu\n", CLASS[cls],
                     (uint64_t)(busy / 1e9 * param(card, "clock_hz")), CLASS[cls], ticks);

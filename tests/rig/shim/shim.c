@@ -18,6 +18,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/file.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
@@ -37,6 +38,7 @@
 #define PTR(x) ((void *)(uintptr_t)(x))
 
 #include "table.c"
+#include "sleep.c"
 #include "nodes.c"
 #include "procfs.c"
 #include "sysfs.c"

@@ -34,15 +34,17 @@ int openat64(int dir, const char *path, int flags, ...) OPEN_BODY(dir)
 
 static long attr_read(struct tracked *f, int fd, struct stat *st, char *buf, size_t n, off_t off) {
     int err = st->st_nlink ? file_fault("read", fd) : ENODEV; /* removed while open */
-    if (err) return -err;
+    char text[32] = "";
+    if (err || (err = read_while_idle(fd, text, sizeof text))) return -err;
+    if (*text) return n = off ? 0 : strnlen(text, n), memcpy(buf, text, n), n;
     if (f->kind == FD_CONFIG && !capable(CAP_SYS_ADMIN)) /* only the PCI header is public */
         n = off >= 64 ? 0 : off + n > 64 ? (size_t)(64 - off) : n;
     long got = raw(SYS_pread64, fd, (long)buf, n, off, 0, 0);
     for (struct cell *c = T->cell; got >= 0 && c < T->cell + T->cells; c++) {
         if (c->key != st->st_ino) continue;
         if (c->kind == CELL_TEXT) {
-            char text[32];
-            size_t len = off ? 0 : snprintf(text, sizeof text, "%lu\n", value(c, now()));
+            uint64_t t = strncmp(c->name, "client", 6) ? now() : booked_until(c->card);
+            size_t len = off ? 0 : snprintf(text, sizeof text, "%lu\n", value(c, t));
             memcpy(buf, text, got = len < n ? len : n);
         } else if (c->kind == CELL_BINARY && c->offset < off + got && c->offset + c->width > off) {
             uint64_t v = value(c, now());

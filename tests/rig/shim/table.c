@@ -16,7 +16,7 @@ struct rule { /* an injected fault */
     char op[16], glob[224];
 };
 static struct table {
-    uint32_t cells, rules, trace, unused;
+    uint32_t cells, rules, trace, idle; /* `idle` has a bit for each card */
     struct rule rule[64];
     struct cell cell[];
 } *T;
@@ -60,15 +60,25 @@ static uint64_t value(const volatile struct cell *c, uint64_t t) {
     }
 }
 
+static uint64_t param_at(int card, const char *name, uint64_t t) {
+    for (struct cell *c = T->cell; c < T->cell + T->cells; c++)
+        if (c->kind == CELL_PARAM && c->card == card && !strcmp(c->name, name)) return value(c, t);
+    return 0;
+}
+
 __attribute__((format(printf, 2, 3))) static uint64_t param(int card, const char *fmt, ...) {
     char name[48];
     va_list ap;
     va_start(ap, fmt);
     vsnprintf(name, sizeof name, fmt, ap);
     va_end(ap);
-    for (struct cell *c = T->cell; c < T->cell + T->cells; c++)
-        if (c->kind == CELL_PARAM && c->card == card && !strcmp(c->name, name)) return value(c, now());
-    return 0;
+    return param_at(card, name, now());
+}
+
+/* The time up to which clients' busy time is booked. Some kernels book it only when a context is switched out. */
+static uint64_t booked_until(int card) {
+    uint64_t t = now(), lump = param(card, "fdinfo.lump_ms") * 1000000;
+    return lump ? t - t % lump : t;
 }
 
 static uint64_t gpu_ticks(int card) { return now() / 1e9 * param(card, "clock_hz"); }
@@ -104,11 +114,13 @@ static int path_of(int fd, char *out, size_t n) {
     snprintf(link, sizeof link, "/proc/self/fd/%d", fd);
     return link_of(link, out, n);
 }
+static int card_of_path(const char *path) { /* an integrated GPU is on bus 0, and is card 0 */
+    unsigned bus, minor;
+    return sscanf(path, "/sys/devices/pci0000:%x", &bus) == 1 ? (bus ? (int)bus / 16 - 1 : 0)
+         : sscanf(path, "/dev/dri/renderD%u", &minor) == 1 ? (int)minor - 128 : -1;
+}
 static int file_fault(const char *op, int fd) {
     char path[512];
-    unsigned bus, minor;
     if ((!T->rules && !T->trace) || !path_of(fd, path, sizeof path)) return 0;
-    int card = sscanf(path, "/sys/devices/pci0000:%x", &bus) == 1 ? (int)bus / 16 - 1
-             : sscanf(path, "/dev/dri/renderD%u", &minor) == 1 ? (int)minor - 128 : -1;
-    return fault(op, card, path);
+    return fault(op, card_of_path(path), path);
 }

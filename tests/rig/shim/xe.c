@@ -1,14 +1,15 @@
-/* xe: one tile, with a main GT (0) and a media GT (1). */
+/* xe: one tile, with a main GT (0) and on most products a media GT (1). */
 
 static long xe_query(int card, struct drm_xe_device_query *q) {
     answer_t buf = {0};
     size_t size;
+    int gts = param(card, "gts"), vram = !param(card, "integrated");
     switch (q->query) {
     case DRM_XE_DEVICE_QUERY_CONFIG: {
         struct drm_xe_query_config *c = (void *)buf;
         c->num_params = 5;
         c->info[DRM_XE_QUERY_CONFIG_REV_AND_DEVICE_ID] = param(card, "device_id") | param(card, "revision") << 16;
-        c->info[DRM_XE_QUERY_CONFIG_FLAGS] = DRM_XE_QUERY_CONFIG_FLAG_HAS_VRAM;
+        c->info[DRM_XE_QUERY_CONFIG_FLAGS] = vram ? DRM_XE_QUERY_CONFIG_FLAG_HAS_VRAM : 0;
         c->info[DRM_XE_QUERY_CONFIG_MIN_ALIGNMENT] = 65536;
         c->info[DRM_XE_QUERY_CONFIG_VA_BITS] = 48;
         c->info[DRM_XE_QUERY_CONFIG_MAX_EXEC_QUEUE_PRIORITY] = 2;
@@ -19,30 +20,31 @@ static long xe_query(int card, struct drm_xe_device_query *q) {
         struct drm_xe_query_engines *e = (void *)buf;
         for (int cls = 0; cls < 5; cls++)
             for (int i = 0, n = param(card, "engines.%s", CLASS[cls]); i < n; i++)
-                e->engines[e->num_engines++].instance = (struct drm_xe_engine_class_instance){cls, i, cls == 2 || cls == 3, 0};
+                e->engines[e->num_engines++].instance = (struct drm_xe_engine_class_instance){cls, i, gts > 1 && (cls == 2 || cls == 3), 0};
         size = sizeof *e + e->num_engines * sizeof e->engines[0];
         break;
     }
     case DRM_XE_DEVICE_QUERY_MEM_REGIONS: {
         struct drm_xe_query_mem_regions *m = (void *)buf;
         uint64_t total = param(card, "vram0.total"), used = param(card, "vram0.used");
-        m->num_mem_regions = 2;
+        m->num_mem_regions = 1 + vram;
         m->mem_regions[0] = (struct drm_xe_mem_region){.min_page_size = 4096, .total_size = 64ull << 30};
         m->mem_regions[1] = (struct drm_xe_mem_region){
             .mem_class = DRM_XE_MEM_REGION_CLASS_VRAM, .instance = 1, .min_page_size = 65536,
-            .total_size = total, .used = used, .cpu_visible_size = total, .cpu_visible_used = used};
-        size = sizeof *m + 2 * sizeof m->mem_regions[0];
+            .total_size = total, .used = used, .cpu_visible_size = param(card, "bar") < total ? param(card, "bar") : total,
+            .cpu_visible_used = used};
+        size = sizeof *m + m->num_mem_regions * sizeof m->mem_regions[0];
         break;
     }
     case DRM_XE_DEVICE_QUERY_GT_LIST: {
         struct drm_xe_query_gt_list *g = (void *)buf;
-        g->num_gt = 2;
-        for (int i = 0; i < 2; i++)
+        g->num_gt = gts;
+        for (int i = 0; i < gts; i++)
             g->gt_list[i] = (struct drm_xe_gt){
                 .type = i ? DRM_XE_QUERY_GT_TYPE_MEDIA : DRM_XE_QUERY_GT_TYPE_MAIN, .gt_id = i,
-                .reference_clock = param(card, "clock_hz"), .near_mem_regions = 2, .far_mem_regions = 1,
+                .reference_clock = param(card, "clock_hz"), .near_mem_regions = 1 + vram, .far_mem_regions = vram,
                 .ip_ver_major = i ? 13 : param(card, "ip.major"), .ip_ver_minor = param(card, "ip.minor")};
-        size = sizeof *g + 2 * sizeof g->gt_list[0];
+        size = sizeof *g + gts * sizeof g->gt_list[0];
         break;
     }
     case DRM_XE_DEVICE_QUERY_HWCONFIG:
