@@ -12,6 +12,7 @@ from benchmarks.measure import Row
 
 PARTS = {
     "cpu": cpu.rows,
+    "sleep": cpu.sleeping_rows,
     "scrape": scrape.rows,
     "memory": footprint.memory_rows,
     "start": footprint.start_rows,

@@ -8,7 +8,9 @@ from collections.abc import Iterator
 from statistics import median
 
 from benchmarks.measure import Row, Scraper, cpu_seconds, running_module
-from benchmarks.node import SCRAPE_INTERVAL, busy_node, exporter_on, is_full
+from benchmarks.node import CARDS, INTERVAL, SCRAPE_INTERVAL, busy_node, exporter_on, is_full
+from tests.rig import running
+from tests.support.kubelet import Kubelet
 
 TARGETS = {"b60": 1.3, "max1550": 2.5}
 WINDOW = 60  # seconds: one whole round of the slowest readings
@@ -50,3 +52,18 @@ def rows(repeats: int) -> Iterator[Row]:
             target,
             detail,
         )
+
+
+def sleeping_rows(repeats: int) -> Iterator[Row]:
+    """No pod holds the cards. Each window has one turn, at which they are woken and read."""
+    with running("b60", CARDS) as rig, Kubelet([]) as kubelet:
+        for card in range(CARDS):
+            rig.set_idle(card)
+        with exporter_on(rig, kubelet.socket) as exporter:
+            exporter.until(lambda series: is_full(series) and series.sum("hw_gpu_suspended") == CARDS)
+            time.sleep(3 * INTERVAL)
+            processes = running_module(exporter.process.pid, "exporter")
+            scraper = Scraper(exporter.port)
+            scraper.scrape()
+            millicores = [1000 * cpu_shares([processes], [scraper])[0] for _ in range(repeats)]
+    yield Row("CPU on 8 sleeping b60", millicores, "millicores", 1.5)

@@ -150,15 +150,16 @@ def power_and_heat() -> list[Panel]:
     sensors = f"{TILE}, hw_sensor_location"
     clocks = f"{TILE}, hw_frequency_domain"
     reasons = f"{TILE}, hw_gpu_throttle_reason"
+    caps = 'hw_limit_type=~"sustained|burst"'
     named = 'hw_gpu_throttle_reason!="any"'
     limit = f"min by ({GPU}, hw_sensor_location) ({gpus.select('hw_temperature_limit_celsius')})"
     return [
         graph(
             "Power",
-            "Of each whole GPU, against its sustained limit.",
+            "Of each whole GPU, against its sustained limit, or else its burst limit.",
             gauges("hw_power_watts", GPU),
             "watt",
-            limits=gauges("hw_power_limit_watts", TILE, 'hw_limit_type="sustained"', suffix=" limit"),
+            limits={f"{legend(GPU)} limit": f"min by ({GPU}) ({gpus.select('hw_power_limit_watts', caps)})"},
             width=8,
             empty=UNREAD,
         ),

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Mapping
-from enum import Enum
+from enum import Enum, StrEnum
 from typing import NamedTuple
 
 Labels = tuple[tuple[str, str], ...]
@@ -89,9 +89,27 @@ class Status(NamedTuple):
     """How reading one family on one GPU went. An `ok` status with a cause lacks a part, or uses a fallback."""
 
     state: str  # ok, unsupported, forbidden, failing or busy
-    source: str = ""  # sysman, hwmon or fdinfo
+    source: str = ""  # sysman, hwmon, sysfs or fdinfo
     cause: str = ""
     need: str = ""  # what would cure it: a key of `commands.doctor.REMEDIES`
+    relist: bool = False  # the driver lists its handles once, so a new worker may find what this one lacks
+    indirect: bool = False  # the card was not asked, so the readings do not show that it answers
+    standby: bool = False  # Sysman is not asked while the GPU is idle, but would be
+
+
+class Expectation(StrEnum):
+    """What the main process knows of a GPU's use as a sample begins, and so how the worker is to treat it."""
+
+    UNKNOWN = "unknown"  # it has not been read yet
+    IN_USE = "in use"  # it has worked lately: hold its engine counters
+    IDLE = "idle"  # it has not: open no engine counter unless it shows use
+    DROWSY = "drowsy"  # it is idle, and is left alone so that it can fall asleep
+    ASLEEP = "asleep"  # it has slept since the last sample, and it is its turn to be read
+    RESTING = "resting"  # it has slept since the last sample, and is left alone
+
+    @property
+    def asleep(self) -> bool:
+        return self in (Expectation.ASLEEP, Expectation.RESTING)
 
 
 class Card(NamedTuple):
@@ -105,6 +123,10 @@ class Card(NamedTuple):
     parent: str = ""  # a virtual function's physical one
     survivability: bool = False
     generation: int = 0  # differs each time a kernel driver binds
+
+    @property
+    def integrated(self) -> bool:
+        return self.address.startswith("0000:00:")
 
 
 class Workload(NamedTuple):

@@ -34,12 +34,19 @@ privileges: sysadmin
 # The id of the group that owns `/dev/dri/renderD*` on the nodes, for `privileges: nonroot`.
 # @schema {type: [integer, "null"], minimum: 0}
 renderGroup: null
+# Read through Intel's driver too, and not the kernel alone. `auto` does so unless the pod can have no device:
+# `gpuAccess: none` with `privileges: nonroot` and no `renderGroup`.
+# @schema auto
+levelZero: auto
 
 ## Sampling
 
 # Time between samples, such as `500ms`, `5s` or `1m`.
 # @schema duration
 interval: 5s
+# How often a sleeping card is woken to be read. `0s` never lets a card rest.
+# @schema duration
+idleInterval: 1m
 # Sample only when scraped or exporting.
 onDemand: false
 families:

@@ -12,12 +12,13 @@ from typing import Any
 from exporter.commands import local
 from exporter.config.settings import Settings
 from exporter.families import FAMILIES
+from exporter.families.base import small_bar
 from exporter.kernel import privileges
 from exporter.model import Gpu, Snapshot, Status
 from exporter.sampling.sampler import Sampler
 from exporter.workloads.kubelet import STANDARD_SOCKET, Kubelet
 
-DEFAULTS = {"interval": "1s", "log.level": "error"}
+DEFAULTS = {"interval": "1s", "idle.interval": "0", "log.level": "error"}
 
 REMEDIES = {
     "loader": "Install a Level Zero loader that has zesInit (libze1), name it with --ze-loader, or use the image.",
@@ -32,9 +33,14 @@ REMEDIES = {
     "processes": "Run in the host's PID namespace (chart: podUsage.enabled=true).",
     "ptrace": "Run as user 0 with CAP_SYS_PTRACE and CAP_DAC_READ_SEARCH (chart: podUsage.enabled=true).",
     "fdinfo": "Use a newer kernel: about Linux 5.19 for i915, and 6.11 for xe.",
+    "lumps": "If the GPU's work never stops, use a newer kernel; the totals of busy time are right meanwhile.",
+    "bar": "Turn on Resizable BAR and Above 4G Decoding in the firmware's setup, and turn off CSM.",
+    "reset": "Stop the exporter and the GPU's workloads, then bind the kernel driver again, or reboot.",
+    "unbind": "Stop the exporter before you unbind a card or unload i915 or xe (docs/troubleshooting.md).",
     "metrics": "Install Intel's Metrics Discovery and Metrics Library (libigdmd and libigdml).",
     "kubelet": "Mount its pod-resources folder and run as user 0 (chart: kubelet.directory, privileges=root).",
 }
+_NO_GPU = Status("failing", "", "sysfs shows no Intel GPU to read; --simulate max1550x4 makes some up")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -68,14 +74,26 @@ def _driver(sampler: Sampler, snapshot: Snapshot) -> Iterator[tuple[str, Status]
     elif cards or snapshot.gpus:
         yield "device files", Status("ok", ", ".join(card.render for card in cards))
     else:
-        yield (
-            "device files",
-            Status("failing", "", "sysfs shows no Intel GPU to read; --simulate max1550x4 makes some up"),
-        )
+        yield "device files", _NO_GPU
 
 
-def _node(sampler: Sampler, snapshot: Snapshot) -> Iterator[tuple[str, Status]]:
-    yield from _driver(sampler, snapshot)
+def _small_bars(sampler: Sampler) -> Iterator[tuple[str, Status]]:
+    for card in sampler.inventory.chosen:
+        if size := small_bar(sampler.inventory.sysfs, card):
+            cause = f"the host sees only {size >> 20} MiB of the memory of {card.address}"
+            yield "small BAR", Status("warning", "", cause, "bar")
+
+
+def _node(sampler: Sampler, snapshot: Snapshot, settings: Settings) -> Iterator[tuple[str, Status]]:
+    if settings.ze_loader:
+        yield from _driver(sampler, snapshot)
+        cause = "a GPU's engine counters are open while it is in use, and before Linux 6.16 that can crash the host"
+        yield "unbinding", Status("note", "", cause, "unbind")
+    else:
+        yield "driver", Status("off", "", "only the kernel is read, since --ze-loader is none (chart: levelZero)")
+        if not snapshot.gpus:
+            yield "sysfs", _NO_GPU
+    yield from _small_bars(sampler)
     granted = privileges.current()
     yield "user", Status("ok", str(granted.uid))
     yield "capabilities", Status("ok", ", ".join(sorted(granted.capabilities)) or "none that matter")
@@ -114,7 +132,7 @@ def run(settings: Settings, arguments: argparse.Namespace) -> int:
     with local.started(settings) as (sampler, snapshot):
         if snapshot.gpus:
             snapshot = local.second_sample(sampler, settings)
-        node = [_finding(*check) for check in _node(sampler, snapshot)]
+        node = [_finding(*check) for check in _node(sampler, snapshot, settings)]
     gpus = [_gpu(gpu, settings) for gpu in snapshot.gpus]
     if arguments.format == "json":
         print(

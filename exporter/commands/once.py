@@ -8,7 +8,7 @@ from exporter.commands import local
 from exporter.config.settings import Settings
 from exporter.outputs.prometheus import Renderer, sample
 
-DEFAULTS = {"interval": "1s", "log.level": "error"}
+DEFAULTS = {"interval": "1s", "idle.interval": "0", "log.level": "error"}
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -54,6 +54,10 @@ def _optional_name(text: str) -> str:
     return text and values.name(text)
 
 
+def _loader(text: str) -> str:
+    return "" if text.strip().lower() == "none" else text.strip()
+
+
 _families = values.choices(FAMILIES)
 _path = str.strip
 
@@ -78,7 +82,7 @@ class Settings:
     gpus: frozenset[str | int] | None = _setting(
         "gpus", values.gpus, "all", "PCI addresses, or indexes in address order, with ranges.")
     ze_loader: str = _setting(
-        "ze-loader", _path, "libze_loader.so.1", "The Level Zero loader to load.")
+        "ze-loader", _loader, "libze_loader.so.1", "The Level Zero loader to load, or none to read the kernel alone.")
     simulate: dict[str, Any] | None = _setting(
         "simulate", _simulation, "", "Read a made-up node such as max1550x4, or a scenario file.")
     node_name: str = _setting(
@@ -116,6 +120,9 @@ class Settings:
         "log.level", values.choice(LOG_LEVELS), "info", "debug, info, warn or error.")
     log_format: str = _setting(
         "log.format", values.choice(("logfmt", "json")), "logfmt", "logfmt or json.")
+    idle_interval: float = _setting(
+        "idle.interval", values.duration("0", "1h"), "1m",
+        "How often a sleeping card is woken to be read, up to 1h. 0 never lets a card rest.")
     # fmt: on
 
     def __post_init__(self) -> None:

@@ -25,14 +25,16 @@ class Activity:
         self._function: int | None = None
         try:
             found = self._find_virtual(device) if device.card.parent else self._find(device)
-        except LevelZeroError:
+        except LevelZeroError as error:
             device.require_perf("engine counters")
-            raise
+            status = device.explain(error)
+            # It gives UNSUPPORTED_FEATURE for a query of the kernel that failed, and never asks again.
+            relist = status.state != "forbidden" and not device.card.parent
+            raise Unavailable(status.state, status.cause, status.need, relist=relist) from None
         if not found:
             device.require_perf("engine counters")
-            raise Unavailable(
-                "unsupported", "the driver lists no engine; the kernel may lack perf events for it", "pmu"
-            )
+            cause = "the driver lists no engine; the kernel may lack perf events for it"
+            raise Unavailable("unsupported", cause, "pmu", relist=True)
         # Each video engine is listed twice, for decoding and for encoding, on one counter.
         if any(kind == EngineGroup.MEDIA_DECODE_SINGLE for _, _, kind in found):
             found = [entry for entry in found if entry[2] != EngineGroup.MEDIA_ENCODE_SINGLE]

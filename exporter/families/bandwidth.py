@@ -35,6 +35,8 @@ class Bandwidth(Reader):
 
     def _read_module(self, module: Module, out: Readings) -> None:
         now = self.ze.get("zesMemoryGetBandwidth", module.handle)
+        if not (now.readCounter or now.writeCounter):  # the card's own firmware uses its memory
+            raise Unavailable("unsupported", "the card's counters of memory traffic stay at 0")
         last, module.last = module.last or now, now
         read, written = now.readCounter - last.readCounter, now.writeCounter - last.writeCounter
         # One step back is a reset. Old Max firmware has counters that wrap within a second, which can't be repaired.

@@ -3,8 +3,13 @@
 import errno
 import time
 from collections.abc import Callable, Iterable
+from functools import cached_property
 from typing import Any, NamedTuple, TypeVar
 
+from exporter.families.products import XE_HPC, product
+from exporter.families.use import Use
+from exporter.kernel import gt, pci
+from exporter.kernel.files import Folder
 from exporter.kernel.privileges import Privileges
 from exporter.kernel.processes import Processes
 from exporter.kernel.sysfs import Sysfs
@@ -14,24 +19,52 @@ from exporter.model import TILE, Card, Labels, Metric, Status
 
 T = TypeVar("T")
 
-# A hardware counter: its value, its own clock and the host's (both in seconds), the fastest that it can grow in a
-# second, where it wraps (or 0), and a name for where it came from.
-Flow = tuple[float, float, float, float, float, str]
+
+class Flow(NamedTuple):
+    """One reading of a hardware counter of energy or bytes."""
+
+    value: float
+    device_seconds: float  # the counter's own clock
+    host_seconds: float
+    max_rate: float  # a faster rise is a reset
+    wraps_at: float  # 0 unless it is known to wrap
+    origin: str  # readings of different origins can't be subtracted
+
+
+class Usage(NamedTuple):
+    """What a GPU's DRM clients have used since the last sample, by owner (see `cgroup.owner`)."""
+
+    elapsed: float
+    complete: bool  # every client was seen
+    timed: bool  # the kernel gives busy time
+    owners: dict[str, tuple[dict[str, float], int | None]]  # the busy seconds of each task, and the device memory
+    busiest: dict[str, float] = {}  # noqa: RUF012 - the busy seconds of its busiest class of engine
+    host_memory: dict[str, int] = {}  # noqa: RUF012 - a named tuple's default
+    lumpy: bool = False  # busy time arrives late and all at once, so only its total is right
+
+
+class ClientLoad(NamedTuple):
+    """What all of a GPU's clients together have used since the last sample."""
+
+    elapsed: float
+    seconds: dict[str, float] | None  # by task; None for a sample that may have missed some work
+    source: str
+
+
 # By series number. None withdraws a series at once; one that is left out keeps its last value a little longer.
 Readings = dict[int, float | str | Flow | None]
-# The seconds that it covers, whether every client was seen, whether busy time is known, and by owner the busy seconds
-# of each task and the bytes of memory.
-Usage = tuple[float, bool, bool, dict[str, tuple[dict[str, float], int | None]]]
 
 SYSMAN = Status("ok", "sysman")
+HWMON = Status("ok", "hwmon")
+SYSFS = Status("ok", "sysfs")
 
 
 class Unavailable(Exception):
     """A family gives nothing, or not its main reading."""
 
-    def __init__(self, state: str, cause: str, need: str = "") -> None:
+    def __init__(self, state: str, cause: str, need: str = "", *, relist: bool = False) -> None:
         super().__init__(cause)
-        self.status = Status(state, "", cause, need)
+        self.status = Status(state, "", cause, need, relist)
 
 
 FAILURES = (Unavailable, LevelZeroError, OSError)
@@ -46,9 +79,24 @@ class Node:
         self.polled = False  # whether `Reader.poll` is called between samples
         self.all_processes = False
         self.sidecar = False
+        self.uses_driver = True
         self.handles: dict[str, int] = {}  # Sysman's devices by address
         self.problem: Status | None = None  # why Sysman has none
         self.fabric_ids: dict[int, str] = {}
+
+    def why_dropped(self, card: Card) -> Unavailable | None:
+        """What about the card itself keeps Intel's driver from listing it."""
+        if card.render and self.sysfs.refuses_requests(card):
+            return Unavailable("failing", f"{card.driver} has declared {card.address} wedged", "reset")
+        if card.driver == "xe" and (size := small_bar(self.sysfs, card)):
+            cause = f"Intel's driver drops {card.address}, whose BAR of {size >> 20} MiB is too small"
+            return Unavailable("failing", cause, "bar")
+        return None
+
+
+def small_bar(sysfs: Sysfs, card: Card) -> int | None:
+    """An integrated GPU's aperture and a virtual function's share are small by design."""
+    return None if card.parent or card.integrated else pci.small_bar(sysfs.folder(card))
 
 
 class Device:
@@ -59,11 +107,29 @@ class Device:
         self.node, self.card, self.ze, self._late = node, card, node.ze, late
         self.statuses: dict[str, Status] = {}
         self.usage: Usage | None = None
+        self.client_load: ClientLoad | None = None  # None unless every client can be seen, with its busy time
+        self.use = Use()
+        self.rested_seconds = 0.0  # for how long before this sample it was left asleep
         self.clock_states: dict[int, tuple[Any, float]] = {}  # by handle, with the time: frequency's, for throttle
         # For a family with a thread of its own: told its name before that thread calls the driver, and "" after.
         self.mark_aside: Callable[[str], None] = lambda family: None
         self.definitions: list[tuple[str, Labels]] = []  # by series number: the metric's name and further labels
         self._numbers: dict[tuple[str, Labels], int] = {}
+
+    @cached_property
+    def folder(self) -> Folder:
+        """Its PCI function in sysfs."""
+        return self.node.sysfs.folder(self.card)
+
+    @cached_property
+    def physical(self) -> Card:
+        """The card itself, or for a virtual function the one that it is part of."""
+        cards = self.node.sysfs.cards() if self.card.parent else []
+        return next((card for card in cards if card.address == self.card.parent), self.card)
+
+    def gts(self) -> list[gt.Gt]:
+        tiled = product(self.physical.device_id).generation == XE_HPC
+        return gt.find(self.node.sysfs.folder(self.physical), self.physical, tiled=tiled)
 
     @property
     def handle(self) -> int:
@@ -78,10 +144,14 @@ class Device:
             return Unavailable("failing", "the card is in survivability mode and needs its firmware flashed")
         if not card.render:
             return Unavailable("unsupported", "neither i915 nor xe has taken the card", "kernel")
+        if not self.node.uses_driver:
+            return Unavailable("unsupported", "Level Zero is turned off")
         if problem and problem.need == "loader":
             return Unavailable(problem.state, problem.cause, problem.need)
         if self._late:
             return Unavailable("busy", "the card has just appeared, and waits for a new worker to open it")
+        if dropped := self.node.why_dropped(card):
+            return dropped
         if error := self.node.sysfs.open_error(card):
             return Unavailable("forbidden", f"/dev/dri/{card.render}: {error.strerror}", "device")
         return Unavailable("unsupported", "Intel's Level Zero driver is missing or does not know this card", "driver")
@@ -120,13 +190,14 @@ class Device:
         if isinstance(error, Unavailable):
             return error.status
         code = error.code if isinstance(error, LevelZeroError) else getattr(error, "errno", None)
+        listing = isinstance(error, LevelZeroError) and error.function.startswith("zesDeviceEnum")
         if code in (Result.ERROR_INSUFFICIENT_PERMISSIONS, errno.EACCES, errno.EPERM):
             return Status("forbidden", "", str(error), "perf" if self.node.privileges.root else "root")
         if code in (Result.ERROR_UNSUPPORTED_FEATURE, Result.ERROR_UNINITIALIZED, Result.ERROR_NOT_AVAILABLE):
             return Status("unsupported", "", str(error))
         if code in (Result.ERROR_HANDLE_OBJECT_IN_USE, Result.ERROR_DEVICE_IN_LOW_POWER_STATE):
             return Status("busy", "", str(error))
-        return Status("failing", "", str(error) if isinstance(error, FAILURES) else repr(error))
+        return Status("failing", "", str(error) if isinstance(error, FAILURES) else repr(error), relist=listing)
 
     def require_perf(self, subject: str) -> None:
         """For a reader of perf events that got nothing: raises if privilege is the cause."""
@@ -190,4 +261,7 @@ def each(items: Iterable[T], read: Callable[[T], None]) -> None:
 
 
 def byte_flow(value: int, microseconds: int, fastest: float) -> Flow:
-    return (value, microseconds / 1e6, time.monotonic(), fastest, 0, "")
+    """Raises Unavailable for a reply that the driver has not filled in."""
+    if not microseconds:
+        raise Unavailable("unsupported", "the driver's reply is all zeros")
+    return Flow(value, microseconds / 1e6, time.monotonic(), fastest, 0, "")

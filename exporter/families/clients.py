@@ -3,19 +3,29 @@
 import time
 from typing import NamedTuple
 
-from exporter.families.base import Device, Family, Reader, Readings, Unavailable
+from exporter.families.base import ClientLoad, Device, Family, Reader, Readings, Unavailable, Usage
 from exporter.kernel import fdinfo
+from exporter.kernel.client_folders import ClientFolders
 from exporter.model import Status
 
 _PATIENCE = 3  # samples for which a client may be unreadable, or below its highest count, and still be the same one
 _SECOND_LOOK_SECONDS = 0.03
+_LUMPY_SECONDS = 600.0  # for how long after one lump more are expected
+_AWAKE_THROUGHOUT = 0.9
+_LUMPS = "this kernel adds a client's busy time only when its work is interrupted, so there is no utilization"
+
+EngineSeconds = dict[str, float]  # by class of engine, summed over the class's engines
 
 
 class Found(NamedTuple):
+    """One DRM client, as it is in this sample."""
+
     client: fdinfo.Client
     owner: str  # that of the first process that holds it
     followed: bool  # see `Holding.followed`
     processes: set[tuple[int, int]]
+    host_memory: int | None = None
+    has_owner: bool = True
 
 
 class Known:
@@ -23,96 +33,219 @@ class Known:
 
     def __init__(self, found: Found, *, from_zero: bool) -> None:
         self.busy = {name: 0 if from_zero else engine.busy for name, engine in found.client.engines.items()}
-        self.processes, self.behind, self.missed = found.processes, 0, 0
+        self.processes = found.processes
+        self.behind = 0
+        self.missed = 0
+        self.stood_still = False  # in the last sample
 
-    def advance(self, client: fdinfo.Client, ticks_per_second: float) -> dict[str, float]:
-        """Busy seconds by task since the last sample, as a mean over the task's engines."""
-        seconds: dict[str, float] = {}
-        capacities: dict[str, int] = {}
+    def gains(self, client: fdinfo.Client, ticks_per_second: float) -> EngineSeconds:
+        """Its busy time since the last sample."""
+        seconds = dict.fromkeys(client.engines, 0.0)
         behind = False
         for name, engine in client.engines.items():
             gain = engine.busy - self.busy.setdefault(name, engine.busy)
             behind |= gain < 0
-            unit = 1e9 if engine.clock is None else ticks_per_second
-            task = fdinfo.TASKS[name]
-            seconds.setdefault(task, 0.0)
-            capacities[task] = capacities.get(task, 0) + engine.capacity
             if gain > 0:
                 self.busy[name] = engine.busy
-                seconds[task] += gain / unit if unit else 0.0
+                unit = 1e9 if engine.clock is None else ticks_per_second
+                seconds[name] = gain / unit if unit else 0.0
         self.behind = self.behind + 1 if behind else 0
         if self.behind >= _PATIENCE:
             self.busy = {name: engine.busy for name, engine in client.engines.items()}
-        return {task: busy / capacities[task] for task, busy in seconds.items()}
+        return seconds
+
+    def advance(self, client: fdinfo.Client, ticks_per_second: float) -> dict[str, float]:
+        """The same by task, as a mean over the task's engines."""
+        return _by_task(self.gains(client, ticks_per_second), _capacities(client), float("inf"))
+
+
+def _capacities(client: fdinfo.Client) -> dict[str, int]:
+    return {name: engine.capacity for name, engine in client.engines.items()}
+
+
+def _by_task(seconds: EngineSeconds, capacities: dict[str, int], most: float) -> dict[str, float]:
+    sums: dict[str, float] = {}
+    engines: dict[str, int] = {}
+    for name, busy in seconds.items():
+        task = fdinfo.TASKS[name]
+        sums[task] = sums.get(task, 0.0) + busy
+        engines[task] = engines.get(task, 0) + capacities[name]
+    return {task: min(busy / engines[task], most) for task, busy in sums.items()}
+
+
+def _busiest(seconds: EngineSeconds, capacities: dict[str, int], most: float) -> float:
+    """The task media has two classes of engine, and one that is idle must not halve the other."""
+    return min(max((busy / capacities[name] for name, busy in seconds.items()), default=0.0), most)
+
+
+def _add(total: EngineSeconds, more: EngineSeconds) -> None:
+    for name, seconds in more.items():
+        total[name] = total.get(name, 0.0) + seconds
+
+
+class _Tally:
+    """Adds up the clients of one sample."""
+
+    def __init__(self) -> None:
+        self.capacities: dict[str, int] = {}
+        self.all_seconds: EngineSeconds = {}
+        self._seconds: dict[str, EngineSeconds] = {}  # these three by owner
+        self._memory: dict[str, int] = {}
+        self._host_memory: dict[str, int] = {}
+
+    def add(self, found: Found, seconds: EngineSeconds) -> None:
+        self.capacities |= _capacities(found.client)
+        _add(self.all_seconds, seconds)
+        if found.has_owner:
+            _add(self._seconds.setdefault(found.owner, {}), seconds)
+            for sizes, size in ((self._memory, found.client.memory), (self._host_memory, found.host_memory)):
+                if size is not None:
+                    sizes[found.owner] = sizes.get(found.owner, 0) + size
+
+    def usage(self, elapsed: float, *, complete: bool, timed: bool, lumpy: bool) -> Usage:
+        most = float("inf") if lumpy else elapsed
+        owners = {
+            owner: (_by_task(seconds, self.capacities, most), self._memory.get(owner))
+            for owner, seconds in self._seconds.items()
+        }
+        busiest = {owner: _busiest(seconds, self.capacities, most) for owner, seconds in self._seconds.items()}
+        return Usage(elapsed, complete, timed, owners, busiest, self._host_memory, lumpy)
+
+    def load(self, elapsed: float) -> dict[str, float]:
+        general = _busiest(self.all_seconds, self.capacities, elapsed)
+        return _by_task(self.all_seconds, self.capacities, elapsed) | {"general": general}
 
 
 class Clients(Reader):
+    """Follows each DRM client of one GPU from sample to sample."""
+
     def __init__(self, device: Device) -> None:
         super().__init__(device)
+        folders = ClientFolders(device.folder, device.card) if device.card.driver == "i915" else None
+        self._folders = folders if folders and folders.exist else None
+        self._owners: dict[tuple[int, int], str] = {}  # of the clients in those folders, by client and thread
         self._known: dict[int, Known] = {}
         self._time: float | None = None
         self._clock: int | None = None  # xe's, which all clients of a GPU show alike
         self._ticks_per_second = 0.0
         self._watchful = False  # whether the last sample had a fresh list of processes
         self._timed = True  # until a client shows otherwise
+        self._silent: set[tuple[int, int]] = set()  # processes that hold the GPU, and whose fdinfo does not say so
+        self._lumpy_until = 0.0
 
     def _find(self) -> tuple[dict[int, Found], float]:
         """Each client once, and when the first was read."""
+        if self._folders and not (self.device.node.sidecar and not self.device.node.all_processes):
+            return self._find_in_sysfs(self._folders)
         found: dict[int, Found] = {}
         when = 0.0
+        self._silent = set()
         for holding in self.device.node.processes.holdings(self.device.card.address):
             client = fdinfo.parse(holding.text)
             if client and client.address == self.device.card.address:
                 when = when or time.monotonic()
-                entry = found.setdefault(client.id, Found(client, holding.owner, holding.followed, set()))
-                entry.processes.add(holding.process)
+                if client.id not in found:
+                    found[client.id] = Found(
+                        client, holding.owner, holding.followed, set(), fdinfo.host_memory(holding.text)
+                    )
+                found[client.id].processes.add(holding.process)
+            elif holding.text and "drm-" not in holding.text:
+                self._silent.add(holding.process)
         return found, when or time.monotonic()
+
+    def _find_in_sysfs(self, folders: ClientFolders) -> tuple[dict[int, Found], float]:
+        """The ids there are the host's, so only the host's procfs tells whose they are."""
+        node = self.device.node
+        found = {}
+        when = time.monotonic()
+        owners, self._owners = self._owners, {}
+        for pid, client in folders.clients():
+            key = (client.id, pid)
+            try:  # a thread may end before its client, so its owner is kept
+                if node.all_processes:
+                    self._owners[key] = owners[key] if key in owners else node.processes.owner_of(pid)
+            except OSError:
+                pass
+            found[client.id] = Found(client, self._owners.get(key, ""), True, {(0, 0)}, None, key in self._owners)
+        return found, when
 
     def _measure_clock(self, found: dict[int, Found], elapsed: float) -> None:
         clock = next((engine.clock for one in found.values() for engine in one.client.engines.values()), None)
+        # The clock may stand still while the card sleeps.
         if clock is not None and self._clock is not None and clock > self._clock and elapsed:
             self._ticks_per_second = (clock - self._clock) / elapsed
         self._clock = clock
 
-    def read(self, out: Readings) -> Status:
-        if not self.device.node.processes.scanned:
-            raise Unavailable("busy", "the processes have not been listed yet")
+    def _look(self) -> tuple[dict[int, Found], float]:
+        """The clients, and the seconds since the last sample."""
         found, now = self._find()
-        elapsed, self._time = now - (self._time or now), now
-        self._measure_clock(found, elapsed)
+        elapsed = max(now - (self._time or now) - self.device.rested_seconds, 0.0)
+        self._time = now
+        self._measure_clock(found, 0.0 if self.device.rested_seconds else elapsed)
         if elapsed and self._clock is not None and not self._ticks_per_second:  # the first client: look twice
             time.sleep(_SECOND_LOOK_SECONDS)
             found, self._time = self._find()
             self._measure_clock(found, self._time - now)
             elapsed += self._time - now
-        watchful, self._watchful = self._watchful, not self._overdue()
-        owners: dict[str, tuple[dict[str, float], int | None]] = {}
+        return found, elapsed
+
+    def _follow(self, found: dict[int, Found], elapsed: float, tally: _Tally, *, watchful: bool) -> bool:
+        """Tallies what each client has gained. False if one has worked, and nothing tells when."""
         before, self._known = self._known, {}
-        blind = False  # whether a client has worked, and nothing tells when
+        placed = True
         for number, one in found.items():
             known = before.get(number)
             if known is None or known.processes.isdisjoint(one.processes):  # new, or its number is used again
                 # A client that was opened since the last sample did all its work in this one.
                 known = Known(one, from_zero=known is None and one.followed and watchful)
-                blind |= elapsed > 0 and any(known.busy.values())
-            self._known[number], known.processes, known.missed = known, one.processes, 0
-            busy, memory = owners.get(one.owner, ({}, None))
-            for task, seconds in known.advance(one.client, self._ticks_per_second).items():
-                busy[task] = min(busy.get(task, 0.0) + seconds, elapsed)
-            owners[one.owner] = busy, memory if one.client.memory is None else (memory or 0) + one.client.memory
+                placed &= not (elapsed > 0 and any(known.busy.values()))
+            seconds = known.gains(one.client, self._ticks_per_second)
+            tally.add(one, seconds)
+            if known.stood_still and not known.missed and _busiest(seconds, tally.capacities, 1e9) > 1.5 * elapsed:
+                self._lumpy_until = time.monotonic() + _LUMPY_SECONDS
+            known.processes = one.processes
+            known.missed = 0
+            known.stood_still = not any(seconds.values())
+            self._known[number] = known
         for number in before.keys() - found.keys():  # one that could not be read must not come back as new
             before[number].missed += 1
             if before[number].missed < _PATIENCE:
                 self._known[number] = before[number]
-        if found:
+        return placed
+
+    def read(self, out: Readings) -> Status:
+        device = self.device
+        if not device.node.processes.scanned:
+            raise Unavailable("busy", "the processes have not been listed yet")
+        was_silent = self._silent
+        found, elapsed = self._look()
+        watchful, self._watchful = self._watchful, not self._overdue()
+        tally = _Tally()
+        # A descriptor that was closed and used again is silent too, but only once.
+        certain = self._follow(found, elapsed, tally, watchful=watchful) and not self._silent
+        if found or self._silent & was_silent:
             self._timed = any(one.client.engines for one in found.values())
         gap = self._gap()
-        self.device.usage = (elapsed, gap is None and not blind, self._timed, owners)
+        sees_all = gap is None or (self._folders is not None and not device.node.sidecar)
+        if found and self._timed and elapsed and certain:
+            worked = any(tally.all_seconds.values())
+            device.use.clients_worked = worked if sees_all else worked or None
+        device.use.has_no_client = sees_all and not (found or self._silent or device.node.sidecar or device.card.parent)
+        lumpy = time.monotonic() < self._lumpy_until or (
+            device.use.clients_worked is False and (device.use.awake_share or 0.0) > _AWAKE_THROUGHOUT
+        )
+        complete = gap is None and certain and all(one.has_owner for one in found.values())
+        device.usage = tally.usage(elapsed, complete=complete, timed=self._timed, lumpy=lumpy)
+        source = "sysfs" if self._folders else "fdinfo"
         if not self._timed:
             return Status("unsupported", "", "this kernel gives no busy time for DRM clients", "fdinfo")
+        if sees_all and not lumpy:
+            device.client_load = ClientLoad(elapsed, tally.load(elapsed) if certain else None, source)
         if gap:
-            return gap._replace(state="ok", source="fdinfo") if found else gap
-        return Status("ok", "fdinfo")
+            return gap._replace(state="ok", source=source) if device.usage.owners else gap
+        if lumpy or (device.use.clients_worked is False and device.use.outran_clients):
+            return Status("ok", source, _LUMPS, "lumps")
+        return Status("ok", source)
 
     def _overdue(self) -> bool:
         """Whether the search for new clients is stuck, as it can be on another GPU that hangs."""
@@ -120,17 +253,17 @@ class Clients(Reader):
         return since is not None and time.monotonic() - since > self.device.node.interval / 2
 
     def _gap(self) -> Status | None:
-        """Why there may be clients that can't be seen."""
+        """Why there may be clients that can't be seen, or whose owners can't."""
         node = self.device.node
-        if not self._watchful:
+        if not self._watchful and not self._folders:
             return Status("busy", "", "the search for new processes has not ended")
         if node.sidecar:
             return None
         if not node.all_processes:
             return Status("forbidden", "", "only the processes of this PID namespace can be seen", "processes")
-        if node.processes.denied:
+        if node.processes.denied and not self._folders:
             return Status("forbidden", "", "the descriptors of some processes can't be read", "ptrace")
         return None
 
 
-FAMILY = Family("clients", "Each workload's own use, from DRM fdinfo", (), Clients, vital=False, virtual=True)
+FAMILY = Family("clients", "Each workload's own use, from its DRM clients", (), Clients, vital=False, virtual=True)

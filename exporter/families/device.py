@@ -21,6 +21,7 @@ INFO = Metric(
     fleeting=True,
 )
 UP = Metric("hw.gpu.up", "", Kind.GAUGE, "0 for a GPU that sysfs or an earlier sample knows and that gives no reading.")
+SUSPENDED = Metric("hw.gpu.suspended", "", Kind.GAUGE, "1 while the kernel has put the card to sleep, else 0.")
 UNITS = Metric("hw.gpu.units", "{unit}", Kind.GAUGE, "How many of each building block the GPU has.", ("hw.gpu.unit",))
 
 
@@ -30,7 +31,7 @@ class Identity(Reader):
     def __init__(self, device: Device) -> None:
         super().__init__(device)
         self._readings: Readings = {}
-        if device.card.parent:
+        if device.card.parent or not device.node.uses_driver:  # the main process has what sysfs tells
             return
         properties, topology = self.ze.get_extended("zesDeviceGetProperties", device.handle, structs.Topology)
         uuid = bytes(properties.core.uuid.id).hex()
@@ -79,4 +80,6 @@ def _units(properties: Any, topology: Any) -> dict[str, int]:
     }
 
 
-FAMILY = Family("device", "Identity, versions and topology", (INFO, UP, UNITS), Identity, firmware=True, virtual=True)
+FAMILY = Family(
+    "device", "Identity, versions and topology", (INFO, UP, SUSPENDED, UNITS), Identity, firmware=True, virtual=True
+)

@@ -2,6 +2,7 @@
 
 from exporter.families.activity import Activity
 from exporter.families.base import SYSMAN, Device, Family, Reader, Readings
+from exporter.families.in_use import WhileInUse
 from exporter.levelzero.constants import EngineGroup as Group
 from exporter.model import Kind, Metric, Status
 
@@ -31,7 +32,14 @@ class EachEngine(Reader):
     def read(self, out: Readings) -> Status:
         ratios, _ = self._activity.ratios()
         out.update({series: ratios[index] for index, series in self._series.items() if ratios[index] is not None})
+        if known := [ratio for ratio in ratios if ratio is not None]:
+            self.device.use.counted_share = max(known)
         return SYSMAN
 
 
-FAMILY = Family("each_engine", "Utilization of each engine", (UTILIZATION,), EachEngine, opt_in=True, virtual=True)
+def _reader(device: Device) -> Reader:
+    """Only the counters tell how many engines there are, so an idle GPU has no series."""
+    return WhileInUse(device, EachEngine, lambda _: ())
+
+
+FAMILY = Family("each_engine", "Utilization of each engine", (UTILIZATION,), _reader, opt_in=True, virtual=True)

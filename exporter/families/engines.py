@@ -1,7 +1,12 @@
 """How busy the GPU is, by task."""
 
+from functools import partial
+
 from exporter.families.activity import Activity
-from exporter.families.base import FAILURES, SYSMAN, Device, Family, Reader, Readings
+from exporter.families.base import SYSMAN, Device, Family, Reader, Readings, Unavailable
+from exporter.families.in_use import WhileInUse
+from exporter.families.sources import Sources
+from exporter.kernel import fdinfo, gt
 from exporter.levelzero.constants import EngineGroup as Group
 from exporter.model import Kind, Metric, Status
 
@@ -31,9 +36,12 @@ _TASKS = {
         },
     ),
 }
+_CLEARLY_BUSY = 0.1
 
 
 class Engines(Reader):
+    """Reads each task's use from Sysman's engine counters."""
+
     def __init__(self, device: Device) -> None:
         super().__init__(device)
         self._activity = Activity(device)
@@ -56,39 +64,56 @@ class Engines(Reader):
             if known := [ratio for index in indexes if (ratio := ratios[index]) is not None]:
                 out[utilization] = ratio = max(known) if busiest else sum(known) / len(known)
                 out[busy_time] = ratio * elapsed
+        if known := [ratio for ratio in ratios if ratio is not None]:
+            _hold_against_clients(self.device, max(known))
         return SYSMAN
+
+
+def _hold_against_clients(device: Device, busiest: float) -> None:
+    """Work that no client shows will come in a lump, so until then the clients must not read 0."""
+    use = device.use
+    use.counted_share = busiest
+    use.outran_clients = busiest > _CLEARLY_BUSY and use.clients_worked is False
+    if use.outran_clients and device.usage:
+        device.usage = device.usage._replace(lumpy=True)
+
+
+def _idle_series(device: Device) -> list[int]:
+    """The series that `Engines` would have."""
+    classes = gt.engine_classes(device.node.sysfs.folder(device.physical), device.physical)
+    tasks = dict.fromkeys(["general", *(fdinfo.TASKS[name] for name in classes if name in fdinfo.TASKS)])
+    tiles = dict.fromkeys(each.tile for each in device.gts() if not device.card.parent) or [None]
+    return [
+        device.series(metric, task, tile=tile)
+        for tile in tiles
+        for task in tasks
+        for metric in (UTILIZATION, BUSY_TIME)
+    ]
 
 
 class ClientSum(Reader):
     """Where Sysman's engines are refused: the sum over the DRM clients, if all of them can be seen."""
 
-    def __init__(self, device: Device, refusal: Exception) -> None:
+    def __init__(self, device: Device, refusal: Exception | None = None) -> None:
         super().__init__(device)
         self._refusal = refusal
         self._tasks: set[str] = set()
 
     def read(self, out: Readings) -> Status:
-        if self.device.usage is None or self.device.statuses.get("clients") != Status("ok", "fdinfo"):
-            raise self._refusal.with_traceback(None)
-        status = self.device.explain(self._refusal)._replace(state="ok", source="fdinfo")
-        elapsed, complete, _, owners = self.device.usage
-        if not complete:  # just this once
-            return status
-        self._tasks.update(task for busy, _ in owners.values() for task in busy)
-        seconds = {task: min(sum(busy.get(task, 0.0) for busy, _ in owners.values()), elapsed) for task in self._tasks}
-        seconds["general"] = max(seconds.values(), default=0.0)
-        for task, busy_seconds in seconds.items():
-            out[self.device.series(BUSY_TIME, task)] = busy_seconds
-            if elapsed:
-                out[self.device.series(UTILIZATION, task)] = busy_seconds / elapsed
-        return status
+        if (load := self.device.client_load) is None:
+            raise (self._refusal or Unavailable("unsupported", "not every client can be seen")).with_traceback(None)
+        if load.seconds is not None:
+            self._tasks.update(load.seconds)
+            for task in self._tasks:
+                out[self.device.series(BUSY_TIME, task)] = seconds = load.seconds.get(task, 0.0)
+                if load.elapsed:
+                    out[self.device.series(UTILIZATION, task)] = seconds / load.elapsed
+        status = self.device.explain(self._refusal) if self._refusal else SYSMAN
+        return status._replace(state="ok", source=load.source, indirect=True)
 
 
 def _reader(device: Device) -> Reader:
-    try:
-        return Engines(device)
-    except FAILURES as refusal:
-        return ClientSum(device, refusal)
+    return Sources(device, partial(WhileInUse, open_reader=Engines, idle_series=_idle_series), ClientSum)
 
 
 FAMILY = Family("engines", "Utilization by task", (UTILIZATION, BUSY_TIME), _reader, virtual=True)

@@ -1,7 +1,6 @@
 """RAS error counts. Nothing here ever clears one."""
 
 from exporter.families.base import (
-    FAILURES,
     SYSMAN,
     Device,
     Family,
@@ -12,6 +11,7 @@ from exporter.families.base import (
     one_level,
     tile_of,
 )
+from exporter.families.sources import Sources
 from exporter.levelzero.api import LevelZeroError
 from exporter.levelzero.constants import ErrorCategory, ErrorType, label
 from exporter.model import Kind, Metric, Status
@@ -48,7 +48,10 @@ class Errors(Reader):
         parts = one_level(device.parts("zesDeviceEnumRasErrorSets", "zesRasGetProperties"))
         self._sets = [ErrorSet(handle, properties.type, tile_of(properties)) for handle, properties in parts]
         if not self._sets:
-            raise Unavailable("unsupported", "the driver has no RAS counters for this card and kernel driver")
+            missed = any("error_counter" in gt.folder.names() for gt in device.gts())
+            raise Unavailable(
+                "unsupported", "the driver has no RAS counters for this card and kernel driver", relist=missed
+            )
 
     def read(self, out: Readings) -> Status:
         def read_set(errors: ErrorSet) -> None:
@@ -97,16 +100,11 @@ class CrashDumps(Reader):
 
     def read(self, out: Readings) -> Status:
         out[self._series] = self.device.node.sysfs.crash_dump(self.device.card)
-        return Status("ok", "", "the driver has no RAS counters for this card, so only crash dumps are counted")
+        return Status("ok", "", "only crash dumps are counted")
 
 
 def _reader(device: Device) -> Reader:
-    try:
-        return Errors(device)
-    except FAILURES as error:
-        if device.card.driver == "xe" and device.explain(error).state != "failing":
-            return CrashDumps(device)
-        raise
+    return Sources(device, Errors, CrashDumps) if device.card.driver == "xe" else Errors(device)
 
 
 FAMILY = Family("errors", "RAS errors and resets", (ERRORS, LIFETIME), _reader, firmware=True)

@@ -3,7 +3,8 @@
 from collections.abc import Callable
 from functools import partial
 
-from exporter.families.base import FAILURES, SYSMAN, Device, Family, Reader, Readings, Unavailable, each
+from exporter.families.base import HWMON, SYSMAN, Device, Family, Reader, Readings, Unavailable, each
+from exporter.families.sources import Sources
 from exporter.levelzero.constants import FanUnit
 from exporter.model import Kind, Metric, Status
 
@@ -12,40 +13,44 @@ SPEED = Metric("hw.fan.speed", "rpm", Kind.GAUGE, "A fan's speed. Fans count fro
 _IMPOSSIBLE_RPM = 60_000
 
 
-class Fans(Reader):
-    def __init__(self, device: Device) -> None:
-        super().__init__(device)
-        self._absence: Exception = Unavailable("unsupported", "the driver lists no fan")
-        try:
-            handles = self.ze.items("zesDeviceEnumFans", device.handle)
-        except FAILURES as error:
-            handles, self._absence = [], error
-        self._sysman = self._numbered([partial(self.ze.get, "zesFanGetState", fan, FanUnit.RPM) for fan in handles])
-        self._hwmon = self._numbered([sensor.read for sensor in device.node.sysfs.sensors(device.card, "fan")])
-        if not self._sysman and not self._hwmon:
-            raise self._absence
+class _Tachometers(Reader):
+    """The fans of one source, each as a function that gives its speed."""
 
-    def _numbered(self, fans: list[Callable[[], int]]) -> list[tuple[int, Callable[[], int]]]:
-        return [(self.device.series(SPEED, str(number)), read) for number, read in enumerate(fans)]
+    def __init__(self, device: Device, fans: list[Callable[[], int]], status: Status) -> None:
+        super().__init__(device)
+        self._fans = {device.series(SPEED, str(number)): read for number, read in enumerate(fans)}
+        self._status = status
 
     def read(self, out: Readings) -> Status:
-        def read_fan(fan: tuple[int, Callable[[], int]]) -> None:
-            if not 0 <= (rpm := fan[1]()) < _IMPOSSIBLE_RPM:
+        def read_fan(series: int) -> None:
+            if not 0 <= (rpm := self._fans[series]()) < _IMPOSSIBLE_RPM:
                 raise Unavailable("failing", "a fan gives an impossible speed")
-            out[fan[0]] = rpm
+            out[series] = rpm
 
-        try:
-            each(self._sysman, read_fan)
-        except FAILURES as error:
-            if not self._hwmon:
-                raise
-            status = self.device.explain(error)
-        else:
-            if self._sysman:
-                return SYSMAN
-            status = self.device.explain(self._absence)
-        each(self._hwmon, read_fan)
-        return status._replace(state="ok", source="hwmon")
+        each(self._fans, read_fan)
+        return self._status
+
+
+def _from_sysman(device: Device) -> Reader:
+    if not (handles := device.ze.items("zesDeviceEnumFans", device.handle)):
+        # It reads fans on xe only.
+        missed = device.card.driver == "xe" and bool(device.node.sysfs.sensors(device.card, "fan"))
+        raise Unavailable("unsupported", "the driver lists no fan", relist=missed)
+    fans: list[Callable[[], int]] = [partial(device.ze.get, "zesFanGetState", fan, FanUnit.RPM) for fan in handles]
+    return _Tachometers(device, fans, SYSMAN)
+
+
+def _from_hwmon(device: Device) -> Reader:
+    if not (sensors := device.node.sysfs.sensors(device.card, "fan")):
+        raise Unavailable("unsupported", "hwmon has no fan")
+    return _Tachometers(device, [sensor.read for sensor in sensors], HWMON)
+
+
+class Fans(Sources):
+    """Reads the fans through Sysman, or else from hwmon."""
+
+    def __init__(self, device: Device) -> None:
+        super().__init__(device, _from_sysman, _from_hwmon)
 
 
 FAMILY = Family("fans", "Fan speeds", (SPEED,), Fans)

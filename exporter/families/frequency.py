@@ -3,7 +3,20 @@
 import time
 from typing import Any
 
-from exporter.families.base import SYSMAN, Device, Family, Reader, Readings, Unavailable, each, one_level, tile_of
+from exporter.families.base import (
+    SYSFS,
+    SYSMAN,
+    Device,
+    Family,
+    Reader,
+    Readings,
+    Unavailable,
+    each,
+    one_level,
+    tile_of,
+)
+from exporter.families.sources import Sources
+from exporter.kernel.gt import Gt
 from exporter.levelzero.api import LevelZeroError
 from exporter.levelzero.constants import FrequencyDomain, label
 from exporter.model import Kind, Metric, Status
@@ -26,7 +39,7 @@ _IMPOSSIBLE_MHZ = 100_000
 def domains(device: Device) -> list[tuple[int, Any]]:
     parts = device.parts("zesDeviceEnumFrequencyDomains", "zesFrequencyGetProperties")
     if not parts:
-        raise Unavailable("unsupported", "the driver lists no frequency domain")
+        raise Unavailable("unsupported", "the driver lists no frequency domain", relist=bool(device.gts()))
     kinds = sorted({properties.type for _, properties in parts})
     return [part for kind in kinds for part in one_level([part for part in parts if part[1].type == kind])]
 
@@ -83,4 +96,45 @@ class Frequency(Reader):
         each(self._clocks, read_limits)
 
 
-FAMILY = Family("frequency", "Clocks and their limits", (FREQUENCY, REQUEST, STEP, LIMIT), Frequency)
+class KernelFrequency(Reader):
+    """Reads the clocks from sysfs."""
+
+    def __init__(self, device: Device) -> None:
+        super().__init__(device)
+        self._gts = device.gts()
+        if not self._gts:
+            raise Unavailable("unsupported", "sysfs shows no clock")
+
+    def _put(self, out: Readings, gt: Gt, name: str, metric: Metric, *limit_type: str) -> bool:
+        """A limit can't be 0, but the clocks are while the GT sleeps."""
+        mhz = gt.folder.number_or_none(name)
+        if mhz is None or not bool(limit_type) <= mhz < _IMPOSSIBLE_MHZ:
+            return False
+        out[self.device.series(metric, gt.domain, *limit_type, tile=gt.tile)] = mhz * 1e6
+        return True
+
+    def read(self, out: Readings) -> Status:
+        def read_clock(gt: Gt) -> None:
+            # The actual clock comes first, because asking xe for the requested one takes the GT out of C6.
+            has_actual = self._put(out, gt, gt.files.actual, FREQUENCY)
+            self._put(out, gt, gt.files.request, REQUEST)
+            self._put(out, gt, gt.files.efficient, LIMIT, "efficient")
+            if not has_actual:
+                raise Unavailable("failing", f"sysfs does not give the {gt.domain} clock")
+
+        each(self._gts, read_clock)
+        return SYSFS
+
+    def read_slow(self, out: Readings) -> None:
+        for gt in self._gts:
+            self._put(out, gt, gt.files.min, LIMIT, "min")
+            self._put(out, gt, gt.files.max, LIMIT, "max")
+            self._put(out, gt, gt.files.control_min, LIMIT, "control_min")
+            self._put(out, gt, gt.files.control_max, LIMIT, "control_max")
+
+
+def _reader(device: Device) -> Reader:
+    return Sources(device, Frequency, KernelFrequency)
+
+
+FAMILY = Family("frequency", "Clocks and their limits", (FREQUENCY, REQUEST, STEP, LIMIT), _reader)

@@ -1,6 +1,7 @@
 """The device's own state. Other families report faults too, and `exporter.health.verdict` weighs them all."""
 
-from exporter.families.base import SYSMAN, Device, Family, Reader, Readings
+from exporter.families.base import SYSFS, SYSMAN, Device, Family, Reader, Readings, Unavailable
+from exporter.families.sources import Sources
 from exporter.levelzero import structs
 from exporter.levelzero.api import LevelZeroError
 from exporter.levelzero.constants import ResetReason, Result, StateFlag
@@ -11,6 +12,8 @@ FAULT = Metric("hw.gpu.fault", "", Kind.GAUGE, "1 for each reason why the GPU is
 
 
 class State(Reader):
+    """Asks Sysman whether the card is wedged or in survivability mode."""
+
     def __init__(self, device: Device) -> None:
         super().__init__(device)
         self._handle = device.handle
@@ -30,10 +33,28 @@ class State(Reader):
         return SYSMAN
 
     def _wedged_on_xe(self) -> bool:
-        """Sysman learns of this only from an event. Asking wakes the card, so it waits until memory can't be read."""
-        card, memory = self.device.card, self.device.statuses.get("memory")
-        suspect = card.driver == "xe" and memory is not None and memory.state == "failing"
-        return suspect and self.device.node.sysfs.refuses_requests(card)
+        """Sysman learns of this only from an event. A card that has just told it of its memory is not wedged."""
+        device = self.device
+        suspect = device.card.driver == "xe" and device.statuses.get("memory") != SYSMAN
+        return suspect and device.node.sysfs.refuses_requests(device.card)
 
 
-FAMILY = Family("health", "One verdict a GPU, with its reasons", (STATUS, FAULT), State, firmware=True, vital=False)
+class KernelState(Reader):
+    """Asks the kernel driver whether the card is wedged. Intel's driver does not even list a wedged xe card."""
+
+    def __init__(self, device: Device) -> None:
+        super().__init__(device)
+        if not device.card.render or device.node.sysfs.open_error(device.card):
+            raise Unavailable("forbidden", "only its device file tells whether a card is wedged", "device")
+        self._wedged = device.series(FAULT, "wedged")
+
+    def read(self, out: Readings) -> Status:
+        out[self._wedged] = self.device.node.sysfs.refuses_requests(self.device.card) or None
+        return SYSFS
+
+
+def _reader(device: Device) -> Reader:
+    return Sources(device, State, KernelState)
+
+
+FAMILY = Family("health", "One verdict a GPU, with its reasons", (STATUS, FAULT), _reader, firmware=True, vital=False)

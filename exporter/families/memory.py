@@ -1,9 +1,21 @@
 """Device memory: its use and its health."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
-from exporter.families.base import SYSMAN, Device, Family, Reader, Readings, Unavailable, each, one_level, tile_of
+from exporter.families.base import (
+    SYSFS,
+    SYSMAN,
+    Device,
+    Family,
+    Reader,
+    Readings,
+    Unavailable,
+    each,
+    one_level,
+    tile_of,
+)
 from exporter.families.health import FAULT
+from exporter.families.sources import Sources
 from exporter.levelzero.api import LevelZeroError
 from exporter.levelzero.constants import MemoryHealth, MemoryLocation
 from exporter.model import Kind, Metric, Status
@@ -23,37 +35,79 @@ def modules(device: Device) -> list[tuple[int, Any]]:
     raise Unavailable("unsupported", "the GPU has no memory of its own")
 
 
+class _Tile(NamedTuple):
+    """The memory modules of one tile, and its series."""
+
+    handles: list[int]
+    usage: int
+    limit: int
+    utilization: int
+
+
 class Memory(Reader):
+    """Reads each tile's memory through Sysman."""
+
     def __init__(self, device: Device) -> None:
         super().__init__(device)
         handles: dict[int | None, list[int]] = {}
         for handle, properties in modules(device):
             handles.setdefault(tile_of(properties), []).append(handle)
         self._tiles = [
-            (handles[tile], *(device.series(metric, tile=tile) for metric in (USAGE, LIMIT, UTILIZATION)))
+            _Tile(handles[tile], *(device.series(metric, tile=tile) for metric in (USAGE, LIMIT, UTILIZATION)))
             for tile in handles
         ]
         self._fault = device.series(FAULT, "memory")
 
     def read(self, out: Readings) -> Status:
-        def read_tile(tile: Any) -> None:
-            handles, usage, limit, utilization = tile
+        used: list[int] = []
+
+        def read_tile(tile: _Tile) -> None:
             size = free = 0
-            for handle in handles:
+            for handle in tile.handles:
                 state = self.ze.get("zesMemoryGetState", handle)
-                size, free = size + state.size, free + state.free
+                size += state.size
+                free += state.free
                 out[self._fault] = out.get(self._fault) or state.health in _UNWELL or None
             if not size or free > size:
                 raise Unavailable("failing", "the driver gives impossible memory sizes")
-            out[limit] = size
+            out[tile.limit] = size
             if free == size and not self.device.node.privileges.perf:
                 raise Unavailable(
                     "forbidden", "the kernel hides memory use without CAP_SYS_ADMIN or CAP_PERFMON", "perf"
                 )
-            out[usage], out[utilization] = size - free, (size - free) / size
+            used.append(size - free)
+            out[tile.usage] = size - free
+            out[tile.utilization] = (size - free) / size
 
         each(self._tiles, read_tile)
+        if not any(used) and _clients_hold_memory(self.device):
+            for tile in self._tiles:
+                out[tile.usage] = out[tile.utilization] = None
+            raise Unavailable("failing", "the driver calls all memory free, though a client holds some")
         return SYSMAN
+
+
+def _clients_hold_memory(device: Device) -> bool:
+    return bool(device.usage and any(memory for _, memory in device.usage.owners.values()))
+
+
+class KernelMemory(Reader):
+    """The whole GPU's memory, as Intel's out-of-tree i915 shows it in sysfs."""
+
+    def __init__(self, device: Device) -> None:
+        super().__init__(device)
+        self._folder = device.folder / "drm" / device.card.name
+        if "lmem_avail_bytes" not in self._folder.names():
+            raise Unavailable("unsupported", "sysfs does not show the card's memory")
+
+    def read(self, out: Readings) -> Status:
+        size = self._folder.number("lmem_total_bytes")
+        used = size - self._folder.number("lmem_avail_bytes")
+        if not size or not 0 <= used <= size or (not used and _clients_hold_memory(self.device)):
+            raise Unavailable("failing", "sysfs gives impossible memory sizes")
+        series = self.device.series
+        out.update({series(LIMIT): size, series(USAGE): used, series(UTILIZATION): used / size})
+        return SYSFS
 
 
 class VirtualMemory(Reader):
@@ -81,7 +135,7 @@ class VirtualMemory(Reader):
 
 
 def _reader(device: Device) -> Reader:
-    return VirtualMemory(device) if device.card.parent else Memory(device)
+    return VirtualMemory(device) if device.card.parent else Sources(device, Memory, KernelMemory)
 
 
 FAMILY = Family("memory", "Device memory", (USAGE, LIMIT, UTILIZATION), _reader, firmware=True, virtual=True)

@@ -1,9 +1,9 @@
 """The PCIe link: its state, traffic and errors."""
 
-from typing import Any
-
-from exporter.families.base import FAILURES, SYSMAN, Device, Family, Reader, Readings, byte_flow
+from exporter.families.base import FAILURES, SYSFS, SYSMAN, Device, Family, Reader, Readings, Unavailable, byte_flow
 from exporter.families.errors import TYPE
+from exporter.families.sources import Sources
+from exporter.kernel import pci
 from exporter.model import Kind, Metric, Status
 
 DIRECTION = "network.io.direction"
@@ -12,44 +12,67 @@ GENERATION = Metric("hw.gpu.pcie.generation", "", Kind.GAUGE, "The link's genera
 GENERATION_LIMIT = Metric("hw.gpu.pcie.generation.limit", "", Kind.GAUGE, "The card's highest PCIe generation.")
 LANES = Metric("hw.gpu.pcie.lanes", "", Kind.GAUGE, "The link's width.")
 LANES_LIMIT = Metric("hw.gpu.pcie.lanes.limit", "", Kind.GAUGE, "The card's greatest link width.")
-ERRORS = Metric("hw.gpu.pcie.errors", "{error}", Kind.COUNT, "The kernel's AER counts for the GPU's function.", (TYPE,))
+ERRORS = Metric("hw.gpu.pcie.errors", "{error}", Kind.COUNT, "The kernel's AER counts for the card's link.", (TYPE,))
 
 _FASTEST = 1e12  # bytes a second that no link reaches
 
 
-class Pcie(Reader):
-    """Has three parts, and is `ok` while any of them gives something."""
+def _put_speeds(device: Device, out: Readings, now: pci.Speed, most: pci.Speed) -> None:
+    values = {GENERATION: now.generation, LANES: now.lanes, GENERATION_LIMIT: most.generation, LANES_LIMIT: most.lanes}
+    out.update({device.series(metric): value for metric, value in values.items() if value > 0})
+
+
+class _SysmanLink(Reader):
+    """The link's speed and width, which the driver takes from the upstream port's configuration space."""
 
     def __init__(self, device: Device) -> None:
         super().__init__(device)
-        self._properties: Any = None
-        self._link = SYSMAN
-        self._has_errors = True
+        self._most = self.ze.get("zesDevicePciGetProperties", device.handle).maxSpeed
+
+    def read_slow(self, out: Readings) -> Status:
+        now = self.ze.get("zesDevicePciGetState", self.device.handle).speed
+        _put_speeds(self.device, out, pci.Speed(now.gen, now.width), pci.Speed(self._most.gen, self._most.width))
+        if now.width > 0:
+            return SYSMAN
+        privileges = self.device.node.privileges
+        if self.device.card.integrated or (privileges.root and "SYS_ADMIN" in privileges.capabilities):
+            raise Unavailable("unsupported", "the driver finds no PCIe link")
+        raise Unavailable("forbidden", "the driver needs user 0 with CAP_SYS_ADMIN for the link's state", "sys_admin")
+
+
+class _KernelLink(Reader):
+    """The same from sysfs, which needs no privilege."""
+
+    def read_slow(self, out: Readings) -> Status:
+        link = pci.Link(self.device.folder)
+        if not (now := link.speed("current")).lanes:
+            raise Unavailable("unsupported", "sysfs shows no upstream port of the card")
+        _put_speeds(self.device, out, now, link.speed("max"))
+        return SYSFS
+
+
+class Pcie(Reader):
+    """Reads the link's state, its traffic and its errors, and is `ok` while any of the three gives something."""
+
+    def __init__(self, device: Device) -> None:
+        super().__init__(device)
+        self._link_sources = Sources(device, _SysmanLink, _KernelLink)
+        self._link_status = SYSMAN
+        self._link = pci.Link(device.folder)
+        self._counts_traffic: bool | None = None
         self._io = [device.series(IO, direction) for direction in ("receive", "transmit")]
-        self._errors = [device.series(ERRORS, kind) for kind in ("corrected", "uncorrected")]
+        self._corrected = device.series(ERRORS, "corrected")
+        self._uncorrected = device.series(ERRORS, "uncorrected")
 
     def read_slow(self, out: Readings) -> None:
-        self._has_errors = True
+        self._link = pci.Link(self.device.folder)
         try:
-            self._properties = self._properties or self.ze.get("zesDevicePciGetProperties", self.device.handle)
-            now, most = self.ze.get("zesDevicePciGetState", self.device.handle).speed, self._properties.maxSpeed
+            self._link_status = self._link_sources.read_slow(out) or SYSMAN
         except FAILURES as error:
-            self._link = self.device.explain(error)
-            return
-        values = {GENERATION: now.gen, LANES: now.width, GENERATION_LIMIT: most.gen, LANES_LIMIT: most.width}
-        out.update({self.device.series(metric): value for metric, value in values.items() if value > 0})
-        privileges = self.device.node.privileges
-        if now.width > 0:
-            self._link = SYSMAN
-        elif self.device.card.address.startswith("0000:00:") or (
-            privileges.root and "SYS_ADMIN" in privileges.capabilities
-        ):
-            self._link = Status("unsupported", "", "the driver finds no PCIe link")
-        else:
-            self._link = Status("forbidden", "", "the link's state needs user 0 with CAP_SYS_ADMIN", "sys_admin")
+            self._link_status = self.device.explain(error)
 
     def read(self, out: Readings) -> Status:
-        parts = [self._link]
+        parts = [self._link_status]
         for read in (self._read_traffic, self._read_errors):
             try:
                 parts += read(out)
@@ -62,20 +85,22 @@ class Pcie(Reader):
         return working or parts[0]
 
     def _read_traffic(self, out: Readings) -> list[Status]:
-        if not (self._properties and self._properties.haveBandwidthCounters):
+        handle = self.device.node.handles.get(self.device.card.address)
+        if handle and self._counts_traffic is None:
+            self._counts_traffic = self.ze.get("zesDevicePciGetProperties", handle).haveBandwidthCounters
+        if not self._counts_traffic:
             return []
-        stats = self.ze.get("zesDevicePciGetStats", self.device.handle)
+        stats = self.ze.get("zesDevicePciGetStats", handle)
         for series, count in zip(self._io, (stats.rxCounter, stats.txCounter), strict=True):
             out[series] = byte_flow(count, stats.timestamp, _FASTEST)
         return [SYSMAN]
 
     def _read_errors(self, out: Readings) -> list[Status]:
-        totals = self._has_errors and self.device.node.sysfs.link_errors(self.device.card)
-        if not totals:
-            self._has_errors = False
+        if not (totals := self._link.errors()):
             return []
-        out[self._errors[0]], out[self._errors[1]] = totals["correctable"], totals["nonfatal"] + totals["fatal"]
-        return [Status("ok")]
+        out[self._corrected] = totals["correctable"]
+        out[self._uncorrected] = totals["nonfatal"] + totals["fatal"]
+        return [SYSFS]
 
 
 FAMILY = Family(

@@ -1,24 +1,32 @@
-"""What the driver does not tell about a product, by PCI device id."""
+"""What neither the driver nor the card tells about a product, by PCI device id."""
 
 from typing import NamedTuple
 
+XE_HPC, XE_HPG, XE2_HPG, XE3P = "Xe-HPC", "Xe-HPG", "Xe2-HPG", "Xe3P"
+
 
 class Product(NamedTuple):
+    """A product's architecture, and the temperatures for which it is rated."""
+
     generation: str = ""
-    # By sensor location: where the card starts to throttle and where it shuts down, in °C.
+    # By sensor location: where the card starts to throttle and where it shuts down, in °C. The lower of them makes
+    # a verdict, so a product without a rating has none here.
     temperature_limits: dict[str, tuple[float | None, float]] = {}  # noqa: RUF012 - a named tuple's default
 
 
-# The limits are those that Intel's XPU Manager applies. These are its generic ones, and no product's rating.
-_USUAL: dict[str, tuple[float | None, float]] = {"gpu": (105, 130), "memory": (None, 100)}
+# The ids are Linux 7.2's (include/drm/intel/pciids.h), and the limits those that Intel's XPU Manager applies.
 _PRODUCTS = (
-    ({0x56C1}, Product("Xe-HPG", {"gpu": (95, 125), "memory": (None, 105)})),
-    ({0x56C0, 0x56C2}, Product("Xe-HPG", {"gpu": (100, 125), "memory": (None, 105)})),
-    (range(0x5690, 0x56C0), Product("Xe-HPG", _USUAL)),
-    ({*range(0x0BD0, 0x0BDC), 0x0B69, 0x0B6E}, Product("Xe-HPC", _USUAL)),
-    (range(0xE202, 0xE224), Product("Xe2-HPG", _USUAL)),
-    ({0x6420, 0x64A0, 0x64B0}, Product("Xe2-LPG")),
-    ({0x7D40, 0x7D45, 0x7D55, 0x7DD5}, Product("Xe-LPG")),
+    ({0x56C1}, Product(XE_HPG, {"gpu": (95, 125), "memory": (None, 105)})),  # Flex 140
+    ({0x56C0, 0x56C2}, Product(XE_HPG, {"gpu": (100, 125), "memory": (None, 105)})),  # Flex 170
+    (range(0x5690, 0x56C0), Product(XE_HPG)),  # Arc A-series
+    ({*range(0x0BD0, 0x0BDC), 0x0B69, 0x0B6E, 0x0BE0, 0x0BE1, 0x0BE5}, Product(XE_HPC, {"gpu": (105, 130)})),  # Max
+    (range(0xE202, 0xE224), Product(XE2_HPG)),  # Arc B-series
+    (range(0x674C, 0x6751), Product(XE3P)),  # Crescent Island
+    ({0x6420, 0x64A0, 0x64B0}, Product("Xe2-LPG")),  # Lunar Lake
+    ({*range(0xB080, 0xB088), 0xB08F, 0xB090, 0xB0A0, 0xB0B0}, Product("Xe3-LPG")),  # Panther Lake
+    ({0xFD80, 0xFD81}, Product("Xe3-LPG")),  # Wildcat Lake
+    ({0x7D40, 0x7D45, 0x7D55, 0x7D60, 0x7DD5}, Product("Xe-LPG")),  # Meteor Lake
+    ({0x7D41, 0x7D51, 0x7D67, 0x7DD1, 0xB640}, Product("Xe-LPG")),  # Arrow Lake
 )
 
 

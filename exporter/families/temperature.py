@@ -1,11 +1,22 @@
 """Temperatures and their limits."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import partial
 
-from exporter.families.base import FAILURES, SYSMAN, Device, Family, Reader, Readings, Unavailable, one_level, tile_of
-from exporter.families.health import FAULT
-from exporter.families.products import product
+from exporter.families.base import (
+    FAILURES,
+    HWMON,
+    SYSMAN,
+    Device,
+    Family,
+    Reader,
+    Readings,
+    Unavailable,
+    one_level,
+    tile_of,
+)
+from exporter.families.products import XE2_HPG, product
+from exporter.families.sources import Sources
 from exporter.kernel import hwmon
 from exporter.levelzero.constants import Sensor, label
 from exporter.model import Kind, Metric, Status
@@ -22,14 +33,15 @@ LIMIT = Metric(
 )
 
 _IMPOSSIBLE = 150  # unreadable sensors give 255 or 4294967295 with SUCCESS, and sleeping ones 0
-_COOLED_BY = 3  # how far below its limit an overheated GPU has to get, so that the verdict does not flap
-_HWMON_LOCATIONS = {"": "gpu", "pkg": "gpu", "vram": "memory"}
+_HWMON_LOCATIONS = {"": "gpu", "pkg": "gpu", "vram": "memory", "mctrl": "memory_controller", "pcie": "pcie"}
+
+_Limits = tuple[float | None, float | None]
 
 
 class Location:
     """The sensors of one location on one tile."""
 
-    def __init__(self, device: Device, name: str, tile: int | None, limits: tuple[float | None, float | None]) -> None:
+    def __init__(self, device: Device, name: str, tile: int | None, limits: _Limits) -> None:
         self.name = name
         self.sensors: list[Callable[[], float]] = []
         self.series = device.series(TEMPERATURE, name, tile=tile)
@@ -38,81 +50,102 @@ class Location:
             for kind, limit in zip(("high.degraded", "high.critical"), limits, strict=True)
             if limit
         }
-        self.lowest_limit = min(self.limits.values(), default=_IMPOSSIBLE + _COOLED_BY)
 
 
-class Temperature(Reader):
+class _Thermometers(Reader):
+    """The locations that one source has sensors for."""
+
     def __init__(self, device: Device) -> None:
         super().__init__(device)
-        self._limits: dict[str, tuple[float | None, float | None]] = {
-            **product(device.card.device_id).temperature_limits
-        }
-        self._sysman: dict[tuple[str, int | None], Location] = {}
-        self._hwmon: dict[tuple[str, int | None], Location] = {}
-        self._absence: Exception = Unavailable("unsupported", "the driver finds no PMT telemetry for this card", "pmt")
-        try:
-            self._find_sensors()
-        except FAILURES as error:
-            self._absence = error
-        for sensor in device.node.sysfs.sensors(device.card, "temp"):
-            if name := _HWMON_LOCATIONS.get(sensor.label.partition("_ch")[0]):  # vram_ch_3
-                self._add(self._hwmon, name, sensor.tile, partial(_from_hwmon, sensor))
-        if not self._sysman and not self._hwmon:
-            raise self._absence
+        self._hwmon = [
+            (name, sensor)
+            for sensor in device.node.sysfs.sensors(device.card, "temp")
+            if (name := _HWMON_LOCATIONS.get(sensor.label.partition("_ch")[0]))  # vram_ch_3
+        ]
+        # Sysman's maxTemperature is of no use: up to driver 26.31 it is hwmon's temp2_max, which is 60 °C on a B580.
+        self._limits: dict[str, _Limits] = {**product(device.card.device_id).temperature_limits}
+        for name, sensor in reversed(self._hwmon):
+            if any(limits := (_limit(sensor, "crit"), _limit(sensor, "emergency"))):
+                self._limits[name] = limits
+
+    def _locations(self, sensors: Iterable[tuple[str, int | None, Callable[[], float]]]) -> list[Location]:
+        found: dict[tuple[str, int | None], Location] = {}
+        for name, tile, read in sensors:
+            if (name, tile) not in found:
+                found[name, tile] = Location(self.device, name, tile, self._limits.get(name, (None, None)))
+            found[name, tile].sensors.append(read)
+        return list(found.values())
+
+    def _hwmon_locations(self) -> list[Location]:
+        return self._locations((name, sensor.tile, partial(_degrees, sensor)) for name, sensor in self._hwmon)
+
+
+class _SysmanTemperature(_Thermometers):
+    """Sysman's sensors, and hwmon's for the locations that it gives nothing for."""
+
+    def __init__(self, device: Device) -> None:
+        parts = one_level(device.parts("zesDeviceEnumTemperatureSensors", "zesTemperatureGetProperties"))
+        if not parts:
+            raise Unavailable("unsupported", "the driver finds no PMT telemetry for this card", "pmt", relist=True)
+        super().__init__(device)
+        self._own = self._locations(
+            (name, tile_of(properties), partial(self.ze.get, "zesTemperatureGetState", handle))
+            for handle, properties in parts
+            if not (name := label(Sensor, properties.type)).endswith("_min")
+        )
+        self._further = self._hwmon_locations()
         # On Arc B-series the driver reads all the other sensors again for this one, which doubles the cost.
-        derived = product(device.card.device_id).generation == "Xe2-HPG" and len(self._sysman) > 1
-        self._hottest = self._sysman.pop(("global", None), None) if derived else None
-        self._fault = device.series(FAULT, "overheated")
-        self._overheated = False
-
-    def _find_sensors(self) -> None:
-        parts = one_level(self.device.parts("zesDeviceEnumTemperatureSensors", "zesTemperatureGetProperties"))
-        for handle, properties in parts:
-            name = label(Sensor, properties.type)
-            # The driver repeats the chip's limit on every sensor, but memory and regulators have other limits.
-            if name == "gpu" and 0 < properties.maxTemperature < _IMPOSSIBLE:
-                self._limits[name] = (None, properties.maxTemperature)
-            if not name.endswith("_min"):
-                self._add(
-                    self._sysman, name, tile_of(properties), partial(self.ze.get, "zesTemperatureGetState", handle)
-                )
-
-    def _add(
-        self, locations: dict[tuple[str, int | None], Location], name: str, tile: int | None, read: Callable[[], float]
-    ) -> None:
-        if (name, tile) not in locations:
-            locations[name, tile] = Location(self.device, name, tile, self._limits.get(name, (None, None)))
-        locations[name, tile].sensors.append(read)
+        derived = product(device.card.device_id).generation == XE2_HPG and len(self._own) > 1
+        self._hottest = next((location for location in self._own if derived and location.name == "global"), None)
+        self._own = [location for location in self._own if location is not self._hottest]
 
     def read(self, out: Readings) -> Status:
-        found, failure = _measure(self._sysman)
-        status = self.device.explain(failure)._replace(state="ok", source="sysman") if failure else SYSMAN
+        found, failure = _measure(self._own, out)
+        if failure and not found:
+            raise failure
         if self._hottest and not failure:
-            found.append((self._hottest, max(degrees for _, degrees in found)))
-        if not found:
-            failure = failure or self._absence
-            status = self.device.explain(failure)._replace(state="ok", source="hwmon")
-            if not (found := _measure(self._hwmon)[0]):
-                raise failure.with_traceback(None)
-        margin = _COOLED_BY if self._overheated else 0
-        self._overheated = False
-        for location, degrees in found:
-            out[location.series] = degrees
-            out.update(location.limits)
-            self._overheated |= degrees >= location.lowest_limit - margin
-        out[self._fault] = self._overheated or None
-        return status
+            out[self._hottest.series] = max(found.values())
+        _measure([location for location in self._further if location.name not in found], out)
+        return self.device.explain(failure)._replace(state="ok", source="sysman") if failure else SYSMAN
 
 
-def _from_hwmon(sensor: hwmon.Sensor) -> float:
+class _HwmonTemperature(_Thermometers):
+    """The kernel's sensors."""
+
+    def __init__(self, device: Device) -> None:
+        super().__init__(device)
+        self._own = self._hwmon_locations()
+        if not self._own:
+            raise Unavailable("unsupported", "hwmon has no temperature")
+
+    def read(self, out: Readings) -> Status:
+        found, failure = _measure(self._own, out)
+        if failure and not found:
+            raise failure
+        return HWMON._replace(cause=self.device.explain(failure).cause) if failure else HWMON
+
+
+class Temperature(Sources):
+    """Reads the temperatures through Sysman, or else from hwmon. The limits are the card's own where it has any."""
+
+    def __init__(self, device: Device) -> None:
+        super().__init__(device, _SysmanTemperature, _HwmonTemperature)
+
+
+def _degrees(sensor: hwmon.Sensor) -> float:
     return sensor.read() / 1000
 
 
-def _measure(
-    locations: dict[tuple[str, int | None], Location],
-) -> tuple[list[tuple[Location, float]], Exception | None]:
-    found, failure = [], None
-    for location in locations.values():
+def _limit(sensor: hwmon.Sensor, name: str) -> float | None:
+    degrees = (sensor.limit(name) or 0) / 1000
+    return degrees if 0 < degrees < _IMPOSSIBLE else None
+
+
+def _measure(locations: list[Location], out: Readings) -> tuple[dict[str, float], Exception | None]:
+    """Publishes each location's hottest sensor and its limits. Gives those temperatures, and the first failure."""
+    found = {}
+    failure = None
+    for location in locations:
         hottest = 0.0
         for read in location.sensors:
             try:
@@ -122,7 +155,8 @@ def _measure(
             except FAILURES as error:
                 failure = failure or error
         if hottest:
-            found.append((location, hottest))
+            found[location.name] = out[location.series] = hottest
+            out.update(location.limits)
     return found, failure
 
 

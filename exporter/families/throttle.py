@@ -3,7 +3,9 @@
 import time
 
 from exporter.families import frequency
-from exporter.families.base import SYSMAN, Device, Family, Reader, Readings, Unavailable, each, tile_of
+from exporter.families.base import SYSFS, SYSMAN, Device, Family, Reader, Readings, Unavailable, each, tile_of
+from exporter.families.sources import Sources
+from exporter.kernel.gt import ThrottleFiles
 from exporter.levelzero.constants import FrequencyDomain, ThrottleReason
 from exporter.model import Kind, Metric, Status
 
@@ -30,29 +32,33 @@ MASKS: dict[str, int] = {
 }
 _ALWAYS = ("any", "sustained_power", "burst_power", "current", "thermal")
 _FRESH_SECONDS = 0.01  # a state that the family frequency has read this recently is used again
+# Sysman has only these four of the kernel's reasons. The others keep the kernel's names.
+KERNEL_REASONS = {"pl1": "sustained_power", "pl2": "burst_power", "pl4": "current", "thermal": "thermal"}
 
 
 class Tile:
+    """What has been seen of one tile's throttling."""
+
     def __init__(self, handle: int, number: int | None) -> None:
-        self.handle, self.number = handle, number
-        self.bits = 0  # as last seen
+        self.handle = handle
+        self.number = number
+        self.files: list[ThrottleFiles] = []  # of each of its GTs
+        self.bits = 0  # as Sysman last gave them
         self.looked: float | None = None
         self.seconds: dict[str, float] = {}  # the reasons seen since the last sample
         self.series: dict[str, tuple[int, int]] = {}
 
 
-class Throttle(Reader):
-    def __init__(self, device: Device) -> None:
+class _Looks(Reader):
+    """Looks at the kernel's reasons, at each sample and between them, and adds up the time that each was seen."""
+
+    def __init__(self, device: Device, tiles: list[Tile], status: Status) -> None:
         super().__init__(device)
-        # The media domain only repeats these reasons.
-        self.tiles = [
-            Tile(handle, tile_of(properties))
-            for handle, properties in frequency.domains(device)
-            if properties.type == FrequencyDomain.GPU
-        ]
-        if not self.tiles:
-            raise Unavailable("unsupported", "the driver lists no GPU frequency domain")
-        for tile in self.tiles:
+        self.tiles = tiles
+        self._status = status
+        gts = device.gts()
+        for tile in tiles:
+            tile.files = [files for gt in gts if gt.tile == tile.number and (files := ThrottleFiles(gt)).exist]
             for reason in _ALWAYS:
                 self._publish(tile, reason)
 
@@ -60,22 +66,25 @@ class Throttle(Reader):
         series = self.device.series
         tile.series[reason] = (series(THROTTLED, reason, tile=tile.number), series(TIME, reason, tile=tile.number))
 
-    def _look(self, tile: Tile) -> None:
-        state, now = self.device.clock_states.pop(tile.handle, (None, 0.0))
-        if time.monotonic() - now > _FRESH_SECONDS:
-            state, now = self.ze.get("zesFrequencyGetState", tile.handle), time.monotonic()
-        before, tile.looked = tile.looked, now
-        tile.bits = state.throttleReasons
-        if tile.bits:
-            # A look speaks for the time since the one before, but not for a gap.
-            seconds = 0.0 if before is None else min(now - before, self.device.node.interval)
-            for reason, mask in MASKS.items():
-                if tile.bits & mask:
-                    tile.seconds[reason] = tile.seconds.get(reason, 0.0) + seconds
-                    if reason not in tile.series:
-                        self._publish(tile, reason)
-        elif state.actual < 0 and state.request < 0:  # a failed read gives no reasons too
-            raise Unavailable("failing", "the driver can't read the clock's state")
+    def _reasons(self, tile: Tile, *, sampling: bool) -> set[str]:
+        found = set()
+        for files in tile.files:
+            if (names := files.reasons()) is not None:
+                found |= {"any", *(KERNEL_REASONS.get(name, name) for name in names)}
+                # Crescent Island has soc_thermal, mem_thermal and the like in its place.
+                found |= {"thermal" for name in names if name.endswith("_thermal")}
+        return found
+
+    def _look(self, tile: Tile, *, sampling: bool = False) -> None:
+        reasons = self._reasons(tile, sampling=sampling)
+        now = time.monotonic()
+        # A look speaks for the time since the one before, but not for a gap.
+        seconds = 0.0 if tile.looked is None else min(now - tile.looked, self.device.node.interval)
+        tile.looked = now
+        for reason in reasons:
+            tile.seconds[reason] = tile.seconds.get(reason, 0.0) + seconds
+            if reason not in tile.series:
+                self._publish(tile, reason)
 
     def poll(self) -> None:
         each(self.tiles, self._look)
@@ -84,7 +93,7 @@ class Throttle(Reader):
         polled = self.device.node.polled
 
         def read_tile(tile: Tile) -> None:
-            self._look(tile)
+            self._look(tile, sampling=True)
             seconds, tile.seconds = tile.seconds, {}
             for reason, (throttled, total) in tile.series.items():
                 out[throttled] = float(reason in seconds)
@@ -92,7 +101,57 @@ class Throttle(Reader):
                     out[total] = seconds.get(reason, 0.0)
 
         each(self.tiles, read_tile)
-        return SYSMAN
+        return self._status
 
 
-FAMILY = Family("throttle", "Throttle reasons", (THROTTLED, TIME), Throttle)
+class Throttle(_Looks):
+    """Sysman's reasons, with those that only the kernel has. Between samples only the kernel is asked: it is cheap."""
+
+    def __init__(self, device: Device) -> None:
+        # The media domain only repeats these reasons.
+        tiles = [
+            Tile(handle, tile_of(properties))
+            for handle, properties in frequency.domains(device)
+            if properties.type == FrequencyDomain.GPU
+        ]
+        if not tiles:
+            raise Unavailable("unsupported", "the driver lists no GPU frequency domain")
+        super().__init__(device, tiles, SYSMAN)
+
+    def _reasons(self, tile: Tile, *, sampling: bool) -> set[str]:
+        found = super()._reasons(tile, sampling=sampling)
+        if tile.files and not sampling:
+            return found
+        state, when = self.device.clock_states.pop(tile.handle, (None, 0.0))
+        if time.monotonic() - when > _FRESH_SECONDS:
+            state = self.ze.get("zesFrequencyGetState", tile.handle)
+        tile.bits = state.throttleReasons
+        if tile.bits:
+            return found | {reason for reason, mask in MASKS.items() if tile.bits & mask}
+        if state.actual < 0 and state.request < 0:  # a failed read gives no reasons too
+            raise Unavailable("failing", "the driver can't read the clock's state")
+        return found
+
+
+class KernelThrottle(_Looks):
+    """The kernel's reasons alone."""
+
+    def __init__(self, device: Device) -> None:
+        numbers = dict.fromkeys(gt.tile for gt in device.gts() if ThrottleFiles(gt).exist)
+        if not numbers:
+            raise Unavailable("unsupported", "sysfs shows no throttle reasons")
+        super().__init__(device, [Tile(0, number) for number in numbers], SYSFS)
+
+
+class _PolledSources(Sources):
+    """Between samples, the source that gave the last one goes on looking."""
+
+    def __init__(self, device: Device) -> None:
+        super().__init__(device, Throttle, KernelThrottle)
+
+    def poll(self) -> None:
+        if self.serving:
+            self.serving.poll()
+
+
+FAMILY = Family("throttle", "Throttle reasons", (THROTTLED, TIME), _PolledSources)

@@ -51,6 +51,8 @@ class Board:
         """Raises Unavailable. Like GEOPM it counts what Level Zero lists, but not integrated GPUs beside others."""
         if node.problem:
             raise Unavailable(node.problem.state, node.problem.cause)
+        if not node.uses_driver:
+            raise Unavailable("unsupported", "GEOPM's signals need Level Zero, and --ze-loader is none")
         inventory = Inventory(node.sysfs, wanted)
         inventory.refresh()
         self.narrowed = wanted is not None

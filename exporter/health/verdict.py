@@ -2,7 +2,7 @@
 
 from collections.abc import Collection
 
-from exporter.families import errors, pcie
+from exporter.families import errors, pcie, temperature
 from exporter.families.health import FAULT
 from exporter.model import Card
 from exporter.sampling.ledger import Cell, Ledger
@@ -22,6 +22,8 @@ DEGRADED = {
 }
 MEANINGS = FAILED | DEGRADED
 
+_COOLED_BY = 3  # how far below its limit an overheated GPU has to get, so that the verdict does not flap
+
 
 def state_of(faults: Collection[str]) -> str:
     return "ok" if not faults else "degraded" if FAILED.keys().isdisjoint(faults) else "failed"
@@ -38,6 +40,18 @@ class Verdict:
     def __init__(self, error_hold: float) -> None:
         self._error_hold = error_hold
         self._error_until = 0.0
+        self._overheated = False
+
+    def _is_overheated(self, ledger: Ledger, now: float) -> bool:
+        """Decided here, because the worker is replaced from time to time."""
+        margin = _COOLED_BY if self._overheated else 0
+        temperatures = ledger.cells(temperature.TEMPERATURE)
+        self._overheated = False
+        for labels, limit in ledger.cells(temperature.LIMIT).items():
+            sensor = temperatures.get((labels[0], *labels[2:]))  # its labels, less the kind of limit
+            if sensor and min(sensor.expires, limit.expires) > now and sensor.value >= limit.value - margin:
+                self._overheated = True
+        return self._overheated
 
     def faults(self, ledger: Ledger, card: Card, now: float, *, gone: bool, silent: bool) -> tuple[str, ...]:
         if any(map(_is_hardware_error, ledger.gains)):
@@ -49,6 +63,8 @@ class Verdict:
             found.add("survivability")
         elif silent and found.isdisjoint(FAILED):
             found.add("unresponsive")
+        if self._is_overheated(ledger, now) and not gone:
+            found.add("overheated")
         if now < self._error_until:
             found.add("uncorrected_error")
         return tuple(reason for reason in MEANINGS if reason in found) if found else ()

@@ -1,5 +1,6 @@
 """A DRM client's usage, from /proc/PID/fdinfo (the kernel's drm-usage-stats format)."""
 
+import re
 from typing import NamedTuple
 
 # Engine classes under i915's names and xe's.
@@ -17,6 +18,7 @@ TASKS = {
 }
 _UNITS = {"": 1, "ns": 1, "KiB": 1 << 10, "MiB": 1 << 20, "GiB": 1 << 30}
 _DEVICE_MEMORY = ("local", "vram")
+_HOST_MEMORY = re.compile(r"^drm-resident-(?:gtt|system0?):\s*([0-9]{1,20}) ?([KMG]iB|)$", re.MULTILINE)
 
 
 class Engine(NamedTuple):
@@ -57,4 +59,10 @@ def parse(text: str) -> Client | None:
 def _memory(numbers: dict[str, int]) -> int | None:
     prefixes = tuple(f"resident-{region}" for region in _DEVICE_MEMORY)
     sizes = [size for key, size in numbers.items() if key.startswith(prefixes)]
+    return sum(sizes) if sizes else None
+
+
+def host_memory(text: str) -> int | None:
+    """The resident bytes of the host's memory that the driver holds for a client, where the kernel tells."""
+    sizes = [int(digits) * _UNITS[unit] for digits, unit in _HOST_MEMORY.findall(text)]
     return sum(sizes) if sizes else None

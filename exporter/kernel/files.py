@@ -1,5 +1,6 @@
 """Small pseudo-files, read with as few system calls as can be."""
 
+import errno
 import os
 
 _LONGEST = 65536
@@ -34,6 +35,48 @@ def names(folder: str) -> list[str]:
         return sorted(os.listdir(folder))
     except OSError:
         return []
+
+
+class Folder:
+    """A folder of sysfs, whose files are read by their names below it. The simulator has a kind of its own."""
+
+    def __init__(self, path: str = "") -> None:
+        self.prefix = path and f"{path}/"
+
+    def __truediv__(self, name: str) -> "Folder":
+        return Folder(self.prefix + name)
+
+    def read(self, name: str) -> str:
+        """Raises OSError."""
+        return read(self.prefix + name)
+
+    def names(self) -> list[str]:
+        """What it holds, sorted. A folder that is not there holds nothing."""
+        return names(self.prefix)
+
+    def read_or(self, name: str) -> str:
+        try:
+            return self.read(name)
+        except OSError:
+            return ""
+
+    def number(self, name: str) -> int:
+        """Raises OSError."""
+        try:
+            return int(self.read(name))
+        except ValueError:
+            raise OSError(errno.EINVAL, "not a number", self.prefix + name) from None
+
+    def number_or_none(self, name: str) -> int | None:
+        try:
+            return self.number(name)
+        except OSError:
+            return None
+
+    def numbered(self, stem: str) -> list[tuple[int, "Folder"]]:
+        """Its folders such as gt0 and gt1, in order and with their numbers."""
+        endings = [name.removeprefix(stem) for name in self.names() if name.startswith(stem)]
+        return [(number, self / f"{stem}{number}") for number in sorted(map(int, filter(str.isdecimal, endings)))]
 
 
 def resident_bytes() -> int:

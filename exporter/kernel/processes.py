@@ -125,6 +125,10 @@ class Processes:
                     process.size = -1  # closed, and perhaps opened again under another number
                 yield Holding((int(pid), birth), process.owner, text, process.followed)
 
+    def owner_of(self, pid: int) -> str:
+        """Whose a process or thread is (see `cgroup.owner`). Raises OSError once it has ended."""
+        return cgroup.owner(files.read(f"{self._procfs}/{pid}/cgroup"))
+
 
 def _dri_descriptors(folder: str) -> Iterator[str]:
     descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)

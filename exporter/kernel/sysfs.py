@@ -1,14 +1,22 @@
-"""Intel's display-class PCI functions, and what the kernel counts for each."""
+"""Finds the PCI functions that are Intel GPUs, and gives access to each one's files."""
 
 import errno
 import fcntl
 import os
 
-from exporter.kernel import files, hwmon
+from exporter.kernel import files, hwmon, pci
+from exporter.kernel.files import Folder
 from exporter.model import Card
 
 DRM_DRIVERS = ("i915", "xe")
-_DRM_IOCTL_VERSION = 0xC0406400
+# By kernel driver: a harmless ioctl, and the error with which a wedged card refuses it.
+_WEDGE_PROBES = {
+    "xe": (0xC0406400, errno.ECANCELED),  # DRM_IOCTL_VERSION; it cancels every one
+    "i915": (0xC008646D, errno.EIO),  # DRM_IOCTL_I915_GEM_CONTEXT_CREATE; the context ends with the file
+}
+_DISPLAY_CLASS = "0x03"
+_ACCELERATOR_CLASS = "0x12"
+_CRESCENT_ISLAND = range(0x674C, 0x6751)  # xe takes these device ids whatever their class
 
 
 class Sysfs:
@@ -28,7 +36,7 @@ class Sysfs:
         for key in present:
             try:
                 card = self._known[key] if key in self._known else self._identify(key[0])
-            except (OSError, ValueError):  # it is being added or removed
+            except (OSError, ValueError):  # it is being added or removed, or it is too early to tell
                 continue
             known[key] = card and self._with_binding(card)
         self._known = known
@@ -36,9 +44,19 @@ class Sysfs:
 
     def _identify(self, address: str) -> Card | None:
         folder = f"{self._devices}/{address}"
-        if files.read(f"{folder}/vendor") != "0x8086" or not files.read(f"{folder}/class").startswith("0x03"):
+        if files.read(f"{folder}/vendor") != pci.INTEL:
             return None
-        return Card(address, int(files.read(f"{folder}/device"), 16), parent=files.link_name(f"{folder}/physfn"))
+        kind = files.read(f"{folder}/class")
+        device_id = int(files.read(f"{folder}/device"), 16)
+        if (
+            kind.startswith(_DISPLAY_CLASS)
+            or device_id in _CRESCENT_ISLAND
+            or files.link_name(f"{folder}/driver") in DRM_DRIVERS
+        ):
+            return Card(address, device_id, parent=files.link_name(f"{folder}/physfn"))
+        if kind.startswith(_ACCELERATOR_CLASS):
+            raise ValueError("a GPU's driver may yet take it")
+        return None
 
     def _with_binding(self, card: Card) -> Card:
         folder = f"{self._devices}/{card.address}"
@@ -66,22 +84,21 @@ class Sysfs:
         """The PCI address behind a DRM device file, or nothing."""
         return files.link_name(f"{self._root}/dev/char/{os.major(device_number)}:{os.minor(device_number)}/device")
 
+    def folder(self, card: Card) -> Folder:
+        """The folder of the card's PCI function."""
+        return Folder(f"{self._devices}/{card.address}")
+
     def sensors(self, card: Card, kind: str) -> list[hwmon.Sensor]:
-        return hwmon.sensors(f"{self._devices}/{card.address}/hwmon", kind)
+        return hwmon.sensors("hwmon", kind, self.folder(card))
 
     def link_errors(self, card: Card) -> dict[str, int]:
         """The PCIe AER totals by severity. Empty where the kernel does not handle AER."""
-        totals = {}
-        for severity in ("correctable", "nonfatal", "fatal"):
-            try:
-                table = files.read(f"{self._devices}/{card.address}/aer_dev_{severity}")
-            except FileNotFoundError:
-                return {}
-            total = table.rpartition("TOTAL_ERR_")[2].split()
-            if len(total) != 2 or not total[1].isdecimal():
-                raise OSError(errno.EINVAL, f"aer_dev_{severity} has no total")
-            totals[severity] = int(total[1])
-        return totals
+        return pci.Link(self.folder(card)).errors()
+
+    def has_engine_counters(self, card: Card) -> bool:
+        """Whether the kernel driver offers perf events. i915 leaves the address out of an integrated GPU's name."""
+        offered = files.names(f"{self._root}/bus/event_source/devices")
+        return card.driver in offered or f"{card.driver}_{(card.parent or card.address).replace(':', '_')}" in offered
 
     def crash_dump(self, card: Card) -> str:
         """The name of the crash dump that waits, or nothing. No name is used twice. The dump is not touched."""
@@ -96,10 +113,16 @@ class Sysfs:
         return None
 
     def refuses_requests(self, card: Card) -> bool:
-        """Whether xe has declared the card wedged, after which it cancels every ioctl."""
+        """Whether the kernel driver has declared the card wedged. No file tells, and asking wakes a sound card."""
+        if card.driver not in _WEDGE_PROBES:
+            return False
+        request, refusal = _WEDGE_PROBES[card.driver]
         try:
             with open(f"/dev/dri/{card.render}", "rb", buffering=0) as node:
-                fcntl.ioctl(node, _DRM_IOCTL_VERSION, bytes(64))
-        except OSError as error:
-            return error.errno == errno.ECANCELED
+                try:
+                    fcntl.ioctl(node, request, bytes(64))
+                except OSError as error:
+                    return error.errno == refusal
+        except OSError:
+            pass
         return False

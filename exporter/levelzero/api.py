@@ -14,6 +14,7 @@ class LevelZeroError(Exception):
     def __init__(self, function: str, code: int) -> None:
         name = label(Result, code).upper().removeprefix("ERROR_")
         super().__init__(f"{function} gave {f'{code:#x}' if name == 'OTHER' else name}")
+        self.function = function
         self.code = code
 
 

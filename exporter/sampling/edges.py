@@ -15,7 +15,8 @@ def open_node(options: Options) -> Node:
     node = _simulated(options) if options.simulation else _real(options)
     node.interval, node.polled, node.sidecar = options.interval, options.polled, options.sidecar
     node.all_processes = options.all_processes
-    if not options.sidecar and not node.problem:
+    node.uses_driver = options.uses_driver
+    if node.uses_driver and not node.problem:
         node.problem = _discover(node)
     return node
 
@@ -23,7 +24,7 @@ def open_node(options: Options) -> Node:
 def _real(options: Options) -> Node:
     library, problem = None, None
     try:
-        library = None if options.sidecar else api.load(options.loader)
+        library = api.load(options.loader) if options.uses_driver else None
     except OSError as error:
         problem = Status("unsupported", "", f"the Level Zero loader can't be loaded: {error}", "loader")
     sysfs = Sysfs(options.sysfs)
@@ -49,12 +50,16 @@ def _discover(node: Node) -> Status | None:
         ze.call("zesInit", 0)
         devices = [device for driver in ze.items("zesDriverGet") for device in ze.items("zesDeviceGet", driver)]
     except LevelZeroError as error:
-        return Status(
-            "unsupported", "", f"Level Zero found no Intel driver, or no GPU that it may open ({error})", "driver"
-        )
+        return _why_none(node, f"Level Zero found no Intel driver, or no GPU that it may open ({error})")
     for device in devices:
         try:
             node.handles[api.pci_address(ze.get("zesDevicePciGetProperties", device).address)] = device
         except LevelZeroError:  # it is then reported like any GPU that only sysfs shows
             continue
-    return None if node.handles else Status("unsupported", "", "Level Zero lists no GPU", "driver")
+    return None if node.handles else _why_none(node, "Level Zero lists no GPU")
+
+
+def _why_none(node: Node, cause: str) -> Status:
+    """A driver that is installed and has dropped every card looks like none at all."""
+    dropped = (node.why_dropped(card) for card in node.sysfs.cards() if not card.parent)
+    return next((why.status for why in dropped if why), Status("unsupported", "", cause, "driver"))

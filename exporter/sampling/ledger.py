@@ -41,6 +41,8 @@ class Ledger:
         self.statuses: dict[str, Status] = {}
         self.gains: dict[Cell, float] = {}  # what the counters gained in this sample
         self.usage: list[Usage] = []
+        self._last_usage: Usage | None = None
+        self._last_time = 0.0  # of a report or a rest
 
     def cells(self, metric: Metric) -> dict[Labels, Cell]:
         return self._cells.get(metric, {})
@@ -61,8 +63,21 @@ class Ledger:
             for number in report.slow_values:
                 self._numbered[number].slow = True
         self._enter(report.values, now, self._interval)
-        if report.usage:
-            self.usage.append(report.usage)
+        self._last_usage = report.usage and Usage(*report.usage)
+        self._last_time = now
+        if self._last_usage:
+            self.usage.append(self._last_usage)
+
+    def rest(self, now: float) -> None:
+        """The GPU was left asleep: its readings do not age, and its clients hold their memory and do no work."""
+        elapsed, self._last_time = now - self._last_time, now
+        for cells in self._cells.values():
+            for cell in cells.values():
+                if cell.expires:
+                    cell.expires += elapsed
+        if usage := self._last_usage:
+            owners = {owner: (dict.fromkeys(busy, 0.0), memory) for owner, (busy, memory) in usage.owners.items()}
+            self.usage.append(usage._replace(elapsed=elapsed, owners=owners, busiest={}))
 
     def _cell(self, metric: Metric, labels: Labels) -> Cell:
         cells = self._cells.setdefault(metric, {})
@@ -112,7 +127,7 @@ class Ledger:
                 continue
             if cell.total is None:
                 gain = reading
-            elif type(reading) is tuple:
+            elif cell.metric.kind is Kind.FLOW:
                 gain = cell.total.gain(reading)
                 if cell.rate and cell.total.rate is not None:
                     cell.rate.value, cell.rate.expires = cell.total.rate, expires

@@ -17,7 +17,11 @@ BUILD_INFO = Metric(
     ("version", "python_version", "loader_version", "driver_version"),
 )
 SOURCE_UP = Metric(
-    "sysman_exporter.source.up", "", Kind.GAUGE, "Whether the driver, kubelet, apiserver or otlp works.", ("source",)
+    "sysman_exporter.source.up",
+    "",
+    Kind.GAUGE,
+    "Whether the driver (with Level Zero off, sysfs), kubelet, apiserver or otlp works.",
+    ("source",),
 )
 FAMILY_STATUS = Metric(
     "sysman_exporter.family.status",
@@ -32,7 +36,7 @@ RESTARTS = Metric(
     "sysman_exporter.worker.restarts",
     "",
     Kind.INCREMENT,
-    "Workers replaced, by crash, hang or rediscovery.",
+    "Workers replaced, by crash, hang, rediscovery, or idle: to close an idle GPU's engine counters.",
     ("reason",),
 )
 CPU_TIME = Metric("sysman_exporter.cpu.time", "s", Kind.INCREMENT, "CPU time of main and worker.", ("process",))

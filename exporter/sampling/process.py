@@ -5,9 +5,10 @@ import signal
 import subprocess
 import sys
 import time
+from collections.abc import Mapping
 
 import exporter
-from exporter.model import Card, Status
+from exporter.model import Card, Expectation, Status
 from exporter.sampling.protocol import MARKER_SLOTS, Channel, Greeting, Options, Reply, Report, Request
 
 _SEND_SECONDS = 5.0
@@ -66,14 +67,22 @@ class WorkerProcess:
             self.greeting = Greeting(*message)
         return self.greeting
 
-    def sample(self, cards: list[Card], set_aside: list[tuple[str, str]], wait: float) -> list[Report] | None:
+    def sample(
+        self,
+        cards: list[Card],
+        set_aside: list[tuple[str, str]],
+        wait: float,
+        plan: Mapping[str, Expectation] | None = None,
+    ) -> list[Report] | None:
         """The GPUs' reports, or None if it has not answered. A late answer is taken in place of a new one."""
         changed = False
         if self.asked is None:
             changed, self._cards = cards != self._cards, cards
             self.asked = time.monotonic()
             numbered = [(self._slots.setdefault(card.address, 2 * len(self._slots)), tuple(card)) for card in cards]
-            self._channel.send(Request(wait * 0.8, numbered if changed else None, set_aside), _SEND_SECONDS)
+            expectations = {address: expectation.value for address, expectation in (plan or {}).items()}
+            request = Request(wait * 0.8, numbered if changed else None, set_aside, expectations)
+            self._channel.send(request, _SEND_SECONDS)
         if (message := self._channel.receive(wait)) is None:
             return None
         stuck, self.reply, self.asked = self.reply.stuck, Reply(*message), None
@@ -93,11 +102,11 @@ class WorkerProcess:
             if card.address not in self.reply.stuck
             for family, status in self._statuses.get(card.address, {}).items()
         }
-        self.found_nothing = {key for key, status in statuses.items() if status.need in ("pmt", "pmu")}
+        self.found_nothing = {key for key, status in statuses.items() if status.relist}
         self.abilities = {
             (*key, extent)
             for key, status in statuses.items()
-            if status.source == "sysman"
+            if status.source == "sysman" or status.standby
             for extent in (("part",) if status.cause else ("part", "whole"))
         }
 

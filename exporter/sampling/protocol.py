@@ -10,10 +10,10 @@ import select
 import time
 from typing import Any, NamedTuple
 
-from exporter.families.base import Readings, Usage
+from exporter.families.base import Flow, Readings, Usage
 from exporter.model import Labels
 
-PlainStatus = tuple[str, ...]
+PlainStatus = tuple[Any, ...]
 MARKER_SLOTS = 4096
 
 
@@ -31,6 +31,10 @@ class Options(NamedTuple):
     # family's own thread; each is a family's position, counted from 1.
     marker: int
 
+    @property
+    def uses_driver(self) -> bool:
+        return bool(self.loader) and not self.sidecar
+
 
 class Greeting(NamedTuple):
     problem: PlainStatus | None
@@ -42,6 +46,7 @@ class Request(NamedTuple):
     wait: float
     cards: list[tuple[int, tuple[Any, ...]]] | None  # marker slot and card; None if they are as before
     set_aside: list[tuple[str, str]]  # address and family
+    expectations: dict[str, str] = {}  # noqa: RUF012 - by address, the value of an `Expectation`
 
 
 class Report(NamedTuple):
@@ -56,6 +61,12 @@ class Report(NamedTuple):
     slow_values: Readings | None
     statuses: dict[str, PlainStatus]  # those that changed
     usage: Usage | None
+    worked: bool | None = None  # see `Use.worked`
+
+    def packed(self) -> tuple[Any, ...]:
+        """As plain tuples, which is all that marshal takes."""
+        values = {number: tuple(value) if type(value) is Flow else value for number, value in self.values.items()}
+        return tuple(self._replace(values=values, usage=self.usage and tuple(self.usage)))  # type: ignore[arg-type]
 
 
 class Reply(NamedTuple):
@@ -64,6 +75,7 @@ class Reply(NamedTuple):
     in_use: list[str]  # GPUs that some process has open
     cpu_seconds: float
     memory_bytes: int
+    counting: tuple[str, ...] = ()  # GPUs whose engine counters are open
 
 
 def slow_period(interval: float) -> float:

@@ -4,7 +4,9 @@ import time
 from collections.abc import Callable, Collection
 
 from exporter.families.base import Device, Family, Reader, Readings
-from exporter.model import Status
+from exporter.families.use import clock_runs
+from exporter.kernel.gt import Gt
+from exporter.model import Expectation, Status
 from exporter.sampling.protocol import PlainStatus, Report, slow_period
 from exporter.sampling.sweep import Turnstile
 
@@ -39,9 +41,24 @@ class GpuReader:
         self._samples = self._defined = 0
         self._next_slow = 0.0
         self._was_alive = False
+        self._gts: list[Gt] = []
+        self._read_at = self._passed_at = 0.0
 
-    def sample(self) -> Report:
+    def passes(self, expectation: Expectation) -> bool:
+        """Whether to leave the GPU alone in this sample. An i915 card shows new work without being woken."""
+        if not self._samples or expectation not in (Expectation.RESTING, Expectation.DROWSY):
+            return False
+        if expectation is Expectation.DROWSY and self.device.card.driver == "i915" and clock_runs(self._gts):
+            return False
+        self._passed_at = time.monotonic()
+        return True
+
+    def sample(self, expectation: Expectation = Expectation.IN_USE) -> Report:
         device, started = self.device, time.monotonic()
+        device.rested_seconds = max(self._passed_at - self._read_at, 0.0)
+        self._read_at = started
+        self._gts = self._gts or device.gts()
+        device.use.begin(expectation, device.folder, self._gts)
         # The second sample is a slow one too, because the GPUs have then heard of each other.
         slow_values: Readings | None = None
         if started >= self._next_slow or self._samples == 1:
@@ -50,7 +67,7 @@ class GpuReader:
         values: Readings = {}
         changed: dict[str, PlainStatus] = {}
         vital_states = set()
-        device.usage = None
+        device.usage = device.client_load = None
         for entry in self._entries:
             family = entry.family
             if family.name in self.set_aside:
@@ -63,7 +80,8 @@ class GpuReader:
                 status = self._read(entry, values, slow_values)
                 if leave:
                     leave()
-            if family.vital and status is not entry.standing and (status.source or status.state != "ok"):
+            asked_card = not status.indirect and (status.source or status.state != "ok")
+            if family.vital and status is not entry.standing and asked_card:
                 vital_states.add(status.state)
             if status != device.statuses.get(family.name):
                 device.statuses[family.name], changed[family.name] = status, tuple(status)
@@ -80,6 +98,7 @@ class GpuReader:
             slow_values,
             changed,
             device.usage,
+            device.use.worked,
         )
 
     def _alive(self, vital_states: set[str]) -> bool:
@@ -114,7 +133,7 @@ class GpuReader:
 
     @property
     def wants_polls(self) -> bool:
-        return bool(self._polled)
+        return bool(self._polled) and self.device.use.worked is not False
 
     def poll(self) -> None:
         for entry, reader in self._polled:

@@ -9,10 +9,11 @@ from exporter.config.settings import Settings
 from exporter.health.verdict import Verdict
 from exporter.kernel.processes import sees_every_process
 from exporter.kernel.sysfs import Sysfs
-from exporter.model import Snapshot
+from exporter.model import Expectation, Snapshot
 from exporter.sampling import own_metrics
 from exporter.sampling.inventory import Inventory
-from exporter.sampling.protocol import Options
+from exporter.sampling.protocol import Options, Report
+from exporter.sampling.resting import Resting
 from exporter.sampling.supervisor import Supervisor
 from exporter.sampling.tracked import TrackedGpu
 from exporter.series import Values
@@ -57,7 +58,8 @@ class Sampler:
 
             world = World(options.simulation)
         self.inventory = Inventory(SimulatedSysfs(world) if world else Sysfs(settings.path_sysfs), settings.gpus)
-        self.supervisor = Supervisor(options, self.inventory)
+        self._resting = Resting(self.inventory.sysfs, settings.interval, settings.idle_interval)
+        self.supervisor = Supervisor(options, self.inventory, self._resting)
         self.tenants: Tenants = open_tenants(settings, world)
         self.sources: dict[str, Callable[[], bool | None]] = {}  # others whose state is published
         self._attribution = Attribution(self.tenants, sidecar=settings.sidecar)
@@ -70,11 +72,10 @@ class Sampler:
         now = time.monotonic()
         self.tenants.ask()
         self.inventory.refresh()
+        self._resting.make_plan(self.inventory.choose(()), now)
         reports = self.supervisor.sample(max(self.supervisor.wait, _PATIENT_SECONDS if patient else 0))
         self._follow_inventory()
-        for report in reports:
-            if gpu := self._gpus.get(report.address):
-                gpu.apply(report, now)
+        self._take(reports, now)
         values: Values = {}
         self._conclude(now, values)
         return self._snapshot(values)
@@ -94,6 +95,20 @@ class Sampler:
             self._gpus[address], gpu.card = gpu, card
             gpu.ledger.begin()
 
+    def _take(self, reports: list[Report], now: float) -> None:
+        """Apply the reports, and keep the readings of the GPUs that were left alone."""
+        for report in reports:
+            self._resting.note(report, now, answered=report.alive or self._settings.sidecar)
+            if gpu := self._gpus.get(report.address):
+                gpu.apply(report, now)
+        worker = self.supervisor.current
+        self._resting.note_counters(worker.reply.counting if worker else (), now)
+        if worker and self.supervisor.answered:
+            read = {*(report.address for report in reports), *worker.reply.stuck}
+            for address, expectation in self._resting.plan.items():
+                if expectation in (Expectation.RESTING, Expectation.DROWSY) and address in self._gpus.keys() - read:
+                    self._gpus[address].rest(now)
+
     def _conclude(self, now: float, values: Values) -> None:
         worker, gone = self.supervisor.current, self.inventory.gone
         asked = self.supervisor.answered and not self.supervisor.problem
@@ -110,6 +125,7 @@ class Sampler:
                 asked=asked,
                 stuck=bool(worker and address in worker.reply.stuck),
                 parent_up=bool(parent and parent.view.up),
+                suspended=self._resting.is_suspended(address),
             )
             self._attribution.settle(address, gpu.labels, gpu.ledger, held, now)
             if not self._settings.sidecar:
@@ -124,7 +140,8 @@ class Sampler:
             log.warning("no readings from the driver: %s", problem)
         self._problem = problem
         versions = own_metrics.versions(worker.greeting.versions if worker and worker.greeting else ("", ""))
-        sources = {"driver": None if self._settings.sidecar else not problem, **self.tenants.sources()}
+        own_source = "driver" if self._settings.ze_loader else "sysfs"
+        sources = {own_source: None if self._settings.sidecar else not problem, **self.tenants.sources()}
         for name, ask in self.sources.items():
             if (up := ask()) is not None and sources.get(name) is not False:  # a source with two users needs both
                 sources[name] = up

@@ -1,8 +1,9 @@
 """
 Keeps one worker serving.
 
-The driver finds GPUs and sensors only once in a process, and its start can block. So a change needs a new worker, and
-the old one serves on until its successor has shown a sample.
+The driver finds GPUs and sensors only once in a process, and it closes engine counters only when that ends. So a
+change, or a GPU that has fallen idle, needs a new worker. The driver's start can block, so the old one serves on until
+its successor has shown a sample.
 """
 
 import logging
@@ -14,6 +15,7 @@ from exporter.sampling.backoff import Backoff, Quarantine
 from exporter.sampling.inventory import Inventory
 from exporter.sampling.process import WorkerProcess
 from exporter.sampling.protocol import Options, Report
+from exporter.sampling.resting import Resting
 
 log = logging.getLogger(__name__)
 
@@ -23,9 +25,11 @@ _STARTS_PER_SAMPLE = 3
 
 
 class Supervisor:
-    def __init__(self, options: Options, inventory: Inventory) -> None:
+    def __init__(self, options: Options, inventory: Inventory, resting: Resting | None = None) -> None:
         self._options, self._inventory = options, inventory
         interval = options.interval
+        self._resting = resting or Resting(inventory.sysfs, interval, 0.0)
+        self._closes_counters = False  # whether the successor was started for that
         self.wait = min(interval / 2, 5.0)
         self._stall_seconds = max(1.4 * interval, 1.5)
         self.current: WorkerProcess | None = None
@@ -40,7 +44,7 @@ class Supervisor:
         self._trouble = Status("busy", "", "the driver is starting")
         self._past_cpu_seconds = 0.0
         self.answered = False  # whether a worker answered in the last sample
-        self.restarts = dict.fromkeys(("crash", "hang", "rediscovery"), 0)
+        self.restarts = dict.fromkeys(("crash", "hang", "rediscovery", "idle"), 0)
 
     @property
     def problem(self) -> Status | None:
@@ -71,7 +75,7 @@ class Supervisor:
         assert worker.greeting
         cards = self._inventory.choose(worker.reply.in_use if self._options.sidecar else worker.greeting.listed)
         try:
-            reports = worker.sample(cards, self._quarantine.current(time.monotonic()), wait)
+            reports = worker.sample(cards, self._quarantine.current(time.monotonic()), wait, self._resting.plan)
         except EOFError:
             self._crashed(worker)
             return None
@@ -101,12 +105,16 @@ class Supervisor:
             return []
         if (reports := self._ask(worker, wait)) is None:
             return []
-        if self.current and not self._improves(worker, self.current):
+        if self.current and self._improves(worker, self.current):
+            self.restarts["hang" if set(self.current.reply.stuck) - set(worker.reply.stuck) else "rediscovery"] += 1
+            log.info("a new worker has taken over")
+        elif self.current and self._closes_counters:  # even if it lists less: a wedged card is about to be unbound
+            self.restarts["idle"] += 1
+            log.debug("a new worker has taken over, which closes the engine counters of an idle GPU")
+        elif self.current:
             self._retire(worker)
             return []
         if self.current:
-            self.restarts["hang" if set(self.current.reply.stuck) - set(worker.reply.stuck) else "rediscovery"] += 1
-            log.info("a new worker has taken over")
             self._retire(self.current)
         self.current, self._successor, self.answered = worker, None, True
         return reports
@@ -123,6 +131,11 @@ class Supervisor:
             if self.current.hardware == self._inventory.hardware:  # the trouble may pass by itself
                 self._between_attempts.start(now)
         self._complaints = complaints
+        self._closes_counters = self._resting.wants_counters_closed(now)
+        if not self._resting.may_wake_all and self.current.hardware == self._inventory.hardware:
+            return False
+        if self._closes_counters:
+            return True
         if not complaints or now < self._between_attempts.until:
             return False
         self._between_attempts.start(now)
@@ -133,7 +146,8 @@ class Supervisor:
         if self._options.sidecar:
             return set()
         assert worker.greeting
-        bound = {card.address for card in self._inventory.chosen if card.render and not card.parent}
+        cards = self._inventory.chosen if self._options.uses_driver else []
+        bound = {card.address for card in cards if card.render and not card.parent}
         self._best |= worker.abilities
         complaints: set[object] = {ability for ability in self._best - worker.abilities if ability[0] in bound}
         complaints |= bound.difference(worker.greeting.listed) | set(worker.reply.stuck) | worker.found_nothing

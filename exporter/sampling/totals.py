@@ -3,6 +3,7 @@
 from exporter.families.base import Flow
 
 LOWER_FOR_GOOD_SECONDS = 600.0
+_LONGEST_LAG = 2.0  # seconds; a counter's clock that falls further behind has stood still while the card slept
 
 
 class FlowTotal:
@@ -18,23 +19,26 @@ class FlowTotal:
         self.span = 0.0  # the seconds that it covers
 
     def gain(self, reading: Flow) -> float:
+        now = Flow(*reading)
         last, self.rate = self._last, None
-        value, clock, host, fastest, wrap, origin = reading
-        if last is None or origin != last[5]:
-            self._last = reading
+        if last is None or now.origin != last.origin:
+            self._last = now
             return 0.0
-        gain, elapsed, self.span = value - last[0], clock - last[1], host - last[2]
+        gain = now.value - last.value
+        elapsed = now.device_seconds - last.device_seconds
+        self.span = now.host_seconds - last.host_seconds
         if self.span < self._shortest or (not elapsed and not gain):  # the second: the card has not refreshed it
             return 0.0
-        self._last = reading
+        self._last = now
         if not 0 < elapsed <= 1.25 * self.span + 0.25:  # another clock, so another counter
             return 0.0
-        if gain < 0 and last[0] < wrap:
-            gain += wrap
-        if not 0 <= gain <= fastest * elapsed:
+        if gain < 0 and last.value < now.wraps_at:
+            gain += now.wraps_at
+        most = now.max_rate * elapsed
+        if not 0 <= gain <= most:
             return 0.0
-        if not wrap or value >= wrap or fastest * elapsed < wrap:  # else whole wraps may be missing from it
-            self.rate = gain / elapsed
+        if not now.wraps_at or now.value >= now.wraps_at or most < now.wraps_at:  # else whole wraps may be missing
+            self.rate = gain / max(elapsed, self.span - _LONGEST_LAG)
         return gain
 
 

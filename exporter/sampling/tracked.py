@@ -4,8 +4,9 @@ import logging
 import time
 from collections.abc import Iterator
 
-from exporter.families.device import INFO, UP
+from exporter.families.device import INFO, SUSPENDED, UP
 from exporter.families.health import FAULT, STATUS
+from exporter.families.products import product
 from exporter.health.verdict import STATES, Verdict, state_of
 from exporter.model import ADDRESS, NODE, Card, Gpu, Labels, Metric, Series, Workload
 from exporter.sampling.ledger import Ledger
@@ -31,6 +32,7 @@ class TrackedGpu:
         self._timings: Values = {}
         self._alive_until = 0.0
         self._misses = 0
+        self._suspended: bool | None = None
         self._generation = card.generation
 
     def apply(self, report: Report, now: float) -> None:
@@ -44,12 +46,26 @@ class TrackedGpu:
             self._alive_until, self._misses = now + 1.5 * self._interval, -1
             self._timings = dict(zip(self._timing, (time.time(), report.duration), strict=True))
 
+    def rest(self, now: float) -> None:
+        """It was left asleep in this sample."""
+        self.ledger.rest(now)
+        if self.view.up:
+            self._alive_until, self._misses = now + 1.5 * self._interval, -1
+
     def returned(self) -> None:
         """A worker that has opened the card as it is now has taken over."""
         self._generation = self.card.generation
 
     def conclude(
-        self, now: float, holders: tuple[Workload, ...], *, gone: bool, asked: bool, stuck: bool, parent_up: bool
+        self,
+        now: float,
+        holders: tuple[Workload, ...],
+        *,
+        gone: bool,
+        asked: bool,
+        stuck: bool,
+        parent_up: bool,
+        suspended: bool | None = None,
     ) -> None:
         """`asked` is whether a working driver was asked for this GPU in this sample."""
         if gone:
@@ -64,8 +80,9 @@ class TrackedGpu:
         if (self.card, self._identity) != self._described:
             self._described, self._info = (self.card, self._identity), self._describe()
         view = Gpu(self.card.address, self._info, up, state_of(faults), faults, families, holders)
-        if view != self.view:
+        if view != self.view or suspended != self._suspended:
             self._log_changes(view)
+            self._suspended = suspended
             self.view = view
             self._facts.replace(self._fact_readings())
             self._statuses.replace(self._status_readings())
@@ -76,6 +93,7 @@ class TrackedGpu:
             "hw.name": card.name,
             "pci.device_id": f"0x{card.device_id:04x}" if card.device_id else "",
             "hw.gpu.kernel_driver": card.driver,
+            "hw.gpu.generation": product(card.device_id).generation,
             "hw.gpu.simulated": str(self._simulated).lower(),
             "hw.parent": card.parent,
         }
@@ -84,6 +102,8 @@ class TrackedGpu:
     def _fact_readings(self) -> Iterator[tuple[Metric, Labels, float]]:
         yield INFO, tuple(self.view.info.items()), 1.0
         yield UP, (), float(self.view.up)
+        if self._suspended is not None and self.view.up and not self.card.parent:
+            yield SUSPENDED, (), float(self._suspended)
         for state in STATES if self._verdict else ():
             yield STATUS, (("hw.type", "gpu"), ("hw.state", state)), float(state == self.view.state)
         for fault in self.view.faults:

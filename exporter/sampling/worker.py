@@ -13,7 +13,7 @@ from functools import partial
 from exporter.families import FAMILIES
 from exporter.families.base import Device
 from exporter.kernel import files
-from exporter.model import Card
+from exporter.model import Card, Expectation
 from exporter.sampling.edges import open_node
 from exporter.sampling.protocol import MARKER_SLOTS, Channel, Greeting, Options, Reply, Report, Request
 from exporter.sampling.reading import GpuReader
@@ -55,11 +55,14 @@ class Worker:
         jobs: list[Job] = [("processes", self._scan)] if "clients" in self._options.families else []
         for address, gpu in self._gpus.items():
             gpu.set_aside = [family for where, family in request.set_aside if where == address]
-            jobs.append((address, partial(self._read, gpu)))
+            expectation = Expectation(request.expectations.get(address, Expectation.IN_USE))
+            jobs.append((address, partial(self._read, gpu, expectation)))
         self._sweeper.run(jobs, request.wait)
-        reports = [tuple(self._reports.popleft()) for _ in range(len(self._reports))]
+        reports = [self._reports.popleft().packed() for _ in range(len(self._reports))]
         stuck = [address for address in self._gpus if address in self._sweeper.busy]
-        return Reply(reports, stuck, self._node.processes.addresses(), time.process_time(), files.resident_bytes())
+        counting = tuple(address for address, gpu in self._gpus.items() if gpu.device.use.holds_counters)
+        in_use = self._node.processes.addresses()
+        return Reply(reports, stuck, in_use, time.process_time(), files.resident_bytes(), counting)
 
     def _reader(self, slot: int, card: Card) -> GpuReader:
         known = self._gpus.get(card.address)
@@ -70,8 +73,10 @@ class Worker:
         device.mark_aside = lambda family: self._marker.__setitem__(slot + 1, numbers[family])
         return GpuReader(device, self._families, partial(self._marker.__setitem__, slot), self._firmware)
 
-    def _read(self, gpu: GpuReader) -> None:
-        report = gpu.sample()
+    def _read(self, gpu: GpuReader, expectation: Expectation) -> None:
+        if gpu.passes(expectation):
+            return
+        report = gpu.sample(expectation)
         if self._gpus.get(report.address) is gpu:
             self._reports.append(report)
 

@@ -20,18 +20,17 @@ from exporter.levelzero.constants import (
     ResetReason,
     Result,
     Sensor,
+    label,
 )
 from exporter.simulator import parts
-from exporter.simulator.gpu import Tile
+from exporter.simulator.gpu import JOULES_AT_START, MEDIA_MHZ, PACKAGE_SHARE, TILES_SHARE, Tile
 from exporter.simulator.kernel import TICKS
 from exporter.simulator.parts import Part
 from exporter.simulator.world import World
 
 _WRAP_JOULES = 262144
-_JOULES_AT_START = _WRAP_JOULES - 3000  # so that a B-series card soon wraps
-_DOMAIN_SHARES: dict[int, float] = {PowerDomain.PACKAGE: 0.8, PowerDomain.GPU: 0.6, PowerDomain.MEMORY: 0.12}
-_SENSOR_OFFSETS: dict[int, float] = {Sensor.MEMORY: -8, Sensor.VOLTAGE_REGULATOR: -12}
-_MEDIA_MHZ = (400.0, 1500.0)
+_DOMAIN_SHARES: dict[int, float] = {PowerDomain.PACKAGE: PACKAGE_SHARE, PowerDomain.GPU: 0.6, PowerDomain.MEMORY: 0.12}
+_BYTES_AT_START = 1 << 20
 
 
 class Refusal(Exception):
@@ -55,6 +54,10 @@ def _typed(_: object, part: Part, now: float, out: Any) -> None:
 
 def _tile(part: Part) -> Tile:
     return part.gpu.tiles[part.tile or 0]
+
+
+def _has_telemetry(part: Part, now: float) -> bool:
+    return bool(part.gpu.model.sensors) and not part.gpu.fault("telemetry_lost", now)
 
 
 def _microseconds() -> int:
@@ -98,13 +101,14 @@ class Answers:
         out.speed.gen, out.speed.width = part.gpu.model.link[0], part.gpu.lanes
 
     def zesDevicePciGetStats(self, part: Part, now: float, out: Any) -> None:
-        _require(part.gpu.model.family == "bmg" and not part.gpu.fault("telemetry_lost", now))
+        _require(part.gpu.model.family == "bmg" and _has_telemetry(part, now))
         moved = part.gpu.total("pcie", now)
         out.rxCounter, out.txCounter, out.timestamp = int(moved), int(moved / 4), _microseconds()
 
     def zesPowerGetProperties(self, part: Part, now: float, out: Any) -> None:
         _place(part, out)
-        out.defaultLimit = out.maxLimit = int(part.gpu.model.watts * 1000) if self._is_whole(part) else -1
+        rating = part.gpu.model.power_limits.get("rated_max") if self._is_whole(part) else None
+        out.defaultLimit = out.maxLimit = -1 if rating is None else int(rating * 1000)
         out.minLimit = -1
         if out.pNext:
             structs.PowerPropertiesExt.from_address(out.pNext).domain = part.kind
@@ -115,13 +119,16 @@ class Answers:
 
     def zesPowerGetEnergyCounter(self, part: Part, now: float, out: Any) -> None:
         gpu, family = part.gpu, part.gpu.model.family
-        share = 1 if self._is_whole(part) else _DOMAIN_SHARES[part.kind] if family == "bmg" else 0.85 / gpu.model.tiles
-        joules, out.timestamp = _JOULES_AT_START + share * gpu.total("joules", now), int((1e6 + now) * 1e6)
+        share = _DOMAIN_SHARES.get(part.kind, 1.0)
+        if family != "bmg":
+            share = 1 if part.tile is None else TILES_SHARE / gpu.model.tiles
+        joules = JOULES_AT_START + share * gpu.total("joules", now)
+        out.timestamp = _microseconds()
         if family == "pvc":
             pass
-        elif gpu.fault("telemetry_lost", now):  # it silently takes hwmon's counter
+        elif not _has_telemetry(part, now):  # it silently takes hwmon's counter
             _require(part.kind in (PowerDomain.CARD, PowerDomain.PACKAGE), Result.ERROR_UNKNOWN)
-            joules += 7_000_000
+            joules = 0 if gpu.model.early_kernel and part.kind == PowerDomain.CARD else joules + 7_000_000
         elif family == "bmg":
             joules, out.timestamp = joules % _WRAP_JOULES, int((100 + now) * 1e6)
         else:
@@ -131,28 +138,29 @@ class Answers:
     def zesPowerGetLimitsExt(self, part: Part, now: float) -> list[dict[str, int]]:
         _require(part.tile is None)
         model = part.gpu.model
-        limits = {PowerLevel.SUSTAINED: (LimitUnit.POWER, 1.0)}
-        if model.family == "bmg":
-            limits |= {PowerLevel.BURST: (LimitUnit.POWER, 1.2), PowerLevel.PEAK: (LimitUnit.POWER, 2.0)}
-        elif model.family == "pvc":
-            limits[PowerLevel.PEAK] = (LimitUnit.CURRENT, 2.0)
+        levels = {"max": PowerLevel.SUSTAINED, "cap": PowerLevel.BURST, "crit": PowerLevel.PEAK}
+        limits = {
+            levels[name]: (LimitUnit.POWER, watts) for name, watts in model.power_limits.items() if name in levels
+        }
+        if model.family == "pvc":
+            limits[PowerLevel.PEAK] = (LimitUnit.CURRENT, 2 * model.watts)
         return [
-            {"level": level, "limitUnit": unit, "limit": round(model.watts * 1000 * factor)}
-            for level, (unit, factor) in limits.items()
+            {"level": level, "limitUnit": unit, "limit": round(amount * 1000)}
+            for level, (unit, amount) in limits.items()
             if self._is_whole(part)
         ]
 
     def zesFrequencyGetProperties(self, part: Part, now: float, out: Any) -> None:
         _typed(self, part, now, out)
         out.canControl = True
-        out.min, out.max = _MEDIA_MHZ if part.kind == FrequencyDomain.MEDIA else part.gpu.model.mhz
+        out.min, out.max = MEDIA_MHZ if part.kind == FrequencyDomain.MEDIA else part.gpu.model.mhz
 
     def zesFrequencyGetAvailableClocks(self, part: Part, now: float) -> list[float]:
-        lowest, highest = _MEDIA_MHZ if part.kind == FrequencyDomain.MEDIA else part.gpu.model.mhz
+        lowest, highest = MEDIA_MHZ if part.kind == FrequencyDomain.MEDIA else part.gpu.model.mhz
         return [*map(float, range(int(lowest), int(highest) + 1, 50))]
 
     def zesFrequencyGetRange(self, part: Part, now: float, out: Any) -> None:
-        out.min, out.max = _MEDIA_MHZ if part.kind == FrequencyDomain.MEDIA else part.gpu.mhz_ranges[part.tile or 0]
+        out.min, out.max = MEDIA_MHZ if part.kind == FrequencyDomain.MEDIA else part.gpu.mhz_ranges[part.tile or 0]
 
     def zesFrequencySetRange(self, part: Part, now: float, wanted: Any) -> None:
         """It does not clamp, and it applies the minimum before it refuses the maximum."""
@@ -168,11 +176,7 @@ class Answers:
         tile = _tile(part)
         out.currentVoltage = out.tdp = -1
         out.efficient, out.throttleReasons = part.gpu.model.mhz[0], tile.throttle
-        if part.kind == FrequencyDomain.MEDIA:
-            out.actual = out.request = _MEDIA_MHZ[bool(tile.busy["vcs"])]
-        else:
-            out.actual = tile.mhz
-            out.request = part.gpu.mhz_ranges[part.tile or 0][1] if tile.throttle else tile.mhz
+        out.actual, out.request = part.gpu.clocks(part.tile or 0, media=part.kind == FrequencyDomain.MEDIA)
 
     def zesPerformanceFactorGetProperties(self, part: Part, now: float, out: Any) -> None:
         _place(part, out)
@@ -187,15 +191,14 @@ class Answers:
 
     def zesTemperatureGetProperties(self, part: Part, now: float, out: Any) -> None:
         _typed(self, part, now, out)
-        out.maxTemperature = part.gpu.model.throttles_at if part.gpu.model.driver == "xe" else -1
+        out.maxTemperature = 60 if part.gpu.model.driver == "xe" else -1  # which is no limit
 
     def zesTemperatureGetState(self, part: Part, now: float, out: Any) -> None:
         _require(not part.gpu.fault("telemetry_lost", now))
-        degrees = _tile(part).temperature
-        out.value = degrees + _SENSOR_OFFSETS.get(part.kind, 0) if 0 < degrees < 150 else degrees
+        out.value = part.gpu.degrees(part.tile or 0, label(Sensor, part.kind))
 
     def zesFanGetState(self, part: Part, now: float, unit: int, out: Any) -> None:
-        out.value = int(min(max(45 * (_tile(part).temperature - 20), 600), 4200))
+        out.value = part.gpu.fan_rpm
 
     def zesMemoryGetProperties(self, part: Part, now: float, out: Any) -> None:
         _place(part, out)
@@ -215,7 +218,7 @@ class Answers:
 
     def zesMemoryGetBandwidth(self, part: Part, now: float, out: Any) -> None:
         _require(part.gpu.model.bandwidth and not part.gpu.fault("telemetry_lost", now))
-        moved = part.gpu.total(("memory", part.tile or 0), now)
+        moved = _BYTES_AT_START + part.gpu.total(("memory", part.tile or 0), now)
         out.readCounter, out.writeCounter = int(moved * 0.75), int(moved * 0.25)
         out.maxBandwidth, out.timestamp = int(part.gpu.model.bandwidth), int((1e6 + now) * 1e6)
 

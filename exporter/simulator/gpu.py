@@ -10,15 +10,23 @@ import math
 import threading
 from typing import Any, NamedTuple
 
-from exporter.families.throttle import MASKS
+from exporter.families import throttle
 from exporter.simulator.models import Model
 from exporter.simulator.pods import TASK_CLASSES, Pod, chance, made_up
 
 FAULTS = (
     *("hang", "crash", "failing", "low_power", "unplug", "wedged", "survivability"),
-    *("memory_health", "fabric_down", "telemetry_lost", "error_dip", "profiler"),
+    *("memory_health", "fabric_down", "telemetry_lost", "error_dip", "profiler", "suspended"),
 )
-THROTTLE_BITS = {reason: mask & -mask for reason, mask in MASKS.items() if reason != "any"}  # the lowest bit of each
+# Sysman's reasons, each with the lowest of its bits, and the kernel's, each with its name there.
+THROTTLE_BITS = {reason: mask & -mask for reason, mask in throttle.MASKS.items() if reason != "any"}
+KERNEL_REASONS = {reason: name for name, reason in throttle.KERNEL_REASONS.items()}
+KERNEL_REASONS |= {name: name for name in ("prochot", "ratl", "vr_thermalert", "vr_tdc")}
+MEDIA_MHZ = (400.0, 1500.0)
+JOULES_AT_START = 262144 - 3000  # so that a B-series card soon wraps
+PACKAGE_SHARE = 0.8  # of the card's energy
+TILES_SHARE = 0.85
+_COOLER_BY = {"memory": 8, "voltage_regulator": 12, "memory_controller": 6, "pcie": 10}
 _STEP = 2.0
 _LONGEST_REPLAY = 3600.0  # a worker that starts later than this finds the counters reset
 _ERROR_PERIOD = 600.0
@@ -30,6 +38,7 @@ class Tile(NamedTuple):
     mhz: float
     throttle: int
     memory_used: int
+    reasons: tuple[str, ...] = ()  # `throttle` has only the bits of those that Sysman knows
 
 
 class Gpu:
@@ -58,6 +67,7 @@ class Gpu:
         self.tiles: list[Tile] = []
         self.running: list[Pod] = []
         self.lanes = model.link[1]
+        self.suspended = False
 
     def pods(self, now: float) -> list[Pod]:
         if self._pods is not None:
@@ -74,6 +84,26 @@ class Gpu:
             and (tile is None or event.get("tile", tile) == tile)
             for event in self._faults
         )
+
+    def is_unreachable(self, now: float) -> bool:
+        """Whether the kernel can't read it either."""
+        return bool(self._faults) and any(self.fault(name, now) for name in ("failing", "unplug", "survivability"))
+
+    def degrees(self, tile: int, location: str) -> float:
+        """An impossible temperature shows on every sensor as it is."""
+        degrees = self.tiles[tile].temperature
+        return degrees - _COOLER_BY.get(location, 0) if 0 < degrees < 150 else degrees
+
+    def clocks(self, tile: int, *, media: bool = False) -> tuple[float, float]:
+        """The actual and the requested MHz."""
+        state = self.tiles[tile]
+        if media:
+            return (MEDIA_MHZ[bool(state.busy["vcs"])],) * 2
+        return state.mhz, self.mhz_ranges[tile][1] if state.reasons else state.mhz
+
+    @property
+    def fan_rpm(self) -> int:
+        return int(min(max(45 * (self.tiles[0].temperature - 20), 600), 4200))
 
     def plugged_at(self, now: float) -> float:
         """When it last came back, which starts its counts afresh."""
@@ -138,7 +168,10 @@ class Gpu:
         self.lanes = scripted.get("pcie_lanes", model.link[1])
         self.tiles = [self._tile(tile, now, busy, self._heat, model.watts / wanted) for tile in range(model.tiles)]
         rates |= {"joules": watts, "pcie": 4e9 * load, "fabric": 9e9 * load}
+        self.suspended = self.fault("suspended", now) and not any(any(tile.busy.values()) for tile in self.tiles)
+        rates |= {"suspended": self.suspended, "awake": not self.suspended}
         for number, tile in enumerate(self.tiles):
+            rates["idle", number] = 0 if self.suspended else 1 - max(tile.busy.values())
             rates["memory", number] = 0.55 * model.bandwidth * max(tile.busy.values())
             rates |= {(name, number): share for name, share in tile.busy.items()}
 
@@ -168,6 +201,5 @@ class Gpu:
         mhz = max(highest * min(headroom, 1) * (0.6 if hot else 1) // 50 * 50, lowest) if max(busy.values()) else lowest
         used = min((sum(pod.memory for pod in self.running) + (64 << 20)) // model.tiles, model.memory)
         used = int(scripted["memory_used"] * model.memory) if "memory_used" in scripted else used
-        return Tile(
-            busy, temperature, scripted.get("frequency", mhz), sum(THROTTLE_BITS[name] for name in reasons), used
-        )
+        bits = sum(THROTTLE_BITS.get(name, 0) for name in reasons)
+        return Tile(busy, temperature, scripted.get("frequency", mhz), bits, used, tuple(reasons))

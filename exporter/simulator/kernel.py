@@ -1,12 +1,14 @@
 """The sysfs and procfs of a simulated node."""
 
-import zlib
-from collections.abc import Callable, Iterator
+import errno
+from collections.abc import Iterator
 
-from exporter.kernel import cgroup, hwmon
+from exporter.kernel import cgroup
+from exporter.kernel.files import Folder
 from exporter.kernel.processes import Holding, Processes
 from exporter.kernel.sysfs import Sysfs
 from exporter.model import Card
+from exporter.simulator.files import GpuFiles
 from exporter.simulator.gpu import Gpu
 from exporter.simulator.pods import Pod
 from exporter.simulator.world import World
@@ -15,16 +17,10 @@ TICKS = 19.2e6  # a second
 _I915_CLASSES = {"ccs": "compute", "rcs": "render", "bcs": "copy", "vcs": "video", "vecs": "video-enhance"}
 
 
-class _Sensor(hwmon.Sensor):
-    value: Callable[[], float]
-
-    def read(self) -> int:
-        return int(self.value())
-
-
 class SimulatedSysfs(Sysfs):
     def __init__(self, world: World) -> None:
         self._world = world
+        self._folders: dict[str, Folder] = {}
 
     def cards(self) -> list[Card]:
         now = self._world.now()
@@ -49,28 +45,13 @@ class SimulatedSysfs(Sysfs):
     def _gpu(self, card: Card) -> Gpu:
         return self._world.functions[card.address][0]
 
-    def sensors(self, card: Card, kind: str) -> list[hwmon.Sensor]:
-        """Only temperatures: the simulated driver falls back by itself for the rest."""
-        gpu = self._gpu(card)
-        if kind != "temp" or gpu.model.family not in ("bmg", "dg2") or gpu.model.kernel == "prelim":
-            return []
+    def folder(self, card: Card) -> Folder:
+        if card.address not in self._folders:
+            self._folders[card.address] = GpuFiles(*self._world.functions[card.address], self._world.now).folder()
+        return self._folders[card.address]
 
-        def millidegrees() -> float:
-            gpu.advance(self._world.now())
-            return gpu.tiles[0].temperature * 1000
-
-        sensor = _Sensor("", 1, "pkg" if card.driver == "xe" else "", None)
-        sensor.value = millidegrees
-        return [sensor]
-
-    def link_errors(self, card: Card) -> dict[str, int]:
-        gpu, now = self._gpu(card), self._world.now()
-        counts = {kind: gpu.errors(kind, "pcie", None, now) for kind in ("corrected", "uncorrected")}
-        return (
-            {"correctable": counts["corrected"], "nonfatal": counts["uncorrected"], "fatal": 0}
-            if gpu.model.memory
-            else {}
-        )
+    def has_engine_counters(self, card: Card) -> bool:
+        return not self._gpu(card).model.early_kernel
 
     def crash_dump(self, card: Card) -> str:
         resets = self._gpu(card).errors("uncorrected", "reset", None, self._world.now())
@@ -101,14 +82,28 @@ class SimulatedProcesses(Processes):
         gpu.advance(now := self._world.now())
         for pod in gpu.running:
             if index in pod.gpus:
-                number = zlib.crc32(pod.key.encode())
-                owner = f"{cgroup.JOB}{pod.job}" if pod.job else cgroup.CONTAINER + pod.container_id
-                yield Holding((number, 0), owner, "\n".join(_fdinfo(gpu, pod, address, number, now)), True)
+                yield Holding((pod.number, 0), _owner(pod), "\n".join(_fdinfo(gpu, pod, address, now)), True)
+
+    def owner_of(self, pid: int) -> str:
+        for gpu in self._world.gpus:
+            for pod in gpu.running:
+                if pod.number == pid:
+                    return _owner(pod)
+        raise OSError(errno.ENOENT, "No such process")
 
 
-def _fdinfo(gpu: Gpu, pod: Pod, address: str, number: int, now: float) -> Iterator[str]:
+def _owner(pod: Pod) -> str:
+    return f"{cgroup.JOB}{pod.job}" if pod.job else cgroup.CONTAINER + pod.container_id
+
+
+def _fdinfo(gpu: Gpu, pod: Pod, address: str, now: float) -> Iterator[str]:
     model = gpu.model
-    yield f"drm-driver:\t{model.driver}\ndrm-client-id:\t{number}\ndrm-pdev:\t{address}"
+    yield "pos:\t0"
+    if model.kernel == "prelim":  # it has folders in sysfs instead
+        return
+    yield f"drm-driver:\t{model.driver}\ndrm-client-id:\t{pod.number}\ndrm-pdev:\t{address}"
+    host_memory = pod.host_memory + (0 if model.memory else pod.memory)
+    yield f"drm-resident-{'gtt' if model.driver == 'xe' else 'system0'}:\t{host_memory >> 10} KiB"
     if model.memory:
         yield f"drm-resident-{'vram' if model.driver == 'xe' else 'local'}0:\t{pod.memory >> 10} KiB"
     for name, count in model.engines.items():

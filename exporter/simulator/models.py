@@ -1,4 +1,4 @@
-"""The cards that can be simulated. The handles of b60, max1550 and flex170 are held to the real driver's by a test."""
+"""The cards that can be simulated. A test holds the handles of those that the rig has to the real driver's."""
 
 from typing import NamedTuple
 
@@ -20,6 +20,8 @@ class Model(NamedTuple):
     tiles: int = 1
     ports: int = 0  # Xe Link, on each tile
     throttles_at: float = 105
+    fans: bool = False
+    early_kernel: bool = False  # an xe as in Linux 6.12: no telemetry, temperatures, fans or engine counters
 
     @property
     def driver(self) -> str:
@@ -28,6 +30,16 @@ class Model(NamedTuple):
     @property
     def family(self) -> str:
         return {0x0B: "pvc", 0x56: "dg2", 0xE2: "bmg"}.get(self.device_id >> 8, "integrated")
+
+    @property
+    def power_limits(self) -> dict[str, float]:
+        """In watts, by the ending of hwmon's file. They follow real cards of each kind."""
+        if self.early_kernel:
+            return {"max": 0, "rated_max": 35, "crit": 2 * self.watts}
+        if self.family == "bmg":
+            return {"cap": self.watts, "crit": 2 * self.watts}
+        is_arc = self.family == "dg2" and "Flex" not in self.name
+        return {"max": self.watts, "rated_max": 0 if is_arc else self.watts}
 
     def error_categories(self, kind: str) -> tuple[str, ...]:
         """What its RAS set of corrected or uncorrected errors counts."""
@@ -45,7 +57,10 @@ _HBM = ("global", "gpu", "memory")
 MODELS = {
     "b60": Model(
         "Intel(R) Arc(TM) Pro B60 Graphics", 0xE211, "xe", 200, 24 * GIB, 456e9, (400, 2400), (5, 4, 8),
-        _DG2 | {"ccs": 1}, (*_HBM, "voltage_regulator"), (5, 8), throttles_at=100),
+        _DG2 | {"ccs": 1}, (*_HBM, "voltage_regulator"), (5, 8), throttles_at=100, fans=True),
+    "b580": Model(
+        "Intel(R) Arc(TM) B580 Graphics", 0xE20B, "xe", 190, 12 * GIB, 0, (400, 2850), (5, 4, 8),
+        _DG2 | {"ccs": 1}, (), (4, 8), throttles_at=100, early_kernel=True),
     "max1550": Model(
         "Intel(R) Data Center GPU Max 1550", 0x0BD5, "prelim", 600, 64 * GIB, 1638e9, (200, 1600), (4, 16, 8),
         _PVC, _HBM, (5, 16), tiles=2, ports=8),
@@ -60,7 +75,10 @@ MODELS = {
         _DG2, _HBM[:2], (4, 16), throttles_at=100),
     "a770": Model(
         "Intel(R) Arc(TM) A770 Graphics", 0x56A0, "i915", 190, 16 * GIB, 0, (300, 2400), (8, 4, 16),
-        _DG2, (), (4, 16)),
+        _DG2, (), (4, 16), fans=True),
+    "a380": Model(
+        "Intel(R) Arc(TM) A380 Graphics", 0x56A5, "i915", 55, 6 * GIB, 0, (300, 2450), (2, 4, 16),
+        _DG2 | {"ccs": 1}, (), (4, 8), fans=True),
     "igpu": Model(
         "Intel(R) Arc(TM) Graphics", 0x64A0, "xe", 17, 0, 0, (400, 1950), (2, 4, 8),
         dict.fromkeys(_DG2, 1), ()),

@@ -56,6 +56,10 @@ def listed(gpu: Gpu, function: str) -> list[Part]:
         return [Part(gpu, kind, tile) for tile in tiles for kind in kinds]
 
     match function.removeprefix("zesDeviceEnum"), model.family:
+        case "PowerDomains", "bmg" if model.early_kernel:
+            return on_tiles(PowerDomain.CARD, PowerDomain.PACKAGE)
+        case "EngineGroups" | "Fans", _ if model.early_kernel:
+            return []
         case "PowerDomains", "bmg":
             return on_tiles(PowerDomain.CARD, PowerDomain.PACKAGE, PowerDomain.GPU, PowerDomain.MEMORY)
         case "PowerDomains", "pvc" | "dg2":

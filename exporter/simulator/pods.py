@@ -22,10 +22,16 @@ class Pod(NamedTuple):
     job: int = 0  # it is this Slurm job, and no pod
     at: float = 0.0
     until: float = math.inf
+    host_memory: int = 64 << 20
 
     @property
     def key(self) -> str:
         return f"{self.namespace}/{self.name}/{self.container}/{self.at}"
+
+    @property
+    def number(self) -> int:
+        """The id of its one process, and of that one's DRM client."""
+        return zlib.crc32(self.key.encode())
 
     @property
     def container_id(self) -> str:

@@ -10,7 +10,7 @@ from exporter.config import values, yamlfile
 from exporter.config.values import UsageError, nearest, quoted
 from exporter.families.errors import CATEGORIES
 from exporter.levelzero.functions import FUNCTIONS
-from exporter.simulator.gpu import FAULTS, THROTTLE_BITS
+from exporter.simulator.gpu import FAULTS, KERNEL_REASONS, THROTTLE_BITS
 from exporter.simulator.models import MODELS
 from exporter.simulator.pods import TASK_CLASSES
 
@@ -115,7 +115,7 @@ def _pod(value: object, where: str, functions: int) -> dict[str, Any]:
 
     parsers: Parsers = dict.fromkeys(("namespace", "name", "container"), values.name)
     parsers |= {"gpus": indexes, "load": _number(0, 1), "memory": _size, "task": values.choice(TASK_CLASSES)}
-    parsers |= {"owner": str.strip, "allocated": values.boolean, "job": _number(1, 2**32, int)}
+    parsers |= {"owner": str.strip, "allocated": values.boolean, "job": _number(1, 2**32, int), "host_memory": _size}
     pod: dict[str, Any] = _timed(value, where, parsers, ("name", "gpus"), ("labels",))
     labels = pod.get("labels", {})
     if not isinstance(labels, dict) or not all(isinstance(text, str) for text in labels.values()):
@@ -145,7 +145,7 @@ def _event(value: object, where: str, gpus: list[str]) -> dict[str, Any]:
             "utilization": _number(0, 1),
             "memory_used": _number(0, 1),
             "frequency": _number(-1, 10_000),
-            "throttle": values.choices(THROTTLE_BITS),
+            "throttle": values.choices(THROTTLE_BITS | KERNEL_REASONS),
             "pcie_lanes": _number(1, 16, int),
         }
         event["set"] = _record(event["set"], f"{where}: set", settable)

@@ -159,7 +159,7 @@ class Frames:
         samples, energy = Samples(own), self._energy[address]
         row = _row(address, samples)
         row.watts = samples.value(sum, power.POWER)
-        limits = (samples.value(max, power.LIMIT, hw_limit_type=kind) for kind in ("sustained", "default"))
+        limits = (samples.value(max, power.LIMIT, hw_limit_type=kind) for kind in ("sustained", "default", "burst"))
         row.watts_limit = next(filter(None, limits), None)
         row.state = next(iter(samples.active(health.STATUS, "hw_state")), "")
         if samples.value(max, device.UP) == 0 and row.state in ("", "ok"):

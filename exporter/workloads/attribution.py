@@ -89,7 +89,9 @@ class Attribution:
             if workload in holders:
                 allocations[account] = holders[workload] if workload in book.workloads else ()
         for account in uses.keys() | allocations.keys():
-            account.gauges.replace(_gauges(allocations.get(account), uses.get(account), split.elapsed))
+            account.gauges.replace(
+                _gauges(allocations.get(account), uses.get(account), None if split.lumpy else split.elapsed)
+            )
         self._book_twins(book, ledger, holders)
         book.holders, book.time, book.looked = holders, now, now if ledger.usage else book.looked
 
@@ -106,7 +108,7 @@ class Attribution:
                 joules *= present / cell.total.span
             yield metrics.ENERGY, metrics.NAMESPACE_ENERGY, (), joules
         if split.elapsed is not None and (use := split.uses.get(workload)):
-            yield metrics.BUSY_TIME, metrics.NAMESPACE_BUSY_TIME, _GENERAL, max(use.busy.values(), default=0.0)
+            yield metrics.BUSY_TIME, metrics.NAMESPACE_BUSY_TIME, _GENERAL, use.general
             for task, seconds in use.busy.items():
                 yield metrics.BUSY_TIME, None, ((TASK, task),), seconds
 
@@ -174,7 +176,9 @@ def _gauges(
         yield metrics.ALLOCATION, allocation, 1.0
     if use and use.memory is not None:
         yield metrics.MEMORY, (), use.memory
+    if use and use.host_memory is not None:
+        yield metrics.HOST_MEMORY, (), use.host_memory
     if use and elapsed:
-        yield metrics.UTILIZATION, _GENERAL, min(max(use.busy.values(), default=0.0) / elapsed, 1.0)
+        yield metrics.UTILIZATION, _GENERAL, min(use.general / elapsed, 1.0)
         for task, seconds in use.busy.items():
             yield metrics.UTILIZATION, ((TASK, task),), min(seconds / elapsed, 1.0)

@@ -26,11 +26,17 @@ UTILIZATION = Metric(
     "hw.gpu.workload.utilization",
     "1",
     Kind.GAUGE,
-    "Its own share of a task's engines. The task general is its busiest.",
+    "Its own share of a task's engines. The task general is its busiest class of engine.",
     (TASK,),
 )
 BUSY_TIME = Metric("hw.gpu.workload.busy.time", "s", _TOTAL, "Its utilization, accumulated over time.", (TASK,))
 MEMORY = Metric("hw.gpu.workload.memory.usage", "By", Kind.UPDOWN, "Its resident device memory, each DRM client once.")
+HOST_MEMORY = Metric(
+    "hw.gpu.workload.host_memory.usage",
+    "By",
+    Kind.UPDOWN,
+    "The host's memory that the kernel driver holds for it. That is all that an integrated GPU has.",
+)
 NAMESPACE_ENERGY = Metric("hw.gpu.namespace.energy", "J", _TOTAL, "The energy of a namespace's workloads.")
 NAMESPACE_BUSY_TIME = Metric(
     "hw.gpu.namespace.busy.time", "s", _TOTAL, "Their busy time, as the task general.", (TASK,)
@@ -38,6 +44,6 @@ NAMESPACE_BUSY_TIME = Metric(
 NAMESPACE_HELD_TIME = Metric("hw.gpu.namespace.allocation.time", "s", _TOTAL, "The time that they held the GPU.")
 
 ALL = (
-    *(ALLOCATION, HELD_TIME, ENERGY, ERRORS, THROTTLE_TIME, UTILIZATION, BUSY_TIME, MEMORY),
+    *(ALLOCATION, HELD_TIME, ENERGY, ERRORS, THROTTLE_TIME, UTILIZATION, BUSY_TIME, MEMORY, HOST_MEMORY),
     *(NAMESPACE_ENERGY, NAMESPACE_BUSY_TIME, NAMESPACE_HELD_TIME),
 )

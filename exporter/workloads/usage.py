@@ -13,8 +13,16 @@ _NAMING_SECONDS = 60.0  # a container that the pod watch has not named by then i
 
 
 class Use(NamedTuple):
+    """What one owner or workload has used of one GPU in one sample."""
+
     busy: dict[str, float]  # seconds by task
     memory: int | None
+    host_memory: int | None = None
+    busiest: float = 0.0  # the seconds of its busiest class of engine
+
+    @property
+    def general(self) -> float:
+        return max(self.busiest, *self.busy.values(), 0.0)
 
 
 class Split(NamedTuple):
@@ -23,24 +31,38 @@ class Split(NamedTuple):
     elapsed: float | None  # the seconds that `uses` covers; None if busy time is unknown
     uses: dict[Workload, Use]
     shares: dict[Workload, float]  # of the energy; they sum to 1 if the GPU is held
+    lumpy: bool = False  # see `Usage.lumpy`
+
+
+def _sum(first: int | None, second: int | None) -> int | None:
+    return second if first is None else first + (second or 0)
 
 
 def add(first: Use | None, second: Use) -> Use:
     if first is None:
         return second
     busy = {task: first.busy.get(task, 0.0) + second.busy.get(task, 0.0) for task in first.busy | second.busy}
-    return Use(busy, second.memory if first.memory is None else first.memory + (second.memory or 0))
+    memory = _sum(first.memory, second.memory)
+    # They may have used different classes, so the sum of their busiest would be too much.
+    return Use(busy, memory, _sum(first.host_memory, second.host_memory), max(first.busiest, second.busiest))
 
 
-def _combine(reports: list[Usage]) -> Usage:
+def _uses(usage: Usage) -> dict[str, Use]:
+    return {
+        owner: Use(busy, memory, usage.host_memory.get(owner), usage.busiest.get(owner, 0.0))
+        for owner, (busy, memory) in usage.owners.items()
+    }
+
+
+def _combine(reports: list[Usage]) -> dict[str, Use]:
     """Several reports in one sample: busy time adds up, and memory is the last one's."""
-    elapsed, complete, timed, owners = reports[-1]
+    uses = _uses(reports[-1]) if reports else {}
     for earlier in reports[:-1]:
-        elapsed += earlier[0]
-        owners = dict(owners)
-        for owner, (busy, _) in earlier[3].items():
-            owners[owner] = add(Use(busy, None), Use(*owners.get(owner, ({}, None))))
-    return elapsed, complete, timed, owners
+        for owner, use in _uses(earlier).items():
+            later = uses.get(owner, Use({}, None))
+            both = add(use._replace(memory=None, host_memory=None), later)
+            uses[owner] = both._replace(busiest=use.busiest + later.busiest)
+    return uses
 
 
 class Splitter:
@@ -49,29 +71,36 @@ class Splitter:
     def __init__(self, tenants: Tenants, *, sidecar: bool) -> None:
         self._tenants, self._sidecar = tenants, sidecar
         self._nameless_since: dict[str, float] = {}
-        self._has_memory = False
+        self._idle_use = Use({}, None)  # with 0 for each kind of memory that this GPU's clients show
         self._weights: dict[Workload | None, float] = {}
 
     def split(self, reports: list[Usage], holders: Collection[Workload], now: float) -> Split:
-        elapsed, complete, timed, owners = _combine(reports) if reports else (0.0, False, False, {})
-        self._has_memory |= any(memory is not None for _, memory in owners.values())
-        active = {owner for owner, (busy, memory) in owners.items() if memory or any(busy.values())}
+        reports = [Usage(*report) for report in reports]
+        last = reports[-1] if reports else Usage(0.0, False, False, {})
+        elapsed = sum(report.elapsed for report in reports)
+        lumpy = any(report.lumpy for report in reports)
+        owners = _combine(reports)
+        if any(use.memory is not None for use in owners.values()):
+            self._idle_use = self._idle_use._replace(memory=0)
+        if last.host_memory:
+            self._idle_use = self._idle_use._replace(host_memory=0)
+        active = {owner for owner, use in owners.items() if use.memory or use.host_memory or use.general}
         names = self._name(active, owners, holders, now)
         uses: dict[Workload, Use] = {}
         weights: dict[Workload | None, float] = {}
         for owner, name in names.items():
-            use = Use(*owners[owner])
-            uses[name or OTHER] = add(uses.get(name or OTHER), use)
-            weights[name] = weights.get(name, 0.0) + max(use.busy.values(), default=0.0)
+            uses[name or OTHER] = add(uses.get(name or OTHER), owners[owner])
+            weights[name] = weights.get(name, 0.0) + owners[owner].general
         if reports and not elapsed:  # a new worker's first look tells who is there, but not how busy
             weights = {name: self._weights.get(name, 0.0) for name in weights}
         self._weights = weights if reports else self._weights
-        known = timed and (complete or (bool(holders) and all(holder in uses for holder in holders)))
+        known = last.timed and (last.complete or (bool(holders) and all(holder in uses for holder in holders)))
         # A holder with no client is idle, unless a container without a name could be it.
-        if timed and complete and None not in weights and (len(holders) == 1 or self._tenants.directory):
+        if last.timed and last.complete and None not in weights and (len(holders) == 1 or self._tenants.directory):
             for holder in holders:
-                uses.setdefault(holder, Use({}, 0 if self._has_memory else None))
-        return Split(elapsed if timed else None, uses, _shares(weights if known else {}, holders))
+                uses.setdefault(holder, self._idle_use)
+        shares = _shares({}, holders or uses) if lumpy else _shares(weights if known else {}, holders)
+        return Split(elapsed if last.timed else None, uses, shares, lumpy)
 
     def _name(
         self, active: set[str], owners: Collection[str], holders: Collection[Workload], now: float

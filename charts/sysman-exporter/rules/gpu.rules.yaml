@@ -118,7 +118,7 @@ groups:
             hw_status{hw_id=~".+:.+", hw_state="failed"} == 1
             or hw_gpu_up{hw_id=~".+:.+"} == 0
               unless on (cluster, k8s_node_name, pci_bdf) hw_status{hw_id=~".+:.+", hw_state="ok"}
-              unless on (cluster, k8s_node_name) sysman_exporter_source_up{source="driver"} == 0
+              unless on (cluster, k8s_node_name) sysman_exporter_source_up{source=~"driver|sysfs"} == 0
           )
         for: 2m
         keep_firing_for: 3m
@@ -148,7 +148,7 @@ groups:
             or sysman_exporter_family_status{family="device", state=~"failing|forbidden|unsupported"}
           )
           and on (cluster, k8s_node_name, pci_bdf) hw_status{hw_id=~".+:.+", hw_state="failed"} == 0
-          unless on (cluster, k8s_node_name) sysman_exporter_source_up{source="driver"} == 0
+          unless on (cluster, k8s_node_name) sysman_exporter_source_up{source=~"driver|sysfs"} == 0
         for: 10m
         keep_firing_for: 3m
         labels:
@@ -174,7 +174,7 @@ groups:
         expr: |-
           last_over_time(gpu:hw_gpu_info:vanished10m[6h])
           unless on (cluster, k8s_node_name, pci_bdf) hw_gpu_up{hw_id=~".+:.+"}
-          and on (cluster, k8s_node_name) sysman_exporter_source_up{source="driver"}
+          and on (cluster, k8s_node_name) sysman_exporter_source_up{source=~"driver|sysfs"}
         for: 10m
         keep_firing_for: 3m
         labels:
@@ -234,11 +234,11 @@ groups:
             Jobs that span GPUs slow down or fail. The GPU at the other end reports the same link.
           runbook: docs/alerts.md#intelgpufabriclinkfailed
 
-      # Only these two places have limits, and all tiles have the same.
+      # Only these places have limits, and all tiles have the same.
       - alert: IntelGPUNearTemperatureLimit
         expr: |-
           max by (cluster, k8s_node_name, pci_bdf, hw_sensor_location) (
-            hw_temperature_celsius{hw_id=~".+:.+", hw_sensor_location=~"gpu|memory"}
+            hw_temperature_celsius{hw_id=~".+:.+", hw_sensor_location=~"gpu|memory|memory_controller|pcie"}
           )
           >= min by (cluster, k8s_node_name, pci_bdf, hw_sensor_location) (
             hw_temperature_limit_celsius{hw_id=~".+:.+", hw_gpu_subdevice=~"0|"}
@@ -263,7 +263,9 @@ groups:
       - alert: IntelGPUThermalThrottling
         expr: |-
           max by (cluster, k8s_node_name, pci_bdf) (
-            rate(hw_gpu_throttle_time_seconds_total{hw_id=~".+:.+", hw_gpu_throttle_reason="thermal"}[5m])
+            rate(hw_gpu_throttle_time_seconds_total{
+              hw_id=~".+:.+", hw_gpu_throttle_reason=~"thermal|prochot|ratl|vr_thermalert"
+            }[5m])
           ) > 0.2
         for: 10m
         keep_firing_for: 3m
@@ -368,8 +370,8 @@ groups:
       # There is no `up` over OTLP. A sidecar has no driver, so it neither counts as the node's exporter nor is missed.
       - record: node:sysman_exporter_source_up:gone6h
         expr: |-
-          group by (cluster, k8s_node_name) (last_over_time(sysman_exporter_source_up{source="driver"}[6h]))
-          unless on (cluster, k8s_node_name) sysman_exporter_source_up{source="driver"}
+          group by (cluster, k8s_node_name) (last_over_time(sysman_exporter_source_up{source=~"driver|sysfs"}[6h]))
+          unless on (cluster, k8s_node_name) sysman_exporter_source_up{source=~"driver|sysfs"}
 
       # Where kube-state-metrics runs, a node that has left the cluster is not missed.
       - alert: SysmanExporterGone
@@ -435,7 +437,7 @@ groups:
           summary: >-
             The GPU exporter on {{ $labels.k8s_node_name }} gets no answer from its {{ $labels.source }} source.
           description: >-
-            Readings (driver), holders (kubelet), owners (apiserver) or pushed metrics (otlp) are missing.
+            Readings (driver or sysfs), holders (kubelet), owners (apiserver) or pushed metrics (otlp) are missing.
           runbook: docs/alerts.md#sysmanexportersourcedown
 
       - alert: SysmanExporterWorkerRestarting

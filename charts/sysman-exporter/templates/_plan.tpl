@@ -18,7 +18,10 @@ What the values add up to, decided once. Use it as: $plan := include "sysman-exp
 {{- $serviceMonitor := or (eq $monitor "true") (and (eq $monitor "auto") $monitorFits) -}}
 {{- $rule := toString $v.prometheusRule.enabled -}}
 {{- $scrape := toString $v.prometheusScrape -}}
+{{- $levelZero := toString $v.levelZero -}}
+{{- $deviceless := and (eq $v.gpuAccess "none") (eq $v.privileges "nonroot") (kindIs "invalid" $v.renderGroup) (not $simulated) -}}
 simulated: {{ $simulated }}
+levelZero: {{ or (eq $levelZero "true") (and (ne $levelZero "false") (not $deviceless)) }}
 access: {{ $access }}
 kubelet: {{ $kubelet }}
 podUsage: {{ $podUsage }}

@@ -6,6 +6,7 @@ The exporter's settings, by flag name. They reach it as variables, so that `kube
 {{- with .Values -}}
 web.listen-address: ":{{ .service.port }}"
 interval: {{ .interval | quote }}
+idle.interval: {{ kindIs "invalid" .idleInterval | ternary "1m" .idleInterval | quote }}
 health.error-hold: {{ .errorHold | quote }}
 holder-labels: {{ .holderLabels }}
 kubernetes.ignore-pods: {{ join "," .ignorePods | quote }}
@@ -17,6 +18,9 @@ log.format: {{ .log.format }}
 {{- if $list }}
 {{ $name }}: {{ join "," $list | quote }}
 {{- end }}
+{{- end }}
+{{- if not $plan.levelZero }}
+ze-loader: none
 {{- end }}
 {{- if .onDemand }}
 on-demand: true

@@ -1,0 +1,37 @@
+"""Whether the kernel has put a card to sleep. None of these files wakes it."""
+
+from typing import NamedTuple
+
+from exporter.kernel.files import Folder
+
+_AUTOSUSPEND_SECONDS = {"xe": 1.0, "i915": 10.0}
+
+
+class Sleep(NamedTuple):
+    """A card's runtime power state."""
+
+    suspended: bool
+    awake_seconds: float  # since it was bound
+
+
+def state(function: Folder) -> Sleep | None:
+    """None where the kernel does not tell."""
+    status = function.read_or("power/runtime_status")
+    if status not in ("suspended", "suspending"):
+        return Sleep(False, 0.0) if status else None
+    return Sleep(True, (function.number_or_none("power/runtime_active_time") or 0) / 1000)
+
+
+def suspended_milliseconds(function: Folder) -> int:
+    return function.number_or_none("power/runtime_suspended_time") or 0
+
+
+def may_suspend(function: Folder) -> bool:
+    """i915 allows it for a discrete card only after an administrator has."""
+    return function.read_or("power/control") == "auto"
+
+
+def autosuspend_seconds(function: Folder, driver: str) -> float:
+    """How long a card stays awake after it was last touched."""
+    milliseconds = function.number_or_none("power/autosuspend_delay_ms")
+    return _AUTOSUSPEND_SECONDS.get(driver, 0.0) if milliseconds is None else milliseconds / 1000
