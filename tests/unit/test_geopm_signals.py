@@ -141,8 +141,8 @@ def test_a_board_value_is_never_that_of_some_gpus():
 
 
 def test_a_gpus_signal_has_a_chip_only_where_that_is_the_whole_gpu():
-    board = board_of("b60,max1550")
-    assert read(board, "GPU_POWER_LIMIT_DEFAULT", "gpu_chip", 0) == 200
+    board = board_of("flex170,max1550")
+    assert read(board, "GPU_POWER_LIMIT_DEFAULT", "gpu_chip", 0) == 150
     with pytest.raises(UsageError, match="not divided"):
         read(board, "GPU_POWER_LIMIT_DEFAULT", "gpu_chip", 1)
 

@@ -1,8 +1,12 @@
 """Install, test, upgrade and uninstall, and what the pod really gets with each kind of access."""
 
+import base64
+import subprocess
+
 import pytest
 
 from tests.lab.cluster import CommandError, Namespace, get
+from tests.rig import running
 from tests.support.exporter import eventually
 
 pytestmark = pytest.mark.usefixtures("cluster")
@@ -50,6 +54,28 @@ def test_a_trial_runs_at_the_restricted_level():
         release = namespace.install({"simulate": {"node": "max1550x4"}})
         release.until(lambda series: len(series.find("hw_gpu_allocation", k8s_node_name="lab")) > 0)
         assert "reads 4 GPUs" in release.helm("test", "--logs")
+
+
+def test_the_kernel_alone_is_read_at_the_restricted_level():
+    """The node has no GPU, and that level allows no host folder, so the pod is handed a copy of the rig's sysfs."""
+    values = {"gpuAccess": "none", "privileges": "nonroot", "interval": "500ms"}
+    values["env"] = {"SYSMAN_EXPORTER_PATH_SYSFS": "/copy/sys"}
+    values["extraVolumes"] = [{"name": "copy", "emptyDir": {}}]
+    values["extraVolumeMounts"] = [{"name": "copy", "mountPath": "/copy"}]
+    with running("b60") as rig:
+        rig.set(0, {"temp.gpu": 71, "{hwmon}/energy1_input": 10**9, "throttle.gpu.status": 1})
+        archive = base64.b64encode(subprocess.check_output(["tar", "-czC", rig.state, "sys"])).decode()
+    with Namespace("kernel", "restricted") as namespace:
+        release = namespace.install(values)
+        unpack = "mkdir /copy/new && base64 -d | tar -xzC /copy/new && mv /copy/new/sys /copy/sys"
+        namespace.kubectl("exec", "-i", release.pod["metadata"]["name"], "--", "sh", "-c", unpack, text=archive)
+        series = release.until(lambda series: series.value("hw_temperature_celsius", hw_sensor_location="gpu") == 71)
+        assert series.value("hw_frequency_hertz", hw_frequency_domain="gpu") == 2000e6
+        assert series.value("hw_gpu_throttled", hw_gpu_throttle_reason="any") == 1
+        assert (series.value("hw_gpu_pcie_lanes"), series.value("hw_status", hw_state="ok")) == (8, 1)
+        assert [(s.labels["source"], s.value) for s in series.find("sysman_exporter_source_up")] == [("sysfs", 1)]
+        assert (status_of(release)["Uid"][1], int(status_of(release)["CapEff"][0], 16)) == ("65532", 0)
+        assert "reads 1 GPUs" in release.helm("test", "--logs")
 
 
 @pytest.mark.parametrize(

@@ -35,6 +35,7 @@ class Plan:
 
     def __init__(self, card):
         self.card, self.knobs, self.gauges, self.rates = card, {}, {}, {}
+        self.gauge("hw_gpu_suspended", 0)
 
     def gauge(self, name, expected, tile=None, **labels):
         self.gauges[key(name, bdf(self.card), tile, **labels)] = expected
@@ -51,9 +52,9 @@ class Plan:
             self.rate("hw_energy_joules_total", watts, hw_type="gpu")
 
     def power_limits(self, rated, **limits):
-        self.knobs["{hwmon}/power1_rated_max"] = rated * 10**6
+        self.knobs |= {"{hwmon}/power1_rated_max": rated * 10**6} if rated else {}
         self.knobs |= {f"limit.{kind}": watts for kind, watts in limits.items()}
-        for kind, watts in (limits | {"default": rated, "max": rated}).items():
+        for kind, watts in (limits | ({"default": rated, "max": rated} if rated else {})).items():
             self.gauge("hw_power_limit_watts", watts, hw_limit_type=kind)
 
     def temperatures(self, tile=None, **degrees):
@@ -119,9 +120,11 @@ def b60(card):
     plan.power("package", 95 + 8 * card, "package")
     plan.power("gpu", 61 + 6 * card, "gpu")
     plan.power("memory", 15 + 3 * card, "memory")
-    plan.power_limits(200 + card, sustained=150 + card, burst=240 + card, peak=400 + card)
+    plan.power_limits(None, burst=240 + card, peak=400 + card)
     plan.knobs |= {"temp.gpu": 50 + card, "temp.memory": 60 + card, f"temp.vr{card % 4}": 70 + card}
     plan.temperatures(gpu=50 + card, memory=60 + card, voltage_regulator=70 + card, global_=70 + card)
+    plan.knobs |= {"temp.memory_controller": 40 + card, "temp.pcie": 30 + card}
+    plan.temperatures(memory_controller=40 + card, pcie=30 + card)
     plan.clock("gpu", "gpu", 1800 + 50 * card, (400, 400, 2400))
     plan.clock("media", "media", 900 + 50 * card, (400, 400, 1500))
     plan.throttle("gpu", (2 * card + 9) % 17)
@@ -135,8 +138,9 @@ def b60(card):
     for knob, direction, speed in (("rx", "receive", (9 + card) * 1e9), ("tx", "transmit", (1 + card) * 1e8)):
         plan.knobs[f"pci.{knob}_bytes/s"] = speed
         plan.rate("hw_gpu_io_bytes_total", speed, network_io_direction=direction)
-    plan.knobs["fan"] = 1500 + 10 * card
-    plan.gauge("hw_fan_speed_rpm", 1500 + 10 * card, hw_fan=0)
+    for number, (knob, rpm) in enumerate({"fan": 1500 + 10 * card, "fan1": 400 + card, "fan2": 0}.items()):
+        plan.knobs[knob] = rpm
+        plan.gauge("hw_fan_speed_rpm", rpm, hw_fan=number)
     return plan
 
 

@@ -26,11 +26,13 @@ CASES = {
         "power": ("ok", ROOT),
     },
     ("max1550", "no capabilities"): {
-        **dict.fromkeys(("engines", "errors", "memory"), ("forbidden", PERF)),
+        "engines": ("ok", PERF),  # from the clients' folders
+        "errors": ("forbidden", PERF),
         "pcie": ("ok", PERF),
     },
     ("max1550", "nobody"): {
-        **dict.fromkeys(("engines", "errors", "memory"), ("forbidden", PERF)),
+        "engines": ("ok", PERF),  # from the clients' folders
+        "errors": ("forbidden", PERF),
         **dict.fromkeys(("temperature", "bandwidth"), ("forbidden", ROOT)),
         "pcie": ("ok", PERF),
     },
@@ -53,7 +55,9 @@ def doctor(rig, *arguments, **who):
 
 @pytest.mark.parametrize(("profile", "who"), CASES)
 def test_each_missing_family_has_its_true_cause(profile, who):
-    expected = CASES[profile, who] | ({} if who == "root" else {"clients": ("forbidden", "CAP_SYS_PTRACE")})
+    expected = CASES[profile, who]
+    if who != "root" and profile != "max1550":  # its driver shows the clients to anyone
+        expected = expected | {"clients": ("forbidden", "CAP_SYS_PTRACE")}
     with running(profile) as rig:
         code, checks, gpus = doctor(rig, **WHO[who])
     families = {name: family for name, family in gpus[bdf(0)].items() if family["state"] != "off"}
@@ -77,7 +81,7 @@ def test_a_render_node_that_is_closed_to_the_user():
         code, checks, gpus = doctor(rig, user=NOBODY)
         text = command(rig, "doctor", "--interval=200ms", user=NOBODY).stdout
     assert (code, checks["device files"]["state"]) == (1, "forbidden")
-    assert [gpus[bdf(card)]["frequency"]["state"] for card in (0, 1)] == ["ok", "forbidden"]
+    assert [gpus[bdf(card)]["memory"]["state"] for card in (0, 1)] == ["ok", "forbidden"]
     for said in (checks["device files"]["cause"], gpus[bdf(1)]["frequency"]["cause"], text):
         assert "/dev/dri/renderD129: Permission denied" in said
 

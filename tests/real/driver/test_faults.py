@@ -40,7 +40,7 @@ def assert_whole(series):
         assert value(series, "hw_power_watts", card) == near(WATTS[card])
         assert value(series, "hw_gpu_utilization_ratio", card, hw_gpu_task="compute") == near(0.5)
         assert temperatures(series, card).get("global") == 60 + card
-        assert value(series, "hw_fan_speed_rpm", card) == 1500
+        assert value(series, "hw_fan_speed_rpm", card, hw_fan="0") == 1500
         assert time.time() - value(series, STAMP, card) < 2 * INTERVAL
     assert series.value("sysman_exporter_source_up", source="driver") == 1
 
@@ -116,8 +116,9 @@ def test_eio_on_one_family():
 def test_pmt_lost():
     with node(fresh=CARDS) as (rig, exporter, _):
         rig.set(SICK, {"{hwmon}/energy1_input": 900_000 * 10**6, "{hwmon}/temp2_input": 57500})
+        hwmon = {"gpu": 57.5, "memory": 62, "memory_controller": 54, "pcie": 58}
         rig.fault("read", "*/intel_pmt/*", "EIO", card=SICK)
-        series = expect(exporter, lambda series: temperatures(series, SICK), {"gpu": 57.5, "memory": 62})
+        series = expect(exporter, lambda series: temperatures(series, SICK), hwmon)
         assert status(series, SICK, "temperature") == ("ok", "hwmon")
         assert status(series, SICK, "bandwidth")[0] != "ok"
         assert value(later(exporter, 1), "hw_gpu_memory_bandwidth_utilization_ratio", SICK) is None

@@ -81,7 +81,7 @@ def test_a_max1550_at_400_watts_sums_to_400():
 @pytest.mark.parametrize(
     ("profile", "model", "device_id", "driver", "limits"),
     [
-        ("b60", "Arc(TM) Pro B60", "0xe211", "xe", {"high.critical": 97}),
+        ("b60", "Arc(TM) Pro B60", "0xe211", "xe", {"high.degraded": 97, "high.critical": 125}),
         ("max1550", "Max 1550", "0x0bd5", "i915", {"high.degraded": 105, "high.critical": 130}),
         ("flex170", "Flex 170", "0x56c0", "i915", {"high.degraded": 100, "high.critical": 125}),
     ],
@@ -89,7 +89,7 @@ def test_a_max1550_at_400_watts_sums_to_400():
 def test_once_names_each_card(profile, model, device_id, driver, limits):
     with running(profile, 2) as rig:
         if profile == "b60":
-            rig.set(1, {"{hwmon}/temp2_max": 97000})
+            rig.set(1, {"{hwmon}/temp2_crit": 97000})
         result = command(rig, "once", "--interval=200ms")
     assert result.returncode == 0, result.stderr
     series, uuids = Series(result.stdout), set()

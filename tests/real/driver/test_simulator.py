@@ -10,11 +10,11 @@ from tests.rig import running
 from tests.support.exporter import ROOT
 
 
-@pytest.mark.parametrize("profile", ["b60", "max1550", "flex170"])
+@pytest.mark.parametrize("profile", ["b60", "b580", "max1550", "flex170", "a380", "igpu"])
 def test_its_handles_are_the_real_drivers(profile):
     with running(profile) as rig:
         reader = [*rig.prefix(), sys.executable, "-m", "tests.real.driver.handles", profile]
         real, simulated = json.loads(subprocess.check_output(reader, cwd=ROOT))
-    assert real["EngineGroups"]
+    assert real["FrequencyDomains"]
     for kind, handles in real.items():
         assert simulated[kind] == handles, kind

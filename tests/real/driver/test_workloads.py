@@ -28,6 +28,7 @@ from tests.support import apiserver, kubelet
 
 USE, BUSY = "hw_gpu_workload_utilization_ratio", "hw_gpu_workload_busy_time_seconds_total"
 ENERGY, MEMORY = "hw_gpu_workload_energy_joules_total", "hw_gpu_workload_memory_usage_bytes"
+HOST_MEMORY = "hw_gpu_workload_host_memory_usage_bytes"
 TENANT = 1000
 RESOURCES = {"b60": "gpu.intel.com/xe", "flex170": "gpu.intel.com/i915", "max1550": "gpu.intel.com/i915"}
 
@@ -109,7 +110,7 @@ def test_a_client_counts_once_and_its_total_outlives_it(profile):
         with Watch(exporter) as watch:
             busy = {"ccs": 0.3, "vcs": 0.4, "vecs": 0.2}
             with rig.client(0, busy=busy, memory=GIB, cgroup=job(7), descriptors=(2, 1)) as client:
-                tasks = {"general": near(0.3), "compute": near(0.3), "media": near(0.3), "render": 0, "copy": 0}
+                tasks = {"general": near(0.4), "compute": near(0.3), "media": near(0.3), "render": 0, "copy": 0}
                 series = expect(exporter, lambda series: by(series, USE, 0, "hw_gpu_task", **mine), tasks)
                 assert by(series, MEMORY, 0, "slurm_job_id") == {"7": GIB}
                 with rig.client(0, busy={"ccs": 0.1}, memory=GIB // 2, cgroup=job(7)):
@@ -254,7 +255,7 @@ def test_a_sidecar_needs_no_root_no_device_and_no_driver():
             series = expect(exporter, lambda series: value(series, USE, 1, hw_gpu_task="compute"), near(0.6))
             exporter.until(lambda series: value(series, BUSY, 1, hw_gpu_task="general") > 0.6)
     published = [sample for sample in series.samples if sample.name.startswith("hw_")]
-    assert {sample.name for sample in published} == {USE, BUSY, MEMORY}
+    assert {sample.name for sample in published} == {USE, BUSY, MEMORY, HOST_MEMORY}
     whose = {tuple(s.labels[name] for name in ("pci_bdf", "k8s_pod_name", "k8s_container_name")) for s in published}
     assert whose == {(bdf(1), "train-0", "main")}
     assert value(series, MEMORY, 1) == GIB
