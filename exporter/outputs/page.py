@@ -24,7 +24,7 @@ def _cells(gpu: Gpu) -> list[list[str]]:
         [
             f"{family}: {status.cause}"
             for family, status in gpu.families.items()
-            if status.state in ("failing", "forbidden") or (family == "device" and status.cause)
+            if status.cause and (status.state != "unsupported" or family == "device")
         ],
     ]
 

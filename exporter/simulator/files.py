@@ -174,8 +174,8 @@ class GpuFiles:
         if model.driver == "xe":
             chip |= {"energy1_label": "card", "energy2_label": "pkg", "energy2_input": self._energy(PACKAGE_SHARE)}
             chip["energy1_input"] = 0 if model.early_kernel else chip["energy1_input"]
-        if model.fans:
-            chip["fan1_input"] = self._live(lambda _: self._gpu.fan_rpm)
+        for number in range(1, model.fans + 1):
+            chip[f"fan{number}_input"] = self._live(lambda _: self._gpu.fan_rpm)
         if model.kernel == "i915":
             chip["temp1_input"] = self._live(lambda _: 1000 * self._gpu.degrees(0, "gpu"))
         elif model.kernel == "xe" and not model.early_kernel:

@@ -20,7 +20,7 @@ class Model(NamedTuple):
     tiles: int = 1
     ports: int = 0  # Xe Link, on each tile
     throttles_at: float = 105
-    fans: bool = False
+    fans: int = 0
     early_kernel: bool = False  # an xe as in Linux 6.12: no telemetry, temperatures, fans or engine counters
 
     @property
@@ -57,7 +57,7 @@ _HBM = ("global", "gpu", "memory")
 MODELS = {
     "b60": Model(
         "Intel(R) Arc(TM) Pro B60 Graphics", 0xE211, "xe", 200, 24 * GIB, 456e9, (400, 2400), (5, 4, 8),
-        _DG2 | {"ccs": 1}, (*_HBM, "voltage_regulator"), (5, 8), throttles_at=100, fans=True),
+        _DG2 | {"ccs": 1}, (*_HBM, "voltage_regulator"), (5, 8), throttles_at=100, fans=3),
     "b580": Model(
         "Intel(R) Arc(TM) B580 Graphics", 0xE20B, "xe", 190, 12 * GIB, 0, (400, 2850), (5, 4, 8),
         _DG2 | {"ccs": 1}, (), (4, 8), throttles_at=100, early_kernel=True),
@@ -75,10 +75,10 @@ MODELS = {
         _DG2, _HBM[:2], (4, 16), throttles_at=100),
     "a770": Model(
         "Intel(R) Arc(TM) A770 Graphics", 0x56A0, "i915", 190, 16 * GIB, 0, (300, 2400), (8, 4, 16),
-        _DG2, (), (4, 16), fans=True),
+        _DG2, (), (4, 16), fans=1),
     "a380": Model(
         "Intel(R) Arc(TM) A380 Graphics", 0x56A5, "i915", 55, 6 * GIB, 0, (300, 2450), (2, 4, 16),
-        _DG2 | {"ccs": 1}, (), (4, 8), fans=True),
+        _DG2 | {"ccs": 1}, (), (4, 8), fans=1),
     "igpu": Model(
         "Intel(R) Arc(TM) Graphics", 0x64A0, "xe", 17, 0, 0, (400, 1950), (2, 4, 8),
         dict.fromkeys(_DG2, 1), ()),

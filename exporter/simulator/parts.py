@@ -68,8 +68,10 @@ def listed(gpu: Gpu, function: str) -> list[Part]:
             return on_tiles(*[FrequencyDomain.MEDIA] * (model.kernel == "xe"), FrequencyDomain.GPU)
         case "TemperatureSensors", _:
             return on_tiles(*(Sensor[name.upper()] for name in model.sensors))
-        case ("MemoryModules", _) | ("Fans", "bmg"):
+        case "MemoryModules", _:
             return on_tiles(0)
+        case "Fans", _:
+            return on_tiles(*range(model.fans))
         case "EngineGroups", _:
             return engines(gpu)
         case "RasErrorSets", _ if model.kernel == "prelim":

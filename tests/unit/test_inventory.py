@@ -97,3 +97,12 @@ def test_a_virtual_function_follows_its_parent_and_goes_without_a_fault(tree):
 def test_a_gpu_that_only_the_driver_knows_is_read(tmp_path):
     inventory = Inventory(Sysfs(str(tmp_path)), None)
     assert (chosen(inventory, [A]), chosen(inventory), inventory.gone) == ([A], [A], set())
+
+
+def test_an_accelerator_is_a_gpu_once_xe_has_taken_it(tmp_path):
+    tree, sysfs = Tree(tmp_path), Sysfs(str(tmp_path))
+    tree.add(A, 0, kind="0x120000", driver="")
+    tree.add(B, 1, kind="0x120000", driver="intel_vpu")
+    assert sysfs.cards() == []
+    tree.bind(A, "xe")
+    assert [card.address for card in sysfs.cards()] == [A]

@@ -5,6 +5,7 @@ import sys
 import time
 
 from exporter.levelzero import api, structs
+from exporter.levelzero.constants import FanUnit
 from exporter.simulator import scenario
 from exporter.simulator.driver import Driver
 from exporter.simulator.world import World
@@ -21,9 +22,9 @@ KINDS = {
 }
 
 
-def outcome(ze, call, handle):
+def outcome(ze, call, *inputs):
     try:
-        ze.get(call, handle)
+        ze.get(call, *inputs)
     except api.LevelZeroError as error:
         return str(error)
     return "works"
@@ -38,7 +39,7 @@ def describe(library):
     found = {
         "device": [api.text(properties.modelName), properties.core.deviceId, properties.numSubdevices],
         "link counters": outcome(ze, "zesDevicePciGetStats", device),
-        "fans": len(ze.items("zesDeviceEnumFans", device)),
+        "fans": [outcome(ze, "zesFanGetState", fan, FanUnit.RPM) for fan in ze.items("zesDeviceEnumFans", device)],
     }
     for name, (getter, field, reads) in KINDS.items():
         found[name] = []

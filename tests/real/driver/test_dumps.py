@@ -43,6 +43,12 @@ def dump(request, tmp_path):
         card = rig.card(0)
         shutil.copytree(card.path("{card}"), tmp_path / "dump", ignore=shutil.ignore_patterns("device"))
         shutil.copytree(card.pci, tmp_path / "dump/device", ignore=shutil.ignore_patterns("drm", "driver"))
+    for guid in (tmp_path / "dump").glob("**/guid"):
+        if guid.read_text().startswith("0x1e2f8201"):  # the rig's counters are in no file, so they were copied as 0
+            with guid.with_name("telem").open("r+b") as telemetry:
+                for offset in (48, 52, 1024):  # the package's energy, the card's, and their clock
+                    telemetry.seek(offset)
+                    telemetry.write(struct.pack("<I", 10**8))
     return tmp_path / "dump"
 
 

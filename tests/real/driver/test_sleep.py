@@ -133,11 +133,12 @@ def test_a_sleeping_card_is_woken_only_at_its_turns_and_keeps_its_series(flags):
 
 
 def test_use_shows_again_within_two_intervals():
-    with running("b60") as rig, serve(rig, "--interval=1s", "--idle.interval=1h", "--all-processes") as exporter:
+    with running("b60") as rig:
         rig.set_idle(0)
-        rig.plug(0)  # so that no counter is open
-        rig.set_idle(0)
-        with rig.client(0, cgroup=job(7)) as client:
+        with (
+            rig.client(0, cgroup=job(7)) as client,
+            serve(rig, "--interval=1s", "--idle.interval=1h", "--all-processes") as exporter,
+        ):
             asleep(exporter)
             with Watch(exporter) as watch:
                 rig.set_idle(0, False)

@@ -230,6 +230,14 @@ def test_a_silent_gpu_pages_where_there_is_no_verdict(tmp_path):
     node.verify(tmp_path)
 
 
+@pytest.mark.parametrize(("reason", "is_heat"), [("prochot", True), ("vr_thermalert", True), ("vr_tdc", False)])
+def test_the_kernel_s_reasons_of_heat_count_as_thermal_throttling(reason, is_heat, tmp_path):
+    node = Timeline(START + 15)
+    node.set("hw_gpu_throttle_time_seconds_total", growing(0.6, START, 99), hw_gpu_throttle_reason=reason, **TILE)
+    node.expect_firing(START + 14, *["IntelGPUThermalThrottling"] * is_heat)
+    node.verify(tmp_path)
+
+
 def test_a_free_gpu_is_not_idle_and_has_no_holder(tmp_path):
     node = Timeline(START + 70, holders=((0, None),))
     idle(node, START + 80)
