@@ -17,8 +17,10 @@ lint: .venv/ready
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache --no-logo
 
-docs: .venv/ready ## Write the generated pages, the chart's schema and the dashboards again
+docs: .venv/ready ## Write the generated pages, type stubs, chart schema and dashboards again
+	$(BIN)/python -m tools.stubs
 	$(BIN)/python -m docs.generate
 	$(BIN)/python -m charts.values
 	$(BIN)/python -m dashboards

@@ -45,7 +45,7 @@ def _prepared(library: Any, name: str, handle: int) -> Call:
 
 def _calls() -> Iterator[tuple[Call, int]]:
     library = api.load("libze_loader.so.1")
-    ze = api.LevelZero(library)
+    ze: Any = api.LevelZero(library)  # the calls are named by a table
     ze.call("zesInit", 0)
     for device, (lister, names) in itertools.product(
         ze.items("zesDeviceGet", *ze.items("zesDriverGet")), CALLS.items()

@@ -15,12 +15,13 @@ from contextlib import closing
 from typing import Any
 
 from benchmarks.measure import MIB, Row
+from exporter import app
+from exporter.config import scenario
 from exporter.config.settings import Settings
 from exporter.kernel import files
 from exporter.outputs.otlp import Endings
 from exporter.outputs.prometheus import Renderer
-from exporter.sampling.sampler import Sampler
-from exporter.simulator import scenario
+from exporter.sampling.sampler import NodeSampler
 from exporter.workloads import attribution
 
 INTERVAL = 0.005
@@ -44,7 +45,7 @@ def _spec(seconds: float) -> dict[str, Any]:
     return scenario.load("max1550,b60") | {"pods": pods, "events": events}
 
 
-def _levels(sampler: Sampler, series: int) -> dict[str, float] | None:
+def _levels(sampler: NodeSampler, series: int) -> dict[str, float] | None:
     if not (worker := sampler.supervisor.current):
         return None
     return {
@@ -64,7 +65,7 @@ def soak(samples: int) -> Iterator[Row]:
     quarters: list[dict[str, list[float]]] = [{name: [] for name in _ALLOWED} for _ in range(4)]
     # Restarts take far longer than these samples, so the script has to outlast the plan.
     seconds, started = 3 * samples * INTERVAL + 120, time.monotonic()
-    with closing(Sampler(Settings(simulate=_spec(seconds), interval=INTERVAL))) as sampler:
+    with closing(app.Parts(Settings(simulate=_spec(seconds), interval=INTERVAL)).sampler()) as sampler:
         for number in range(samples):
             due = time.monotonic() + INTERVAL
             snapshot = sampler.sample(patient=True)

@@ -1,3 +1,7 @@
 """Intel GPU metrics for Prometheus and OpenTelemetry."""
 
+from exporter import old_names
+
 __version__ = "0.1.0"
+
+old_names.install()

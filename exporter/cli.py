@@ -6,6 +6,7 @@ import os
 import signal
 import sys
 from functools import partial
+from types import ModuleType
 from typing import NoReturn
 
 from exporter import logs
@@ -13,8 +14,8 @@ from exporter.config import sources
 from exporter.config.settings import DECLARATIONS
 from exporter.config.values import UsageError, nearest, quoted
 
-# Each is a module of exporter.commands with `run(settings, arguments) -> int`, and optionally `add_arguments(parser)`
-# and `DEFAULTS` for settings.
+# Each is a module of exporter.commands with `run(settings, arguments) -> int`. It may have `add_arguments(parser)`,
+# `DEFAULTS` for settings, and `SETTINGS`, the only ones that its help shows.
 COMMANDS = {
     "serve": "sample and publish until SIGTERM (the default)",
     "once": "print one sample",
@@ -29,6 +30,8 @@ COMMANDS = {
 
 
 class Parser(argparse.ArgumentParser):
+    """Raises UsageError where argparse would end the process."""
+
     def error(self, message: str) -> NoReturn:
         raise UsageError(message)
 
@@ -51,9 +54,12 @@ def _split(arguments: list[str]) -> tuple[str | None, list[str]]:
     return None, arguments
 
 
-def _run(arguments: list[str]) -> int:
-    name, arguments = _split(sources.normalise_flags(arguments))
-    command = importlib.import_module(f"exporter.commands.{name or 'serve'}")
+def _command(name: str | None) -> ModuleType:
+    return importlib.import_module(f"exporter.commands.{name or 'serve'}")
+
+
+def build_parser(name: str | None) -> Parser:
+    command = _command(name)
     overview = "commands:\n" + "\n".join(f"  {each:9}{summary}" for each, summary in COMMANDS.items())
     parser = Parser(
         f"sysman-exporter {name or '[COMMAND]'}",
@@ -65,7 +71,14 @@ def _run(arguments: list[str]) -> int:
         command.add_arguments(parser)
     own_usage = parser.format_usage().removeprefix("usage: ").strip()
     parser.usage = f"{own_usage} [SETTINGS]".replace("%", "%%")
-    sources.add_flags(parser)
+    sources.add_flags(parser, getattr(command, "SETTINGS", DECLARATIONS), getattr(command, "DEFAULTS", {}))
+    return parser
+
+
+def _run(arguments: list[str]) -> int:
+    name, arguments = _split(sources.normalise_flags(arguments))
+    command = _command(name)
+    parser = build_parser(name)
     flags, unknown = parser.parse_known_intermixed_args(arguments)
     if unknown:
         word = unknown[0].partition("=")[0]

@@ -27,9 +27,12 @@ def _secrets() -> list[str]:
 
 
 class Formatter(logging.Formatter):
+    """Writes a record as one line of logfmt or JSON, without its secrets."""
+
     def __init__(self, style: str) -> None:
         super().__init__()
-        self._json, self._secrets = style == "json", _secrets()
+        self._json = style == "json"
+        self._secrets = _secrets()
 
     def format(self, record: logging.LogRecord) -> str:
         fields: dict[str, object] = {
@@ -72,7 +75,8 @@ class Repeats(logging.Filter):
             return False
         if len(self._faults) >= _MOST_FAULTS:
             self._faults.clear()
-        self._faults[key], record.repeats = (now, 0), held
+        self._faults[key] = (now, 0)
+        record.repeats = held
         return True
 
 

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Mapping
 from enum import Enum, StrEnum
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 Labels = tuple[tuple[str, str], ...]
 
@@ -13,6 +13,9 @@ TILE = "hw.gpu.subdevice"
 NAMESPACE = "k8s.namespace.name"
 POD = "k8s.pod.name"
 CONTAINER = "k8s.container.name"
+POD_UID = "k8s.pod.uid"
+POD_LABEL = "k8s.pod.label."
+OWNERS = {kind: f"k8s.{kind.lower()}.name" for kind in ("Deployment", "ReplicaSet", "StatefulSet", "DaemonSet", "Job")}
 
 _UNIT_WORDS = {
     "J": "joules",
@@ -26,7 +29,7 @@ _UNIT_WORDS = {
 
 
 class Kind(Enum):
-    """What a metric is, and for a counter what its reader hands over (see `sampling.totals`)."""
+    """What a metric is, and for a counter what its reader hands over (see `state.totals`)."""
 
     GAUGE = "gauge"
     UPDOWN = "up-down counter"
@@ -57,8 +60,14 @@ class Metric:
         that shows a flow's slope. A `fleeting` series states a fact in its labels, so it is not kept when a
         sample lacks it.
         """
-        self.name, self.unit, self.kind, self.description, self.labels = name, unit, kind, description, labels
-        self.holder, self.rate, self.fleeting = holder, rate, fleeting
+        self.name = name
+        self.unit = unit
+        self.kind = kind
+        self.description = description
+        self.labels = labels
+        self.holder = holder
+        self.rate = rate
+        self.fleeting = fleeting
         self.counter = kind not in (Kind.GAUGE, Kind.UPDOWN)
         suffix = "" if unit.startswith("{") else _UNIT_WORDS.get(unit, unit)
         self.prometheus = "_".join(filter(None, (prometheus_name(name), suffix, "total" if self.counter else "")))
@@ -79,22 +88,110 @@ class Series:
 
     def __init__(self, metric: Metric, labels: Labels, start: float) -> None:
         """`start` is the Unix time from which a sum counts."""
-        self.metric, self.labels, self.start = metric, labels, start
+        self.metric = metric
+        self.labels = labels
+        self.start = start
 
     def __repr__(self) -> str:
         return f"Series({self.metric.name}, {dict(self.labels)})"
 
 
+class State(StrEnum):
+    """How reading one family went."""
+
+    OK = "ok"
+    UNSUPPORTED = "unsupported"  # the card, the kernel or the driver lacks it
+    FORBIDDEN = "forbidden"  # the exporter lacks a privilege
+    FAILING = "failing"
+    BUSY = "busy"  # it is expected to pass by itself
+
+
+class Source(StrEnum):
+    """Where a family's readings come from."""
+
+    NONE = ""
+    SYSMAN = "sysman"
+    HWMON = "hwmon"
+    SYSFS = "sysfs"
+    FDINFO = "fdinfo"
+
+
+class Need(StrEnum):
+    """What would cure a family's trouble. `doctor` has the words for each."""
+
+    NOTHING = ""
+    LOADER = "loader"
+    DRIVER = "driver"
+    KERNEL = "kernel"
+    DEVICE = "device"
+    ROOT = "root"
+    PERF = "perf"
+    SYS_ADMIN = "sys_admin"
+    PMT = "pmt"
+    PMU = "pmu"
+    PROCESSES = "processes"
+    PTRACE = "ptrace"
+    FDINFO = "fdinfo"
+    LUMPS = "lumps"
+    BAR = "bar"
+    RESET = "reset"
+    UNBIND = "unbind"
+    METRICS = "metrics"
+    KUBELET = "kubelet"
+
+
 class Status(NamedTuple):
     """How reading one family on one GPU went. An `ok` status with a cause lacks a part, or uses a fallback."""
 
-    state: str  # ok, unsupported, forbidden, failing or busy
-    source: str = ""  # sysman, hwmon, sysfs or fdinfo
+    state: State
+    source: Source = Source.NONE
     cause: str = ""
-    need: str = ""  # what would cure it: a key of `commands.doctor.REMEDIES`
+    need: Need = Need.NOTHING
     relist: bool = False  # the driver lists its handles once, so a new worker may find what this one lacks
     indirect: bool = False  # the card was not asked, so the readings do not show that it answers
     standby: bool = False  # Sysman is not asked while the GPU is idle, but would be
+    by_choice: bool = False  # the usual install leaves out the privilege that it lacks
+
+    def packed(self) -> tuple[Any, ...]:
+        """Without enumerations, which can't be sent to another process."""
+        return tuple(str(field) if isinstance(field, str) else field for field in self)
+
+    @classmethod
+    def unpacked(cls, fields: tuple[Any, ...]) -> "Status":
+        status = cls(*fields)
+        return status._replace(state=State(status.state), source=Source(status.source), need=Need(status.need))
+
+
+class Health(StrEnum):
+    """A GPU's verdict."""
+
+    OK = "ok"
+    DEGRADED = "degraded"
+    FAILED = "failed"
+
+
+class Fault(StrEnum):
+    """A reason why a GPU is unwell. `health.verdict` says what each means."""
+
+    GONE = "gone"
+    UNRESPONSIVE = "unresponsive"
+    WEDGED = "wedged"
+    SURVIVABILITY = "survivability"
+    UNCORRECTED_ERROR = "uncorrected_error"
+    MEMORY = "memory"
+    OVERHEATED = "overheated"
+    FABRIC = "fabric"
+
+
+class Mode(NamedTuple):
+    """What differs between an exporter for a node and one that runs as a sidecar."""
+
+    reads_gpus: bool  # and publishes them; else it knows of a GPU only through the processes that have it open
+    sees_one_pod: bool  # every process that it sees is that pod's, and no other matters
+
+
+NODE_MODE = Mode(reads_gpus=True, sees_one_pod=False)
+SIDECAR_MODE = Mode(reads_gpus=False, sees_one_pod=True)
 
 
 class Expectation(StrEnum):
@@ -142,12 +239,14 @@ class Workload(NamedTuple):
         return tuple(pair for pair in named if pair[1]) or (("hw.gpu.workload", "other"),)
 
 
-class Gpu(NamedTuple):
+class GpuView(NamedTuple):
+    """What a snapshot says of one GPU, besides its series."""
+
     address: str
     info: Mapping[str, str]  # the labels of hw.gpu.info
     up: bool
-    state: str  # ok, degraded or failed
-    faults: tuple[str, ...]
+    state: Health
+    faults: tuple[Fault, ...]
     families: Mapping[str, Status]
     holders: tuple[Workload, ...]
 
@@ -158,6 +257,6 @@ class Snapshot(NamedTuple):
     time: float
     node: str
     values: Mapping[Series, float]
-    gpus: tuple[Gpu, ...] = ()
+    gpus: tuple[GpuView, ...] = ()
     problem: str = ""  # why the driver gives nothing
     versions: Mapping[str, str] = {}

@@ -7,10 +7,12 @@ Exit status: 0 if all are healthy, 1 if one has a fault, 2 if that is unknown.
 import argparse
 
 from exporter.commands import remote
-from exporter.config.settings import Settings
+from exporter.config.settings import ASKING, Settings
 from exporter.families.device import UP
 from exporter.families.health import FAULT, STATUS
-from exporter.outputs.webconfig import WebConfigFile
+from exporter.outputs.web.webconfig import WebConfigFile
+
+SETTINGS = ASKING
 
 HEALTHY, FAULTY, UNKNOWN = range(3)
 

@@ -5,17 +5,19 @@ import sys
 import time
 from collections.abc import Iterator
 
+from exporter import app
 from exporter.config.settings import Settings
 from exporter.model import Snapshot
-from exporter.sampling.sampler import Sampler
+from exporter.sampling.sampler import NodeSampler
 
 _START_SECONDS = 10.0
 
 
 @contextlib.contextmanager
-def started(settings: Settings) -> Iterator[tuple[Sampler, Snapshot]]:
+def started(settings: Settings) -> Iterator[tuple[NodeSampler, Snapshot]]:
     """A sampler, and the first snapshot for which its worker has answered, if it does in time."""
-    with contextlib.closing(Sampler(settings)) as sampler:
+    parts = app.Parts(settings)
+    with app.running(parts.services), contextlib.closing(parts.sampler()) as sampler:
         deadline = time.monotonic() + _START_SECONDS
         snapshot = sampler.sample(patient=True)
         while (
@@ -26,7 +28,7 @@ def started(settings: Settings) -> Iterator[tuple[Sampler, Snapshot]]:
         yield sampler, snapshot
 
 
-def second_sample(sampler: Sampler, settings: Settings) -> Snapshot:
+def second_sample(sampler: NodeSampler, settings: Settings) -> Snapshot:
     """One interval later, so that it has rates. There is no deadline to keep, so a slow GPU is waited for."""
     time.sleep(settings.interval)
     return sampler.sample(patient=True)

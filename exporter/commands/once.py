@@ -5,9 +5,10 @@ import json
 import sys
 
 from exporter.commands import local
-from exporter.config.settings import Settings
+from exporter.config.settings import SAMPLING, Settings
 from exporter.outputs.prometheus import Renderer, sample
 
+SETTINGS = (*SAMPLING, "holder-labels", "kubernetes.pod-labels", "sidecar", "sidecar.container")
 DEFAULTS = {"interval": "1s", "idle.interval": "0", "log.level": "error"}
 
 
@@ -19,7 +20,7 @@ def run(settings: Settings, arguments: argparse.Namespace) -> int:
     with local.started(settings) as (sampler, snapshot):
         if snapshot.gpus:
             snapshot = local.second_sample(sampler, settings)
-    cause = "" if settings.sidecar else local.why_nothing(snapshot)
+    cause = local.why_nothing(snapshot) if sampler.mode.reads_gpus else ""
     if not cause or any(gpu.up for gpu in snapshot.gpus):  # hwmon may give something without the driver
         if arguments.format == "json":
             series = [sample(series, float(value))._asdict() for series, value in snapshot.values.items()]

@@ -10,16 +10,19 @@ import itertools
 import logging
 import time
 
+from exporter import app
 from exporter.commands import local
 from exporter.config import values
-from exporter.config.settings import Settings
+from exporter.config.settings import OPENING, Settings
 from exporter.config.values import UsageError
 from exporter.families.base import Unavailable
 from exporter.geopm import invocation, signals
 from exporter.geopm.board import Board, Reading
+from exporter.model import State
 
 log = logging.getLogger(__name__)
 
+SETTINGS = (*OPENING, "gpus", "interval")
 DEFAULTS = {"interval": "1s"}
 
 _MOST_MISSES = 3  # in a row, before a stream ends
@@ -39,11 +42,13 @@ def _domains(board: Board) -> str:
     return "\n".join(lines)
 
 
-def _stream(reading: Reading, wait: invocation.Patience, period: float, count: int, *, timed: bool) -> None:
+def _stream(reading: Reading, wait: invocation.DriverTimeout, period: float, count: int, *, timed: bool) -> None:
     """A count of 0 is no limit. Once it has begun, it outlasts a reading or two that fail. Raises Unavailable."""
     if timed:
         wait(reading.take)
-    due, printed, misses = time.monotonic() + period * timed, 0, 0
+    due = time.monotonic() + period * timed
+    printed = 0
+    misses = 0
     for turn in itertools.count():
         time.sleep(max(due - time.monotonic(), 0))
         due = max(due, time.monotonic() - period / 4) + period
@@ -52,11 +57,12 @@ def _stream(reading: Reading, wait: invocation.Patience, period: float, count: i
             print(signals.number(reading.value()), flush=True)
         except Unavailable as cause:
             misses += 1
-            if misses == _MOST_MISSES or not (turn or cause.status.state == "busy"):
+            if misses == _MOST_MISSES or not (turn or cause.status.state == State.BUSY):
                 raise
             log.warning("a value is left out: %s", cause)
         else:
-            printed, misses = printed + 1, 0
+            printed = printed + 1
+            misses = 0
             if printed == count:
                 return
 
@@ -73,7 +79,9 @@ def run(settings: Settings, arguments: argparse.Namespace) -> int:
         raise UsageError("expected NAME DOMAIN INDEX, such as `read GPU_POWER gpu 0`, or --domain or --info alone")
     if arguments.count is not None and arguments.every is None:
         raise UsageError("--count needs --every")
-    wait, period, count = invocation.Patience(arguments), settings.interval, 1
+    wait = invocation.DriverTimeout(arguments)
+    period = settings.interval
+    count = 1
     if arguments.every is not None:
         period = invocation.parsed("--every", values.duration("100ms", "2m"), arguments.every)
         count = (
@@ -81,7 +89,7 @@ def run(settings: Settings, arguments: argparse.Namespace) -> int:
         )
     location = None if arguments.domains else invocation.location(arguments)
     try:
-        board = wait(lambda: Board.open(settings))
+        board = wait(lambda: app.open_board(settings))
     except Unavailable as cause:
         return local.fail(str(cause))
     try:

@@ -19,7 +19,7 @@ _HINTS = {401: "; give --credentials-file", 403: "; give --cert-file and --key-f
 
 
 class RemoteError(Exception):
-    pass
+    """The exporter did not give a usable answer. Its text says why."""
 
 
 def add_arguments(parser: argparse.ArgumentParser, url_help: str) -> None:
@@ -31,6 +31,8 @@ def add_arguments(parser: argparse.ArgumentParser, url_help: str) -> None:
 
 
 class Remote:
+    """A client of one running exporter."""
+
     def __init__(self, url: str, arguments: argparse.Namespace, pinned: str = "") -> None:
         """`pinned` is the server's own certificate, to be trusted under any name. Raises UsageError."""
         scheme = "https" if arguments.ca_file or arguments.cert_file else "http"
@@ -38,7 +40,8 @@ class Remote:
             parts = urlsplit(url if "://" in url else f"{scheme}://{url}")
             if parts.scheme not in ("http", "https") or not re.fullmatch(r"[\w.:%-]+", parts.hostname or ""):
                 raise ValueError
-            self._host, self._port = str(parts.hostname), parts.port or (443 if parts.scheme == "https" else 80)
+            self._host = str(parts.hostname)
+            self._port = parts.port or (443 if parts.scheme == "https" else 80)
         except ValueError:
             raise UsageError("--url: expected an address such as http://127.0.0.1:9401") from None
         self.name = f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}"  # without a password
@@ -51,7 +54,8 @@ class Remote:
             if parts.scheme == "https":
                 self._tls = ssl.create_default_context(cafile=arguments.ca_file, cadata=pinned or None)
                 if pinned:
-                    self._tls.check_hostname, self._tls.verify_flags = False, ssl.VERIFY_X509_PARTIAL_CHAIN
+                    self._tls.check_hostname = False
+                    self._tls.verify_flags = ssl.VERIFY_X509_PARTIAL_CHAIN
                 if arguments.cert_file:
                     self._tls.load_cert_chain(arguments.cert_file, arguments.key_file, password="")
         except UnicodeError:

@@ -14,21 +14,21 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any, TypeVar
 
+from exporter import app
 from exporter.commands import local
 from exporter.config import values
-from exporter.config.settings import Settings
+from exporter.config.settings import OPENING, Settings
 from exporter.config.values import UsageError, quoted
 from exporter.families import stalls
 from exporter.families.base import FAILURES, Device, Node, Unavailable
 from exporter.levelzero.streams import Stream
-from exporter.model import Card
-from exporter.sampling.edges import open_node
+from exporter.model import Card, State
 from exporter.sampling.inventory import Inventory
-from exporter.sampling.sampler import worker_options
 
 T = TypeVar("T")
 Counts = dict[int, Counter[str]]  # by address, the samples of each reason and the active ones
 
+SETTINGS = OPENING
 DEFAULTS = {"log.level": "error"}
 
 _COLUMNS = {"Active": "active", **stalls.REASONS}
@@ -65,7 +65,8 @@ def _gpu(text: str) -> str | int:
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    add, duration = parser.add_argument, _argument(values.duration("10ms", "1h"))
+    add = parser.add_argument
+    duration = _argument(values.duration("10ms", "1h"))
     add("--gpu", type=_argument(_gpu), default=0, help="a PCI address, or an index in address order (default 0)")
     add("--tile", type=_whole_number(0), help="only this tile (default: the sum of all)")
     add("--duration", type=duration, default=1.0, help="from 10ms to 1h (default 1s); Ctrl-C ends it early")
@@ -86,7 +87,7 @@ def _choose(node: Node, wanted: str | int) -> Card:
     inventory.choose(node.handles)
     cards = [card for card in inventory.known.values() if not card.parent]
     if not cards:
-        raise Unavailable("unsupported", node.problem.cause if node.problem else "this node has no Intel GPU")
+        raise Unavailable(State.UNSUPPORTED, node.problem.cause if node.problem else "this node has no Intel GPU")
     for index, card in enumerate(cards):
         if wanted in (index, card.address):
             return card
@@ -100,7 +101,7 @@ def _patiently(attempt: Callable[[], T]) -> T:
         try:
             return attempt()
         except Unavailable as error:
-            if error.status.state != "busy" or time.monotonic() > deadline:
+            if error.status.state != State.BUSY or time.monotonic() > deadline:
                 raise
             time.sleep(0.03)
 
@@ -158,7 +159,9 @@ def _why(summary: dict[str, Any]) -> str:
 
 
 def _print(profile: dict[str, Any]) -> None:
-    rate, requested, tiles = profile["rate"], profile["requested_rate"], profile["tiles"]
+    rate = profile["rate"]
+    requested = profile["requested_rate"]
+    tiles = profile["tiles"]
     print(f"GPU {profile['gpu']}, tile{'s' * (len(tiles) > 1)} {' and '.join(map(str, tiles))}, {profile['seconds']} s")
     print(f"A sample every {rate} cycles" + (f", the nearest to {requested}" if rate != requested else ""))
     if profile["dropped"]:
@@ -174,7 +177,7 @@ def _print(profile: dict[str, Any]) -> None:
 
 
 def run(settings: Settings, arguments: argparse.Namespace) -> int:
-    node = open_node(worker_options(settings)._replace(sidecar=False))
+    node = app.open_whole_node(settings)
     try:
         device = Device(node, _choose(node, arguments.gpu))
     except Unavailable as error:

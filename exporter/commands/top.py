@@ -20,13 +20,14 @@ from rich.console import Console
 from rich.text import Text
 
 from exporter.commands import local, remote
-from exporter.config.settings import Settings
+from exporter.config.settings import SAMPLING, Settings
 from exporter.model import Snapshot
 from exporter.outputs.prometheus import sample
 from exporter.top import screen, view
 from exporter.top.frame import Frame, Frames
 from exporter.top.screen import News
 
+SETTINGS = SAMPLING
 DEFAULTS = {"interval": "1s", "log.level": "error"}
 
 Feed = Generator[News, None, None]
@@ -56,7 +57,7 @@ def _local(settings: Settings) -> Feed:
 
     def news(snapshot: Snapshot) -> News:
         frame = frames.of(sample(series, float(value)) for series, value in snapshot.values.items())
-        return News(frame, "" if settings.sidecar else local.why_nothing(snapshot))
+        return News(frame, local.why_nothing(snapshot) if sampler.mode.reads_gpus else "")
 
     with local.started(dataclasses.replace(settings, on_demand=False)) as (sampler, snapshot):
         first = news(snapshot)  # it has no rates
@@ -67,10 +68,13 @@ def _local(settings: Settings) -> Feed:
 
 
 def _remote(exporter: remote.Remote, interval: float) -> Feed:
-    frames, frame, seen = Frames(), Frame(), None
+    frames = Frames()
+    frame = Frame()
+    seen = None
     while True:
         try:
-            frame, seen = frames.of(exporter.scrape()), time.monotonic()
+            frame = frames.of(exporter.scrape())
+            seen = time.monotonic()
         except remote.RemoteError as error:
             yield News(frame, str(error), seen)
         else:

@@ -5,15 +5,16 @@ import dataclasses
 
 from exporter import __version__
 from exporter.commands import local
-from exporter.config.settings import Settings
+from exporter.config.settings import OPENING, Settings
 from exporter.families import FAMILIES
 
+SETTINGS = (*OPENING, "gpus")
 DEFAULTS = {"log.level": "error"}
 
 
 def run(settings: Settings, arguments: argparse.Namespace) -> int:
     print(f"sysman-exporter {__version__}", flush=True)
-    others = tuple(FAMILIES.keys() - {"device"})
+    others = tuple(name for name, family in FAMILIES.items() if not family.identifies)
     settings = dataclasses.replace(settings, families_disable=others, kubelet_socket="", kubernetes_watch_pods=False)
     with local.started(settings) as (_, snapshot):
         print(f"Python {snapshot.versions['python_version']}")

@@ -12,14 +12,18 @@ import signal
 from collections.abc import Callable
 from functools import partial
 
+from exporter import app
 from exporter.commands import local
-from exporter.config.settings import Settings
+from exporter.config.settings import OPENING, Settings
 from exporter.config.values import UsageError
 from exporter.families.base import Unavailable
 from exporter.geopm import controls, invocation, savefile, signals
 from exporter.geopm.board import Board, Place, chips_of
-from exporter.geopm.invocation import Patience
+from exporter.geopm.invocation import DriverTimeout
 from exporter.levelzero.api import LevelZeroError
+from exporter.model import State
+
+SETTINGS = (*OPENING, "gpus")
 
 log = logging.getLogger(__name__)
 
@@ -34,21 +38,21 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--restore", metavar="FILE", help="set them from such a file; - is standard input")
 
 
-def _change(wanted: Wanted, wait: Patience) -> Wanted:
+def _change(wanted: Wanted, wait: DriverTimeout) -> Wanted:
     changes = wait(lambda: controls.plan(wanted), "; nothing is changed")
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):  # it must not stop half-way
         signal.signal(number, signal.SIG_IGN)
     return wait(lambda: controls.apply(changes), "; some controls may be changed")
 
 
-def _set(control: signals.Signal, location: tuple[str, int], value: float, board: Board, wait: Patience) -> None:
+def _set(control: signals.Signal, location: tuple[str, int], value: float, board: Board, wait: DriverTimeout) -> None:
     chips = wait(lambda: board.places(control, *location))
     granted = _change({chip: {control.name: value} for chip in chips}, wait)
     texts = [signals.number(granted[chip][control.name]) for chip in chips]
     print(texts[0] if len(set(texts)) == 1 else " ".join(texts))
 
 
-def _save(path: str, board: Board, wait: Patience) -> None:
+def _save(path: str, board: Board, wait: DriverTimeout) -> None:
     found = wait(lambda: {chip: controls.current(chip) for chip in board.chips()})
     entries = [
         savefile.Entry(chip.device.card.address, chip.device.card.device_id, chip.tile or 0, values)
@@ -57,11 +61,12 @@ def _save(path: str, board: Board, wait: Patience) -> None:
     try:
         savefile.save(path, entries)
     except OSError as error:
-        raise Unavailable("failing", f"{path}: {error.strerror}") from None
+        raise Unavailable(State.FAILING, f"{path}: {error.strerror}") from None
 
 
 def _match(path: str, entries: list[savefile.Entry], board: Board) -> Wanted:
-    gpus, wanted = {device.card.address: device for device in board.gpus}, {}
+    gpus = {device.card.address: device for device in board.gpus}
+    wanted = {}
     for address, device_id, tile, values in entries:
         if not (device := gpus.get(address)):
             if not board.narrowed:
@@ -78,7 +83,7 @@ def _match(path: str, entries: list[savefile.Entry], board: Board) -> Wanted:
     return wanted
 
 
-def _restore(path: str, entries: list[savefile.Entry], board: Board, wait: Patience) -> None:
+def _restore(path: str, entries: list[savefile.Entry], board: Board, wait: DriverTimeout) -> None:
     wanted = wait(lambda: _match(path, entries, board))
     granted = _change(wanted, wait)
     for chip, values in wanted.items():
@@ -88,7 +93,7 @@ def _restore(path: str, entries: list[savefile.Entry], board: Board, wait: Patie
                 log.warning("%s: %s was not granted as %s", chip, name, signals.number(value))
 
 
-def _task(arguments: argparse.Namespace) -> Callable[[Board, Patience], None]:
+def _task(arguments: argparse.Namespace) -> Callable[[Board, DriverTimeout], None]:
     """Everything that can be checked without the driver is checked here."""
     if [arguments.name, arguments.save, arguments.restore].count(None) != 2:
         raise UsageError("give only one of NAME DOMAIN INDEX VALUE, --save and --restore")
@@ -111,9 +116,10 @@ def run(settings: Settings, arguments: argparse.Namespace) -> int:
     if arguments.name is arguments.save is arguments.restore is None:
         print("\n".join(signals.PREFIX + name for name in signals.CONTROLS))
         return 0
-    task, wait = _task(arguments), Patience(arguments)
+    task = _task(arguments)
+    wait = DriverTimeout(arguments)
     try:
-        board = wait(lambda: Board.open(settings), "; nothing is changed")
+        board = wait(lambda: app.open_board(settings), "; nothing is changed")
     except Unavailable as cause:
         return local.fail(str(cause))
     try:

@@ -6,13 +6,15 @@ from dataclasses import dataclass, field, fields
 from typing import Any, NamedTuple
 
 from exporter.config import values
-from exporter.families import FAMILIES
+from exporter.families import FAMILIES, health
 
 VARIABLE_PREFIX = "SYSMAN_EXPORTER_"
 LOG_LEVELS = ("debug", "info", "warn", "warning", "error")
 
 
 class Declaration(NamedTuple):
+    """One setting: its name, its parser, its default and its help."""
+
     name: str  # the flag without its hyphens, and the file's key
     parse: Callable[[str], Any]
     default: str | None
@@ -45,7 +47,7 @@ def _setting(name: str, parse: Callable[[str], Any], default: str | None, help_:
 def _simulation(text: str) -> dict[str, Any] | None:
     if not text.strip():
         return None
-    from exporter.simulator.scenario import load
+    from exporter.config.scenario import load
 
     return load(text.strip())
 
@@ -64,6 +66,8 @@ _path = str.strip
 
 @dataclass(frozen=True)
 class Settings:
+    """The value of every setting."""
+
     # fmt: off
     config_file: str = _setting(
         "config.file", _path, "", "A YAML file of these settings.")
@@ -133,14 +137,28 @@ class Settings:
     def families(self) -> list[str]:
         """Those that are read, in reading order."""
         if self.sidecar:
-            return ["clients"]
+            return [name for name, family in FAMILIES.items() if family.of_processes]
         return [
             name
             for name, family in FAMILIES.items()
             if name not in self.families_disable and (not family.opt_in or name in self.families_enable)
         ]
 
+    @property
+    def gives_verdicts(self) -> bool:
+        return health.FAMILY.name in self.families
+
 
 DECLARATIONS: dict[str, Declaration] = {
     declaration.name: declaration for declaration in (each.metadata["declaration"] for each in fields(Settings))
 }
+
+# Groups of settings, for the commands' help.
+ALWAYS = ("config.file", "log.level", "log.format")
+OPENING = (*ALWAYS, "simulate", "ze-loader", "path.sysfs")
+ASKING = (*ALWAYS, "web.listen-address", "web.config.file")
+SAMPLING = (
+    *OPENING,
+    *("interval", "gpus", "families.enable", "families.disable", "node-name", "path.procfs", "all-processes"),
+    *("kubelet.socket", "kubernetes.ignore-pods", "kubernetes.watch-pods"),
+)

@@ -1,21 +1,27 @@
 """Gathers the settings: a flag beats its variable, which beats the file."""
 
 import argparse
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
 from exporter.config import values, xpum, yamlfile
 from exporter.config.settings import DECLARATIONS, Declaration, Settings
 from exporter.config.values import UsageError, nearest, quoted
+from exporter.families import FAMILIES
 
 Given = dict[str, tuple[str, str]]  # by setting: its text, and where that came from
 
 
-def add_flags(parser: argparse.ArgumentParser) -> None:
+def add_flags(
+    parser: argparse.ArgumentParser, shown: Collection[str] = DECLARATIONS, defaults: Mapping[str, str] = {}
+) -> None:
+    """Every setting is accepted, but the help has only those that are `shown`. `defaults` are a command's own."""
     group = parser.add_argument_group("settings", "Each is also a SYSMAN_EXPORTER_* variable and a key of the file.")
     for name, declaration in DECLARATIONS.items():
-        default = f"on; --no-{name} turns it off" if declaration.default == "true" else declaration.default
+        default = defaults.get(name, declaration.default)
+        default = f"on; --no-{name} turns it off" if default == "true" else default
         help_ = declaration.help + (f" (default: {default})" if default not in (None, "", "false") else "")
+        help_ = help_ if name in shown else argparse.SUPPRESS
         common: dict[str, Any] = {"dest": f"setting {name}", "default": None}
         if declaration.is_switch:
             group.add_argument(f"--{name}", action="append_const", const="true", help=help_, **common)
@@ -110,11 +116,11 @@ def _check(settings: Settings) -> None:
     """What no single setting shows."""
     if both := set(settings.families_enable) & set(settings.families_disable):
         raise UsageError(f"families.enable and families.disable both name {', '.join(sorted(both))}")
-    if "device" in settings.families_disable:
+    if any(FAMILIES[name].identifies for name in settings.families_disable):
         raise UsageError("families.disable: the family device can't be turned off, since it says which GPUs there are")
     if settings.sidecar and not (settings.pod_name and settings.pod_namespace):
         raise UsageError("--sidecar needs POD_NAME and POD_NAMESPACE, from the downward API")
     if settings.kubernetes_pod_labels and not (settings.kubernetes_watch_pods or settings.simulate):
         raise UsageError("kubernetes.pod-labels needs kubernetes.watch-pods")
-    if settings.kubernetes_report_health and "health" not in settings.families:
+    if settings.kubernetes_report_health and not settings.gives_verdicts:
         raise UsageError("kubernetes.report-health needs the family health")

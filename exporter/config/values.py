@@ -31,7 +31,9 @@ def nearest(word: str, known: Collection[str], prefix: str = "") -> str:
 
 
 def seconds(text: str) -> float:
-    text, total, position = text.strip().lower(), 0.0, 0
+    text = text.strip().lower()
+    total = 0.0
+    position = 0
     while match := re.compile(_DURATION_PART, re.ASCII).match(text, position):
         if not match[2] and (position or match.end() < len(text)):
             break

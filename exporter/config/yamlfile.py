@@ -51,7 +51,11 @@ def load(path: str) -> dict[str, Any]:
 
 
 class _Builder:
-    """Builds from the parser's events, so that a limit stops it before the rest is read."""
+    """
+    Makes plain data of a YAML file.
+
+    Builds from the parser's events, so that a limit stops it before the rest is read.
+    """
 
     def __init__(self, events: Iterator[Any]) -> None:
         self._events = events
@@ -63,7 +67,9 @@ class _Builder:
         return [document for document in found if document is not None]
 
     def _value(self, event: Any, depth: int) -> Any:
-        before, kind, where = self._size, _kind(event), f"line {event.start_mark.line + 1}"
+        before = self._size
+        kind = _kind(event)
+        where = f"line {event.start_mark.line + 1}"
         if kind == "Alias" and event.anchor not in self._anchors:
             raise ValueError(f"{where}: an alias names no earlier anchor; put quotes around text that starts with *")
         self._size += self._anchors[event.anchor][1] if kind == "Alias" else 1 + len(getattr(event, "value", "")) // 100
@@ -89,7 +95,8 @@ class _Builder:
     def _mapping(self, depth: int) -> dict[str, Any]:
         mapping: dict[str, Any] = {}
         for event in self._until("MappingEnd"):
-            key, value = self._value(event, depth), self._value(next(self._events), depth)
+            key = self._value(event, depth)
+            value = self._value(next(self._events), depth)
             if not isinstance(key, str) or key in mapping:
                 problem = f"{quoted(key)} is there twice" if isinstance(key, str) else "a key has to be text"
                 raise ValueError(f"line {event.start_mark.line + 1}: {problem}")

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from exporter.families.base import Device, Unavailable, one_level, tile_of
 from exporter.levelzero.api import LevelZeroError
 from exporter.levelzero.constants import EngineGroup
+from exporter.model import Need, State
 
 
 class Engine(NamedTuple):
@@ -17,8 +18,20 @@ class Engine(NamedTuple):
     number: int
 
 
+class _Found(NamedTuple):
+    """An engine as the driver lists it. Its key is its handle, or for a virtual function its position."""
+
+    key: int
+    tile: int | None
+    kind: int
+
+
 class Activity:
-    """The counters' unit differs between kernel drivers, so only the ratio of their differences is used."""
+    """
+    Reads the counters of a GPU's engines.
+
+    The counters' unit differs between kernel drivers, so only the ratio of their differences is used.
+    """
 
     def __init__(self, device: Device) -> None:
         self._ze = device.ze
@@ -29,15 +42,15 @@ class Activity:
             device.require_perf("engine counters")
             status = device.explain(error)
             # It gives UNSUPPORTED_FEATURE for a query of the kernel that failed, and never asks again.
-            relist = status.state != "forbidden" and not device.card.parent
+            relist = status.state != State.FORBIDDEN and not device.card.parent
             raise Unavailable(status.state, status.cause, status.need, relist=relist) from None
         if not found:
             device.require_perf("engine counters")
             cause = "the driver lists no engine; the kernel may lack perf events for it"
-            raise Unavailable("unsupported", cause, "pmu", relist=True)
+            raise Unavailable(State.UNSUPPORTED, cause, Need.PMU, relist=True)
         # Each video engine is listed twice, for decoding and for encoding, on one counter.
         if any(kind == EngineGroup.MEDIA_DECODE_SINGLE for _, _, kind in found):
-            found = [entry for entry in found if entry[2] != EngineGroup.MEDIA_ENCODE_SINGLE]
+            found = [entry for entry in found if entry.kind != EngineGroup.MEDIA_ENCODE_SINGLE]
         self._keys = [key for key, _, _ in found]
         self.engines = []
         seen: Counter[tuple[int | None, int]] = Counter()
@@ -47,14 +60,14 @@ class Activity:
         self._counters: list[tuple[int, int]] = []
         self._time = 0.0
 
-    def _find(self, device: Device) -> list[tuple[int, int | None, int]]:
+    def _find(self, device: Device) -> list[_Found]:
         parts = one_level(device.parts("zesDeviceEnumEngineGroups", "zesEngineGetProperties"))
-        return [(handle, tile_of(properties), properties.type) for handle, properties in parts]
+        return [_Found(handle, tile_of(properties), properties.type) for handle, properties in parts]
 
-    def _find_virtual(self, device: Device) -> list[tuple[int, int | None, int]]:
+    def _find_virtual(self, device: Device) -> list[_Found]:
         self._function, _ = device.virtual_function()
         engines = self._ze.items("zesVFManagementGetVFEngineUtilizationExp2", self._function)
-        return [(position, None, engine.vfEngineType) for position, engine in enumerate(engines)]
+        return [_Found(position, None, engine.vfEngineType) for position, engine in enumerate(engines)]
 
     def _read(self) -> list[tuple[int, int]]:
         if self._function is None:
@@ -62,14 +75,17 @@ class Activity:
             return [(each.activeTime, each.timestamp) for each in stats]
         engines = self._ze.items("zesVFManagementGetVFEngineUtilizationExp2", self._function)
         if len(engines) <= self._keys[-1]:
-            raise Unavailable("failing", "the driver lists fewer engines than before")
+            raise Unavailable(State.FAILING, "the driver lists fewer engines than before")
         return [(engines[key].activeCounterValue, engines[key].samplingCounterValue) for key in self._keys]
 
     def ratios(self) -> tuple[list[float | None], float]:
         """Each engine's ratio since the last call, or None where there is none yet, and the seconds that they cover."""
-        counters, now = self._read(), time.monotonic()
-        before, self._counters = self._counters or counters, counters
-        elapsed, self._time = now - self._time, now
+        counters = self._read()
+        now = time.monotonic()
+        before = self._counters or counters
+        self._counters = counters
+        elapsed = now - self._time
+        self._time = now
         return [
             min((active - active_0) / (clock - clock_0), 1.0) if clock > clock_0 and active >= active_0 else None
             for (active, clock), (active_0, clock_0) in zip(counters, before, strict=True)

@@ -4,7 +4,7 @@ import errno
 import time
 from collections.abc import Callable, Iterable
 from functools import cached_property
-from typing import Any, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, TypeVar, cast
 
 from exporter.families.products import XE_HPC, product
 from exporter.families.use import Use
@@ -13,11 +13,24 @@ from exporter.kernel.files import Folder
 from exporter.kernel.privileges import Privileges
 from exporter.kernel.processes import Processes
 from exporter.kernel.sysfs import Sysfs
-from exporter.levelzero.api import LevelZero, LevelZeroError, pci_address
+from exporter.levelzero import structs
+from exporter.levelzero.api import LevelZero, LevelZeroError, Part, pci_address
 from exporter.levelzero.constants import Result
-from exporter.model import TILE, Card, Labels, Metric, Status
+from exporter.model import TILE, Card, Labels, Metric, Need, Source, State, Status
+
+if TYPE_CHECKING:
+    from exporter.levelzero import signatures
+
+
+class Placed(Protocol):
+    """The properties of a part that may be on one tile."""
+
+    onSubdevice: int
+    subdeviceId: int
+
 
 T = TypeVar("T")
+P = TypeVar("P", bound=Placed)
 
 
 class Flow(NamedTuple):
@@ -31,16 +44,30 @@ class Flow(NamedTuple):
     origin: str  # readings of different origins can't be subtracted
 
 
+class OwnerUsage(NamedTuple):
+    """What the DRM clients of one owner have used."""
+
+    busy: dict[str, float]  # seconds by task
+    memory: int | None  # of the device
+
+
 class Usage(NamedTuple):
     """What a GPU's DRM clients have used since the last sample, by owner (see `cgroup.owner`)."""
 
     elapsed: float
     complete: bool  # every client was seen
     timed: bool  # the kernel gives busy time
-    owners: dict[str, tuple[dict[str, float], int | None]]  # the busy seconds of each task, and the device memory
+    owners: dict[str, OwnerUsage]
     busiest: dict[str, float] = {}  # noqa: RUF012 - the busy seconds of its busiest class of engine
     host_memory: dict[str, int] = {}  # noqa: RUF012 - a named tuple's default
     lumpy: bool = False  # busy time arrives late and all at once, so only its total is right
+
+
+class ClockState(NamedTuple):
+    """What Sysman has said of a clock, and when."""
+
+    state: structs.FrequencyState
+    time: float
 
 
 class ClientLoad(NamedTuple):
@@ -48,23 +75,23 @@ class ClientLoad(NamedTuple):
 
     elapsed: float
     seconds: dict[str, float] | None  # by task; None for a sample that may have missed some work
-    source: str
+    source: Source
 
 
 # By series number. None withdraws a series at once; one that is left out keeps its last value a little longer.
 Readings = dict[int, float | str | Flow | None]
 
-SYSMAN = Status("ok", "sysman")
-HWMON = Status("ok", "hwmon")
-SYSFS = Status("ok", "sysfs")
+SYSMAN = Status(State.OK, Source.SYSMAN)
+HWMON = Status(State.OK, Source.HWMON)
+SYSFS = Status(State.OK, Source.SYSFS)
 
 
 class Unavailable(Exception):
     """A family gives nothing, or not its main reading."""
 
-    def __init__(self, state: str, cause: str, need: str = "", *, relist: bool = False) -> None:
+    def __init__(self, state: State, cause: str, need: Need = Need.NOTHING, *, relist: bool = False) -> None:
         super().__init__(cause)
-        self.status = Status(state, "", cause, need, relist)
+        self.status = Status(state, Source.NONE, cause, need, relist)
 
 
 FAILURES = (Unavailable, LevelZeroError, OSError)
@@ -74,11 +101,14 @@ class Node:
     """What the readers of all GPUs share."""
 
     def __init__(self, ze: LevelZero, sysfs: Sysfs, processes: Processes, privileges: Privileges) -> None:
-        self.ze, self.sysfs, self.processes, self.privileges = ze, sysfs, processes, privileges
+        self.ze = ze
+        self.sysfs = sysfs
+        self.processes = processes
+        self.privileges = privileges
         self.interval = 1.0
         self.polled = False  # whether `Reader.poll` is called between samples
         self.all_processes = False
-        self.sidecar = False
+        self.sees_one_pod = False  # see `Mode`
         self.uses_driver = True
         self.handles: dict[str, int] = {}  # Sysman's devices by address
         self.problem: Status | None = None  # why Sysman has none
@@ -87,10 +117,10 @@ class Node:
     def why_dropped(self, card: Card) -> Unavailable | None:
         """What about the card itself keeps Intel's driver from listing it."""
         if card.render and self.sysfs.refuses_requests(card):
-            return Unavailable("failing", f"{card.driver} has declared {card.address} wedged", "reset")
+            return Unavailable(State.FAILING, f"{card.driver} has declared {card.address} wedged", Need.RESET)
         if card.driver == "xe" and (size := small_bar(self.sysfs, card)):
             cause = f"Intel's driver drops {card.address}, whose BAR of {size >> 20} MiB is too small"
-            return Unavailable("failing", cause, "bar")
+            return Unavailable(State.FAILING, cause, Need.BAR)
         return None
 
 
@@ -104,15 +134,18 @@ class Device:
 
     def __init__(self, node: Node, card: Card, *, late: bool = False) -> None:
         """A `late` card has appeared since the driver looked for GPUs."""
-        self.node, self.card, self.ze, self._late = node, card, node.ze, late
+        self.node = node
+        self.card = card
+        self.ze = node.ze
+        self._late = late
         self.statuses: dict[str, Status] = {}
         self.usage: Usage | None = None
         self.client_load: ClientLoad | None = None  # None unless every client can be seen, with its busy time
         self.use = Use()
         self.rested_seconds = 0.0  # for how long before this sample it was left asleep
-        self.clock_states: dict[int, tuple[Any, float]] = {}  # by handle, with the time: frequency's, for throttle
+        self.clock_states: dict[int, ClockState] = {}  # by handle: frequency's, for throttle
         # For a family with a thread of its own: told its name before that thread calls the driver, and "" after.
-        self.mark_aside: Callable[[str], None] = lambda family: None
+        self.mark_burst: Callable[[str], None] = lambda family: None
         self.definitions: list[tuple[str, Labels]] = []  # by series number: the metric's name and further labels
         self._numbers: dict[tuple[str, Labels], int] = {}
 
@@ -139,37 +172,42 @@ class Device:
         return handle
 
     def _unlisted(self) -> Unavailable:
-        card, problem = self.card, self.node.problem
+        card = self.card
+        problem = self.node.problem
         if card.survivability:
-            return Unavailable("failing", "the card is in survivability mode and needs its firmware flashed")
+            return Unavailable(State.FAILING, "the card is in survivability mode and needs its firmware flashed")
         if not card.render:
-            return Unavailable("unsupported", "neither i915 nor xe has taken the card", "kernel")
+            return Unavailable(State.UNSUPPORTED, "neither i915 nor xe has taken the card", Need.KERNEL)
         if not self.node.uses_driver:
-            return Unavailable("unsupported", "Level Zero is turned off")
-        if problem and problem.need == "loader":
+            return Unavailable(State.UNSUPPORTED, "Level Zero is turned off")
+        if problem and not self.ze.has("zesInit"):
             return Unavailable(problem.state, problem.cause, problem.need)
         if self._late:
-            return Unavailable("busy", "the card has just appeared, and waits for a new worker to open it")
+            return Unavailable(State.BUSY, "the card has just appeared, and waits for a new worker to open it")
         if dropped := self.node.why_dropped(card):
             return dropped
         if error := self.node.sysfs.open_error(card):
-            return Unavailable("forbidden", f"/dev/dri/{card.render}: {error.strerror}", "device")
-        return Unavailable("unsupported", "Intel's Level Zero driver is missing or does not know this card", "driver")
+            return Unavailable(State.FORBIDDEN, f"/dev/dri/{card.render}: {error.strerror}", Need.DEVICE)
+        return Unavailable(
+            State.UNSUPPORTED, "Intel's Level Zero driver is missing or does not know this card", Need.DRIVER
+        )
 
     def series(self, metric: Metric, *values: str, tile: int | None = None) -> int:
         """The number under which readings of a series are reported. `values` go with the metric's labels."""
-        labels = tuple(pair for pair in zip(metric.labels, values, strict=True) if pair[1])
+        labels = tuple((name, str(value)) for name, value in zip(metric.labels, values, strict=True) if value)
         key = (metric.name, labels if tile is None else (*labels, (TILE, str(tile))))
         if key not in self._numbers:
             self._numbers[key] = len(self.definitions)
             self.definitions.append(key)
         return self._numbers[key]
 
-    def parts(self, enumerate_: str, describe: str) -> list[tuple[int, Any]]:
+    def _parts(self, enumerate_: "signatures.Lister", describe: Any) -> list[Part[Any]]:
         """Each handle of one kind, with its properties."""
-        return [(handle, self.ze.get(describe, handle)) for handle in self.ze.items(enumerate_, self.handle)]
+        return [Part(handle, self.ze.get(describe, handle)) for handle in self.ze.items(enumerate_, self.handle)]
 
-    def virtual_function(self) -> tuple[int, Any]:
+    parts = cast("signatures.Parts", _parts)
+
+    def virtual_function(self) -> Part[structs.VfCapabilities]:
         """The handle and capabilities of this VF, which its physical function gives."""
         parent = self.node.handles.get(self.card.parent)
         failure = None
@@ -180,9 +218,9 @@ class Device:
                 failure = failure or error
                 continue
             if pci_address(capabilities.address) == self.card.address:
-                return handle, capabilities
+                return Part(handle, capabilities)
         raise failure or Unavailable(
-            "unsupported", f"Sysman does not list it among the functions of {self.card.parent}"
+            State.UNSUPPORTED, f"Sysman does not list it among the functions of {self.card.parent}"
         )
 
     def explain(self, error: Exception) -> Status:
@@ -192,19 +230,23 @@ class Device:
         code = error.code if isinstance(error, LevelZeroError) else getattr(error, "errno", None)
         listing = isinstance(error, LevelZeroError) and error.function.startswith("zesDeviceEnum")
         if code in (Result.ERROR_INSUFFICIENT_PERMISSIONS, errno.EACCES, errno.EPERM):
-            return Status("forbidden", "", str(error), "perf" if self.node.privileges.root else "root")
+            return Status(
+                State.FORBIDDEN, Source.NONE, str(error), Need.PERF if self.node.privileges.root else Need.ROOT
+            )
         if code in (Result.ERROR_UNSUPPORTED_FEATURE, Result.ERROR_UNINITIALIZED, Result.ERROR_NOT_AVAILABLE):
-            return Status("unsupported", "", str(error))
+            return Status(State.UNSUPPORTED, Source.NONE, str(error))
         if code in (Result.ERROR_HANDLE_OBJECT_IN_USE, Result.ERROR_DEVICE_IN_LOW_POWER_STATE):
-            return Status("busy", "", str(error))
-        return Status("failing", "", str(error) if isinstance(error, FAILURES) else repr(error), relist=listing)
+            return Status(State.BUSY, Source.NONE, str(error))
+        return Status(
+            State.FAILING, Source.NONE, str(error) if isinstance(error, FAILURES) else repr(error), relist=listing
+        )
 
     def require_perf(self, subject: str) -> None:
         """For a reader of perf events that got nothing: raises if privilege is the cause."""
         privileges = self.node.privileges
         if not (privileges.root and privileges.perf):
             lacking = "CAP_SYS_ADMIN or CAP_PERFMON" if privileges.root else "user 0 with CAP_SYS_ADMIN or CAP_PERFMON"
-            raise Unavailable("forbidden", f"{subject} need {lacking}", "perf")
+            raise Unavailable(State.FORBIDDEN, f"{subject} need {lacking}", Need.PERF)
 
 
 class Reader:
@@ -214,7 +256,8 @@ class Reader:
     """
 
     def __init__(self, device: Device) -> None:
-        self.device, self.ze = device, device.ze
+        self.device = device
+        self.ze = device.ze
 
     def read(self, out: Readings) -> Status | None:
         """Called for each sample. Gives the family's status, or None to leave that to `read_slow`."""
@@ -229,6 +272,8 @@ class Reader:
 
 
 class Family(NamedTuple):
+    """One subject, such as power: its metrics, and how to make its reader."""
+
     name: str
     summary: str
     metrics: tuple[Metric, ...]
@@ -237,18 +282,20 @@ class Family(NamedTuple):
     firmware: bool = False  # it may reach the card's firmware, which takes one request at a time
     vital: bool = True  # its readings come from the card each time, so they show that it answers
     virtual: bool = False  # a VF has readings of its own; other families would repeat the parent's
+    identifies: bool = False  # it says what the GPU is, so it can't be turned off, and its trouble is the whole GPU's
+    of_processes: bool = False  # it reads the GPU's users, and goes on whether or not the GPU answers
 
 
-def tile_of(properties: Any) -> int | None:
+def tile_of(properties: Placed) -> int | None:
     return int(properties.subdeviceId) if properties.onSubdevice else None
 
 
-def one_level(parts: list[tuple[int, Any]]) -> list[tuple[int, Any]]:
+def one_level(parts: list[Part[P]]) -> list[Part[P]]:
     """The tiles' parts if there are any, else the whole GPU's, so that a sum counts nothing twice."""
-    return [part for part in parts if part[1].onSubdevice] or parts
+    return [part for part in parts if part.properties.onSubdevice] or parts
 
 
-def each(items: Iterable[T], read: Callable[[T], None]) -> None:
+def try_all(items: Iterable[T], read: Callable[[T], None]) -> None:
     """Read every item, and only then raise the first failure."""
     failure = None
     for item in items:
@@ -263,5 +310,5 @@ def each(items: Iterable[T], read: Callable[[T], None]) -> None:
 def byte_flow(value: int, microseconds: int, fastest: float) -> Flow:
     """Raises Unavailable for a reply that the driver has not filled in."""
     if not microseconds:
-        raise Unavailable("unsupported", "the driver's reply is all zeros")
+        raise Unavailable(State.UNSUPPORTED, "the driver's reply is all zeros")
     return Flow(value, microseconds / 1e6, time.monotonic(), fastest, 0, "")

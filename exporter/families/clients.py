@@ -3,12 +3,12 @@
 import time
 from typing import NamedTuple
 
-from exporter.families.base import ClientLoad, Device, Family, Reader, Readings, Unavailable, Usage
+from exporter.families.base import ClientLoad, Device, Family, OwnerUsage, Reader, Readings, Unavailable, Usage
 from exporter.kernel import fdinfo
 from exporter.kernel.client_folders import ClientFolders
-from exporter.model import Status
+from exporter.model import Need, Source, State, Status
 
-_PATIENCE = 3  # samples for which a client may be unreadable, or below its highest count, and still be the same one
+_MOST_MISSES = 3  # samples for which a client may be unreadable, or below its highest count, and still be the same one
 _SECOND_LOOK_SECONDS = 0.03
 _LUMPY_SECONDS = 600.0  # for how long after one lump more are expected
 _AWAKE_THROUGHOUT = 0.9
@@ -50,7 +50,7 @@ class Known:
                 unit = 1e9 if engine.clock is None else ticks_per_second
                 seconds[name] = gain / unit if unit else 0.0
         self.behind = self.behind + 1 if behind else 0
-        if self.behind >= _PATIENCE:
+        if self.behind >= _MOST_MISSES:
             self.busy = {name: engine.busy for name, engine in client.engines.items()}
         return seconds
 
@@ -105,7 +105,7 @@ class _Tally:
     def usage(self, elapsed: float, *, complete: bool, timed: bool, lumpy: bool) -> Usage:
         most = float("inf") if lumpy else elapsed
         owners = {
-            owner: (_by_task(seconds, self.capacities, most), self._memory.get(owner))
+            owner: OwnerUsage(_by_task(seconds, self.capacities, most), self._memory.get(owner))
             for owner, seconds in self._seconds.items()
         }
         busiest = {owner: _busiest(seconds, self.capacities, most) for owner, seconds in self._seconds.items()}
@@ -128,14 +128,14 @@ class Clients(Reader):
         self._time: float | None = None
         self._clock: int | None = None  # xe's, which all clients of a GPU show alike
         self._ticks_per_second = 0.0
-        self._watchful = False  # whether the last sample had a fresh list of processes
+        self._scan_was_fresh = False  # whether the last sample had a fresh list of processes
         self._timed = True  # until a client shows otherwise
         self._silent: set[tuple[int, int]] = set()  # processes that hold the GPU, and whose fdinfo does not say so
         self._lumpy_until = 0.0
 
     def _find(self) -> tuple[dict[int, Found], float]:
         """Each client once, and when the first was read."""
-        if self._folders and not (self.device.node.sidecar and not self.device.node.all_processes):
+        if self._folders and not (self.device.node.sees_one_pod and not self.device.node.all_processes):
             return self._find_in_sysfs(self._folders)
         found: dict[int, Found] = {}
         when = 0.0
@@ -158,7 +158,8 @@ class Clients(Reader):
         node = self.device.node
         found = {}
         when = time.monotonic()
-        owners, self._owners = self._owners, {}
+        owners = self._owners
+        self._owners = {}
         for pid, client in folders.clients():
             key = (client.id, pid)
             try:  # a thread may end before its client, so its owner is kept
@@ -189,15 +190,16 @@ class Clients(Reader):
             elapsed += self._time - now
         return found, elapsed
 
-    def _follow(self, found: dict[int, Found], elapsed: float, tally: _Tally, *, watchful: bool) -> bool:
+    def _follow(self, found: dict[int, Found], elapsed: float, tally: _Tally, *, scan_was_fresh: bool) -> bool:
         """Tallies what each client has gained. False if one has worked, and nothing tells when."""
-        before, self._known = self._known, {}
+        before = self._known
+        self._known = {}
         placed = True
         for number, one in found.items():
             known = before.get(number)
             if known is None or known.processes.isdisjoint(one.processes):  # new, or its number is used again
                 # A client that was opened since the last sample did all its work in this one.
-                known = Known(one, from_zero=known is None and one.followed and watchful)
+                known = Known(one, from_zero=known is None and one.followed and scan_was_fresh)
                 placed &= not (elapsed > 0 and any(known.busy.values()))
             seconds = known.gains(one.client, self._ticks_per_second)
             tally.add(one, seconds)
@@ -209,43 +211,46 @@ class Clients(Reader):
             self._known[number] = known
         for number in before.keys() - found.keys():  # one that could not be read must not come back as new
             before[number].missed += 1
-            if before[number].missed < _PATIENCE:
+            if before[number].missed < _MOST_MISSES:
                 self._known[number] = before[number]
         return placed
 
     def read(self, out: Readings) -> Status:
         device = self.device
         if not device.node.processes.scanned:
-            raise Unavailable("busy", "the processes have not been listed yet")
+            raise Unavailable(State.BUSY, "the processes have not been listed yet")
         was_silent = self._silent
         found, elapsed = self._look()
-        watchful, self._watchful = self._watchful, not self._overdue()
+        scan_was_fresh = self._scan_was_fresh
+        self._scan_was_fresh = not self._overdue()
         tally = _Tally()
         # A descriptor that was closed and used again is silent too, but only once.
-        certain = self._follow(found, elapsed, tally, watchful=watchful) and not self._silent
+        certain = self._follow(found, elapsed, tally, scan_was_fresh=scan_was_fresh) and not self._silent
         if found or self._silent & was_silent:
             self._timed = any(one.client.engines for one in found.values())
         gap = self._gap()
-        sees_all = gap is None or (self._folders is not None and not device.node.sidecar)
+        sees_all = gap is None or (self._folders is not None and not device.node.sees_one_pod)
         if found and self._timed and elapsed and certain:
             worked = any(tally.all_seconds.values())
             device.use.clients_worked = worked if sees_all else worked or None
-        device.use.has_no_client = sees_all and not (found or self._silent or device.node.sidecar or device.card.parent)
+        device.use.has_no_client = sees_all and not (
+            found or self._silent or device.node.sees_one_pod or device.card.parent
+        )
         lumpy = time.monotonic() < self._lumpy_until or (
             device.use.clients_worked is False and (device.use.awake_share or 0.0) > _AWAKE_THROUGHOUT
         )
         complete = gap is None and certain and all(one.has_owner for one in found.values())
         device.usage = tally.usage(elapsed, complete=complete, timed=self._timed, lumpy=lumpy)
-        source = "sysfs" if self._folders else "fdinfo"
+        source = Source.SYSFS if self._folders else Source.FDINFO
         if not self._timed:
-            return Status("unsupported", "", "this kernel gives no busy time for DRM clients", "fdinfo")
+            return Status(State.UNSUPPORTED, Source.NONE, "this kernel gives no busy time for DRM clients", Need.FDINFO)
         if sees_all and not lumpy:
             device.client_load = ClientLoad(elapsed, tally.load(elapsed) if certain else None, source)
         if gap:
-            return gap._replace(state="ok", source=source) if device.usage.owners else gap
+            return gap._replace(state=State.OK, source=source) if device.usage.owners else gap
         if lumpy or (device.use.clients_worked is False and device.use.outran_clients):
-            return Status("ok", source, _LUMPS, "lumps")
-        return Status("ok", source)
+            return Status(State.OK, source, _LUMPS, Need.LUMPS)
+        return Status(State.OK, source)
 
     def _overdue(self) -> bool:
         """Whether the search for new clients is stuck, as it can be on another GPU that hangs."""
@@ -255,15 +260,29 @@ class Clients(Reader):
     def _gap(self) -> Status | None:
         """Why there may be clients that can't be seen, or whose owners can't."""
         node = self.device.node
-        if not self._watchful and not self._folders:
-            return Status("busy", "", "the search for new processes has not ended")
-        if node.sidecar:
+        if not self._scan_was_fresh and not self._folders:
+            return Status(State.BUSY, Source.NONE, "the search for new processes has not ended")
+        if node.sees_one_pod:
             return None
         if not node.all_processes:
-            return Status("forbidden", "", "only the processes of this PID namespace can be seen", "processes")
+            return Status(
+                State.FORBIDDEN,
+                Source.NONE,
+                "only the processes of this PID namespace can be seen",
+                Need.PROCESSES,
+                by_choice=True,
+            )
         if node.processes.denied and not self._folders:
-            return Status("forbidden", "", "the descriptors of some processes can't be read", "ptrace")
+            return Status(State.FORBIDDEN, Source.NONE, "the descriptors of some processes can't be read", Need.PTRACE)
         return None
 
 
-FAMILY = Family("clients", "Each workload's own use, from its DRM clients", (), Clients, vital=False, virtual=True)
+FAMILY = Family(
+    "clients",
+    "Each workload's own use, from its DRM clients",
+    (),
+    Clients,
+    vital=False,
+    virtual=True,
+    of_processes=True,
+)

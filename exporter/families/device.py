@@ -1,12 +1,10 @@
 """Identity, versions and topology."""
 
-from typing import Any
-
 from exporter.families.base import SYSMAN, Device, Family, Reader, Readings
 from exporter.families.products import product
 from exporter.levelzero import structs
 from exporter.levelzero.api import LevelZeroError, text
-from exporter.model import Kind, Metric, Status
+from exporter.model import Kind, Metric, State, Status
 
 INFO = Metric(
     "hw.gpu.info",
@@ -26,7 +24,7 @@ UNITS = Metric("hw.gpu.units", "{unit}", Kind.GAUGE, "How many of each building 
 
 
 class Identity(Reader):
-    """None of this changes while the driver is open, so it is read once."""
+    """Reads what a GPU is. None of this changes while the driver is open, so it is read once."""
 
     def __init__(self, device: Device) -> None:
         super().__init__(device)
@@ -62,12 +60,13 @@ class Identity(Reader):
 
     def read_slow(self, out: Readings) -> Status:
         out.update(self._readings)
-        return SYSMAN if self._readings else Status("ok")
+        return SYSMAN if self._readings else Status(State.OK)
 
 
-def _units(properties: Any, topology: Any) -> dict[str, int]:
+def _units(properties: structs.DeviceProperties, topology: structs.Topology) -> dict[str, int]:
     """0 stands for unknown. The extension counts the whole device; the core properties count one tile."""
-    core, tiles = properties.core, max(properties.numSubdevices, 1)
+    core = properties.core
+    tiles = max(properties.numSubdevices, 1)
     slices = core.numSlices * tiles
     cores = slices * core.numSubslicesPerSlice
     return {
@@ -81,5 +80,11 @@ def _units(properties: Any, topology: Any) -> dict[str, int]:
 
 
 FAMILY = Family(
-    "device", "Identity, versions and topology", (INFO, UP, SUSPENDED, UNITS), Identity, firmware=True, virtual=True
+    "device",
+    "Identity, versions and topology",
+    (INFO, UP, SUSPENDED, UNITS),
+    Identity,
+    firmware=True,
+    virtual=True,
+    identifies=True,
 )

@@ -20,6 +20,8 @@ _NAMES: dict[int, str] = {
 
 
 class EachEngine(Reader):
+    """Reads the counter of each single engine through Sysman."""
+
     def __init__(self, device: Device) -> None:
         super().__init__(device)
         self._activity = Activity(device)

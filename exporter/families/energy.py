@@ -8,7 +8,7 @@ from exporter.families.products import XE2_HPG, XE3P, XE_HPG, product
 from exporter.levelzero import structs
 from exporter.levelzero.api import LevelZeroError
 from exporter.levelzero.constants import PowerDomain, label
-from exporter.model import Metric, Status
+from exporter.model import Metric, Need, Source, State, Status
 
 Domain = tuple[str, int | None]  # its name and its tile
 
@@ -81,9 +81,9 @@ class _Counters(Reader):
             if flow.value:
                 flows[domain] = flow
             else:
-                trouble = trouble or Status("failing", "", f"the {domain[0]} energy counter stays at 0")
+                trouble = trouble or Status(State.FAILING, Source.NONE, f"the {domain[0]} energy counter stays at 0")
         if (total := self._meter.total(flows, self._domains)) is None:
-            trouble = trouble or Status("unsupported", "", "no energy counter stands for the whole GPU")
+            trouble = trouble or Status(State.UNSUPPORTED, Source.NONE, "no energy counter stands for the whole GPU")
             raise Unavailable(trouble.state, trouble.cause, trouble.need)
         self._doubt(total)
         self._meter.publish(out, flows, total)
@@ -91,14 +91,15 @@ class _Counters(Reader):
 
     def _doubt(self, total: Flow) -> None:
         """One impossible step is a reset, which the totals leave out. Raises Unavailable if they go on."""
-        last, self._last_total = self._last_total, total
+        last = self._last_total
+        self._last_total = total
         if last and total.value - last.value > total.max_rate * (total.host_seconds - last.host_seconds):
             self._too_fast += 1
         else:
             self._too_fast = 0
         if self._too_fast > 1:
             cause = f"the energy counter rises at over {total.max_rate:.0f} W, far beyond the card's limits"
-            raise Unavailable("failing", cause)
+            raise Unavailable(State.FAILING, cause)
 
 
 def sysman_domains(device: Device) -> dict[Domain, int]:
@@ -119,14 +120,19 @@ class SysmanEnergy(_Counters):
         self._handles = sysman_domains(device)
         if not self._handles:
             missed = bool(device.node.sysfs.sensors(device.card, "energy"))
-            raise Unavailable("unsupported", "the driver lists no power domain", relist=missed)
+            raise Unavailable(State.UNSUPPORTED, "the driver lists no power domain", relist=missed)
         super().__init__(device, meter, self._handles, SYSMAN)
         self._generation = product(device.card.device_id).generation
 
     def _explain(self, failure: Exception) -> Status:
         status = self.device.explain(failure)
-        if status.state == "failing" and not self.device.node.privileges.root:  # the driver gives UNKNOWN for this
-            return Status("forbidden", "", "only user 0 can read the card's telemetry, which has some domains", "root")
+        if status.state == State.FAILING and not self.device.node.privileges.root:  # the driver gives UNKNOWN for this
+            return Status(
+                State.FORBIDDEN,
+                Source.NONE,
+                "only user 0 can read the card's telemetry, which has some domains",
+                Need.ROOT,
+            )
         return status
 
     def _flow(self, domain: Domain) -> Flow:
@@ -157,7 +163,7 @@ class HwmonEnergy(_Counters):
             for each in device.node.sysfs.sensors(device.card, "energy")
         }
         if not self._sensors:
-            raise Unavailable("unsupported", "hwmon has no energy counter")
+            raise Unavailable(State.UNSUPPORTED, "hwmon has no energy counter")
         super().__init__(device, meter, self._sensors, HWMON)
 
     def _flow(self, domain: Domain) -> Flow:

@@ -1,6 +1,7 @@
 """How busy the GPU is, by task."""
 
 from functools import partial
+from typing import NamedTuple
 
 from exporter.families.activity import Activity
 from exporter.families.base import SYSMAN, Device, Family, Reader, Readings, Unavailable
@@ -8,7 +9,7 @@ from exporter.families.in_use import WhileInUse
 from exporter.families.sources import Sources
 from exporter.kernel import fdinfo, gt
 from exporter.levelzero.constants import EngineGroup as Group
-from exporter.model import Kind, Metric, Status
+from exporter.model import Kind, Metric, State, Status
 
 TASK = "hw.gpu.task"
 UTILIZATION = Metric(
@@ -39,13 +40,22 @@ _TASKS = {
 _CLEARLY_BUSY = 0.1
 
 
+class _Task(NamedTuple):
+    """One task on one tile: its two series, and the engines that it stands for."""
+
+    utilization: int
+    busy_time: int
+    indexes: list[int]
+    takes_busiest: bool  # else their mean
+
+
 class Engines(Reader):
     """Reads each task's use from Sysman's engine counters."""
 
     def __init__(self, device: Device) -> None:
         super().__init__(device)
         self._activity = Activity(device)
-        self._tasks: list[tuple[int, int, list[int], bool]] = []
+        self._tasks: list[_Task] = []
         for tile in dict.fromkeys(engine.tile for engine in self._activity.engines):
             kinds = {index: engine.kind for index, engine in enumerate(self._activity.engines) if engine.tile == tile}
             members = {"general": list(kinds)}
@@ -55,7 +65,7 @@ class Engines(Reader):
             for task, indexes in members.items():
                 if indexes:
                     series = device.series(UTILIZATION, task, tile=tile), device.series(BUSY_TIME, task, tile=tile)
-                    self._tasks.append((*series, indexes, task == "general"))
+                    self._tasks.append(_Task(*series, indexes, task == "general"))
 
     def read(self, out: Readings) -> Status:
         ratios, elapsed = self._activity.ratios()
@@ -92,7 +102,11 @@ def _idle_series(device: Device) -> list[int]:
 
 
 class ClientSum(Reader):
-    """Where Sysman's engines are refused: the sum over the DRM clients, if all of them can be seen."""
+    """
+    Reads each task's use from the DRM clients.
+
+    Where Sysman's engines are refused: the sum over the DRM clients, if all of them can be seen.
+    """
 
     def __init__(self, device: Device, refusal: Exception | None = None) -> None:
         super().__init__(device)
@@ -101,7 +115,7 @@ class ClientSum(Reader):
 
     def read(self, out: Readings) -> Status:
         if (load := self.device.client_load) is None:
-            raise (self._refusal or Unavailable("unsupported", "not every client can be seen")).with_traceback(None)
+            raise (self._refusal or Unavailable(State.UNSUPPORTED, "not every client can be seen")).with_traceback(None)
         if load.seconds is not None:
             self._tasks.update(load.seconds)
             for task in self._tasks:
@@ -109,7 +123,7 @@ class ClientSum(Reader):
                 if load.elapsed:
                     out[self.device.series(UTILIZATION, task)] = seconds / load.elapsed
         status = self.device.explain(self._refusal) if self._refusal else SYSMAN
-        return status._replace(state="ok", source=load.source, indirect=True)
+        return status._replace(state=State.OK, source=load.source, indirect=True)
 
 
 def _reader(device: Device) -> Reader:

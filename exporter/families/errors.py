@@ -7,16 +7,17 @@ from exporter.families.base import (
     Reader,
     Readings,
     Unavailable,
-    each,
     one_level,
     tile_of,
+    try_all,
 )
 from exporter.families.sources import Sources
 from exporter.levelzero.api import LevelZeroError
 from exporter.levelzero.constants import ErrorCategory, ErrorType, label
-from exporter.model import Kind, Metric, Status
+from exporter.model import Kind, Metric, Source, State, Status
 
-TYPE, CATEGORY = "error.type", "error.category"
+TYPE = "error.type"
+CATEGORY = "error.category"
 ERRORS = Metric("hw.errors", "{error}", Kind.COUNT, "Errors since the exporter started.", ("hw.type", TYPE, CATEGORY))
 LIFETIME = Metric(
     "hw.gpu.errors.lifetime", "{error}", Kind.GAUGE, "The driver's own count, where it is above 0.", (TYPE, CATEGORY)
@@ -35,14 +36,19 @@ CATEGORIES = {category_name(category): category for category in ErrorCategory if
 
 
 class ErrorSet:
+    """One tile's counts of corrected errors, or of uncorrected ones."""
+
     def __init__(self, handle: int, kind: int, tile: int | None) -> None:
-        self.handle, self.tile = handle, tile
+        self.handle = handle
+        self.tile = tile
         self.type = "corrected" if kind == ErrorType.CORRECTABLE else "uncorrected"
         self.series: dict[int, tuple[int, int]] = {}
         self.old_call = False
 
 
 class Errors(Reader):
+    """Reads the RAS counters through Sysman."""
+
     def __init__(self, device: Device) -> None:
         super().__init__(device)
         parts = one_level(device.parts("zesDeviceEnumRasErrorSets", "zesRasGetProperties"))
@@ -50,17 +56,18 @@ class Errors(Reader):
         if not self._sets:
             missed = any("error_counter" in gt.folder.names() for gt in device.gts())
             raise Unavailable(
-                "unsupported", "the driver has no RAS counters for this card and kernel driver", relist=missed
+                State.UNSUPPORTED, "the driver has no RAS counters for this card and kernel driver", relist=missed
             )
 
     def read(self, out: Readings) -> Status:
         def read_set(errors: ErrorSet) -> None:
             for category, count in self._counts(errors).items():
                 total, lifetime = errors.series.get(category) or self._add(errors, category)
-                out[total], out[lifetime] = count, count or None
+                out[total] = count
+                out[lifetime] = count or None
 
         try:
-            each(self._sets, read_set)
+            try_all(self._sets, read_set)
         except LevelZeroError:
             self.device.require_perf("RAS counters")
             raise
@@ -72,7 +79,7 @@ class Errors(Reader):
             try:
                 return self.ze.error_counts(errors.handle)
             except LevelZeroError as error:
-                if errors.series or self.device.explain(error).state != "unsupported":
+                if errors.series or self.device.explain(error).state != State.UNSUPPORTED:
                     raise
         counts = self.ze.get("zesRasGetState", errors.handle, False).category
         errors.old_call = True
@@ -83,7 +90,8 @@ class Errors(Reader):
         }
 
     def _add(self, errors: ErrorSet, category: int) -> tuple[int, int]:
-        labels, series = (errors.type, category_name(category)), self.device.series
+        labels = (errors.type, category_name(category))
+        series = self.device.series
         errors.series[category] = (
             series(ERRORS, "gpu", *labels, tile=errors.tile),
             series(LIFETIME, *labels, tile=errors.tile),
@@ -92,7 +100,11 @@ class Errors(Reader):
 
 
 class CrashDumps(Reader):
-    """xe leaves a dump when it resets an engine. It keeps one at a time, so resets while that one waits go unseen."""
+    """
+    Counts resets by their crash dumps.
+
+    xe leaves a dump when it resets an engine. It keeps one at a time, so resets while that one waits go unseen.
+    """
 
     def __init__(self, device: Device) -> None:
         super().__init__(device)
@@ -100,7 +112,7 @@ class CrashDumps(Reader):
 
     def read(self, out: Readings) -> Status:
         out[self._series] = self.device.node.sysfs.crash_dump(self.device.card)
-        return Status("ok", "", "only crash dumps are counted")
+        return Status(State.OK, Source.NONE, "only crash dumps are counted")
 
 
 def _reader(device: Device) -> Reader:

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from exporter.families.base import Device, Family, Reader, Unavailable
-from exporter.model import Kind, Metric, Status
+from exporter.model import Kind, Metric, Need, Source, State, Status
 
 UTILIZATION = Metric(
     "hw.gpu.eu.utilization",
@@ -35,15 +35,19 @@ def _shares(tables: Iterable[dict[str, list[Any]]]) -> Iterator[tuple[Metric, tu
     for table in tables:
         names = next((names for names in _NAMES if table.keys() >= {_TIME, *names[:2]}), None)
         if names is None:
-            raise Unavailable("unsupported", "the group ComputeBasic has no EU metrics of a known name")
+            raise Unavailable(State.UNSUPPORTED, "the group ComputeBasic has no EU metrics of a known name")
         for row, weight in enumerate(table[_TIME]):
-            executing, waiting = table[names[0]][row], table[names[1]][row]
+            executing = table[names[0]][row]
+            waiting = table[names[1]][row]
             if 0 <= executing <= 100 and 0 <= waiting <= 100 and executing + waiting <= _ROUNDING:
-                covered, active, stalled = covered + weight, active + weight * executing, stalled + weight * waiting
+                covered = covered + weight
+                active = active + weight * executing
+                stalled = stalled + weight * waiting
             if names[2] in table and 0 <= (slots := table[names[2]][row]) <= 100:
-                occupancy_covered, occupancy = occupancy_covered + weight, occupancy + weight * slots
+                occupancy_covered = occupancy_covered + weight
+                occupancy = occupancy + weight * slots
     if not covered:
-        raise Unavailable("failing", "the stream gave no usable report")
+        raise Unavailable(State.FAILING, "the stream gave no usable report")
     whole = max(100 * covered, active + stalled)
     yield UTILIZATION, ("active",), active / whole
     yield UTILIZATION, ("stalled",), stalled / whole
@@ -54,16 +58,16 @@ def _shares(tables: Iterable[dict[str, list[Any]]]) -> Iterator[tuple[Metric, tu
 
 def _absence(device: Device) -> Status:
     cause = "Intel's metrics libraries are missing, or do not know a card of this node"
-    return Status("unsupported", "", cause, "metrics")
+    return Status(State.UNSUPPORTED, Source.NONE, cause, Need.METRICS)
 
 
 def _reader(device: Device) -> Reader:
-    from exporter.families.bursts import Bursts, Source
+    from exporter.families.bursts import Bursts, StreamSource
 
     return Bursts(
         device,
         "eu",
-        Source(device, "ComputeBasic", _absence),
+        StreamSource(device, "ComputeBasic", _absence),
         seconds=_BURST_SECONDS,
         shape=lambda _: (_PERIOD_NANOSECONDS, _BUFFERED_REPORTS),
         metrics={_TIME}.union(*_NAMES),

@@ -1,13 +1,12 @@
 """Xe Link ports. Each link is seen from both of its ends."""
 
-from typing import Any
-
-from exporter.families.base import SYSMAN, Device, Family, Reader, Readings, Unavailable, byte_flow, each, tile_of
+from exporter.families.base import SYSMAN, Device, Family, Reader, Readings, Unavailable, byte_flow, tile_of, try_all
 from exporter.families.health import FAULT
 from exporter.families.pcie import DIRECTION
+from exporter.levelzero import structs
 from exporter.levelzero.api import LevelZeroError
 from exporter.levelzero.constants import PortStatus, label
-from exporter.model import Kind, Metric, Status
+from exporter.model import Fault, Kind, Metric, State, Status
 
 PORT = "hw.gpu.fabric.port"
 IO = Metric("hw.gpu.fabric.io", "By", Kind.FLOW, "Bytes over an Xe Link port, overhead included.", (PORT, DIRECTION))
@@ -25,8 +24,12 @@ _FASTEST = 1e12  # bytes a second that no port reaches
 
 
 class Port:
-    def __init__(self, device: Device, handle: int, properties: Any) -> None:
-        self.handle, self.name, self.tile = handle, str(properties.portId.portNumber), tile_of(properties)
+    """One Xe Link port, with its series."""
+
+    def __init__(self, device: Device, handle: int, properties: structs.PortProperties) -> None:
+        self.handle = handle
+        self.name = str(properties.portId.portNumber)
+        self.tile = tile_of(properties)
         self.receive, self.transmit = (
             device.series(IO, self.name, way, tile=self.tile) for way in ("receive", "transmit")
         )
@@ -35,14 +38,16 @@ class Port:
 
 
 class Fabric(Reader):
+    """Reads each Xe Link port through Sysman."""
+
     def __init__(self, device: Device) -> None:
         super().__init__(device)
         parts = device.parts("zesDeviceEnumFabricPorts", "zesFabricPortGetProperties")
         if not parts:
-            raise Unavailable("unsupported", "the driver lists no Xe Link port")
+            raise Unavailable(State.UNSUPPORTED, "the driver lists no Xe Link port")
         self._ports = [Port(device, handle, properties) for handle, properties in parts]
-        device.node.fabric_ids[parts[0][1].portId.fabricId] = device.card.address
-        self._fault = device.series(FAULT, "fabric")
+        device.node.fabric_ids[parts[0].properties.portId.fabricId] = device.card.address
+        self._fault = device.series(FAULT, Fault.FABRIC)
 
     def read(self, out: Readings) -> Status:
         def read_port(port: Port) -> None:
@@ -51,7 +56,7 @@ class Fabric(Reader):
                 out[port.receive] = byte_flow(counters.rxCounter, counters.timestamp, _FASTEST)
                 out[port.transmit] = byte_flow(counters.txCounter, counters.timestamp, _FASTEST)
 
-        each(self._ports, read_port)
+        try_all(self._ports, read_port)
         # Without its state a port can't be seen to fail, so bytes alone do not make the family ok.
         failure = next((port.failure for port in self._ports if port.failure), None)
         return self.device.explain(failure) if failure else SYSMAN
@@ -59,7 +64,8 @@ class Fabric(Reader):
     def read_slow(self, out: Readings) -> None:
         def read_port(port: Port) -> None:
             try:
-                state, port.failure = self.ze.get("zesFabricPortGetState", port.handle), None
+                state = self.ze.get("zesFabricPortGetState", port.handle)
+                port.failure = None
             except LevelZeroError as error:
                 port.failure = error
                 return
@@ -74,9 +80,9 @@ class Fabric(Reader):
                 errors.linkFailureCount + errors.linkDegradeCount
             )
 
-        each(self._ports, read_port)
+        try_all(self._ports, read_port)
 
-    def _peer(self, state: Any) -> str:
+    def _peer(self, state: structs.PortState) -> str:
         """The other end is valid only while the link is up. One that the driver can't find is all 0, and no port is."""
         address = state.remotePortId.portNumber and self.device.node.fabric_ids.get(state.remotePortId.fabricId)
         connected = address and state.status in (PortStatus.HEALTHY, PortStatus.DEGRADED)

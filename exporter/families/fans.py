@@ -3,10 +3,10 @@
 from collections.abc import Callable
 from functools import partial
 
-from exporter.families.base import HWMON, SYSMAN, Device, Family, Reader, Readings, Unavailable, each
+from exporter.families.base import HWMON, SYSMAN, Device, Family, Reader, Readings, Unavailable, try_all
 from exporter.families.sources import Sources
 from exporter.levelzero.constants import FanUnit
-from exporter.model import Kind, Metric, Status
+from exporter.model import Kind, Metric, State, Status
 
 SPEED = Metric("hw.fan.speed", "rpm", Kind.GAUGE, "A fan's speed. Fans count from 0.", ("hw.fan",))
 
@@ -24,25 +24,28 @@ class _Tachometers(Reader):
     def read(self, out: Readings) -> Status:
         def read_fan(series: int) -> None:
             if not 0 <= (rpm := self._fans[series]()) < _IMPOSSIBLE_RPM:
-                raise Unavailable("failing", "a fan gives an impossible speed")
+                raise Unavailable(State.FAILING, "a fan gives an impossible speed")
             out[series] = rpm
 
-        each(self._fans, read_fan)
+        try_all(self._fans, read_fan)
         return self._status
 
 
 def _from_sysman(device: Device) -> Reader:
     if not (handles := device.ze.items("zesDeviceEnumFans", device.handle)):
-        # It reads fans on xe only.
         missed = device.card.driver == "xe" and bool(device.node.sysfs.sensors(device.card, "fan"))
-        raise Unavailable("unsupported", "the driver lists no fan", relist=missed)
-    fans: list[Callable[[], int]] = [partial(device.ze.get, "zesFanGetState", fan, FanUnit.RPM) for fan in handles]
-    return _Tachometers(device, fans, SYSMAN)
+        raise Unavailable(State.UNSUPPORTED, "the driver lists no fan", relist=missed)
+
+    def speed(fan: int) -> int:
+        """On i915 the driver lists a fan, and then fails to read it."""
+        return device.ze.get("zesFanGetState", fan, FanUnit.RPM)
+
+    return _Tachometers(device, [partial(speed, fan) for fan in handles], SYSMAN)
 
 
 def _from_hwmon(device: Device) -> Reader:
     if not (sensors := device.node.sysfs.sensors(device.card, "fan")):
-        raise Unavailable("unsupported", "hwmon has no fan")
+        raise Unavailable(State.UNSUPPORTED, "hwmon has no fan")
     return _Tachometers(device, [sensor.read for sensor in sensors], HWMON)
 
 

@@ -1,25 +1,26 @@
 """Clock frequencies and their limits."""
 
 import time
-from typing import Any
 
 from exporter.families.base import (
     SYSFS,
     SYSMAN,
+    ClockState,
     Device,
     Family,
     Reader,
     Readings,
     Unavailable,
-    each,
     one_level,
     tile_of,
+    try_all,
 )
 from exporter.families.sources import Sources
 from exporter.kernel.gt import Gt
-from exporter.levelzero.api import LevelZeroError
+from exporter.levelzero import structs
+from exporter.levelzero.api import LevelZeroError, Part
 from exporter.levelzero.constants import FrequencyDomain, label
-from exporter.model import Kind, Metric, Status
+from exporter.model import Kind, Metric, State, Status
 
 _DOMAIN = ("hw.frequency.domain",)
 FREQUENCY = Metric("hw.frequency", "Hz", Kind.GAUGE, "The actual clock; 0 while it sleeps.", _DOMAIN, holder=True)
@@ -36,18 +37,21 @@ LIMIT = Metric(
 _IMPOSSIBLE_MHZ = 100_000
 
 
-def domains(device: Device) -> list[tuple[int, Any]]:
+def domains(device: Device) -> list[Part[structs.FrequencyProperties]]:
     parts = device.parts("zesDeviceEnumFrequencyDomains", "zesFrequencyGetProperties")
     if not parts:
-        raise Unavailable("unsupported", "the driver lists no frequency domain", relist=bool(device.gts()))
+        raise Unavailable(State.UNSUPPORTED, "the driver lists no frequency domain", relist=bool(device.gts()))
     kinds = sorted({properties.type for _, properties in parts})
-    return [part for kind in kinds for part in one_level([part for part in parts if part[1].type == kind])]
+    return [part for kind in kinds for part in one_level([part for part in parts if part.properties.type == kind])]
 
 
 class Clock:
-    def __init__(self, device: Device, handle: int, properties: Any) -> None:
+    """One frequency domain's handle and series."""
+
+    def __init__(self, device: Device, handle: int, properties: structs.FrequencyProperties) -> None:
         self.handle = handle
-        self.name, tile = label(FrequencyDomain, properties.type), tile_of(properties)
+        self.name = label(FrequencyDomain, properties.type)
+        tile = tile_of(properties)
         self.actual = device.series(FREQUENCY, self.name, tile=tile)
         self.request = device.series(REQUEST, self.name, tile=tile)
         self.limit = {
@@ -64,6 +68,8 @@ class Clock:
 
 
 class Frequency(Reader):
+    """Reads the clocks through Sysman."""
+
     def __init__(self, device: Device) -> None:
         super().__init__(device)
         self._clocks = [Clock(device, handle, properties) for handle, properties in domains(device)]
@@ -72,16 +78,16 @@ class Frequency(Reader):
         def read_clock(clock: Clock) -> None:
             # The call succeeds whatever happens, with -1 in each field that it could not read.
             state = self.ze.get("zesFrequencyGetState", clock.handle)
-            self.device.clock_states[clock.handle] = state, time.monotonic()
+            self.device.clock_states[clock.handle] = ClockState(state, time.monotonic())
             if 0 <= (request := state.request) < _IMPOSSIBLE_MHZ:
                 out[clock.request] = request * 1e6
             if 0 < (efficient := state.efficient) < _IMPOSSIBLE_MHZ:
                 out[clock.limit["efficient"]] = efficient * 1e6
             if not 0 <= (actual := state.actual) < _IMPOSSIBLE_MHZ:
-                raise Unavailable("failing", f"the driver can't read the {clock.name} clock")
+                raise Unavailable(State.FAILING, f"the driver can't read the {clock.name} clock")
             out[clock.actual] = actual * 1e6
 
-        each(self._clocks, read_clock)
+        try_all(self._clocks, read_clock)
         return SYSMAN
 
     def read_slow(self, out: Readings) -> None:
@@ -93,7 +99,7 @@ class Frequency(Reader):
             allowed = self.ze.get("zesFrequencyGetRange", clock.handle)
             put({clock.limit["control_min"]: allowed.min, clock.limit["control_max"]: allowed.max})
 
-        each(self._clocks, read_limits)
+        try_all(self._clocks, read_limits)
 
 
 class KernelFrequency(Reader):
@@ -103,7 +109,7 @@ class KernelFrequency(Reader):
         super().__init__(device)
         self._gts = device.gts()
         if not self._gts:
-            raise Unavailable("unsupported", "sysfs shows no clock")
+            raise Unavailable(State.UNSUPPORTED, "sysfs shows no clock")
 
     def _put(self, out: Readings, gt: Gt, name: str, metric: Metric, *limit_type: str) -> bool:
         """A limit can't be 0, but the clocks are while the GT sleeps."""
@@ -120,9 +126,9 @@ class KernelFrequency(Reader):
             self._put(out, gt, gt.files.request, REQUEST)
             self._put(out, gt, gt.files.efficient, LIMIT, "efficient")
             if not has_actual:
-                raise Unavailable("failing", f"sysfs does not give the {gt.domain} clock")
+                raise Unavailable(State.FAILING, f"sysfs does not give the {gt.domain} clock")
 
-        each(self._gts, read_clock)
+        try_all(self._gts, read_clock)
         return SYSFS
 
     def read_slow(self, out: Readings) -> None:

@@ -1,11 +1,12 @@
 """The device's own state. Other families report faults too, and `exporter.health.verdict` weighs them all."""
 
+from exporter import model
 from exporter.families.base import SYSFS, SYSMAN, Device, Family, Reader, Readings, Unavailable
 from exporter.families.sources import Sources
 from exporter.levelzero import structs
 from exporter.levelzero.api import LevelZeroError
 from exporter.levelzero.constants import ResetReason, Result, StateFlag
-from exporter.model import Kind, Metric, Status
+from exporter.model import Fault, Kind, Metric, Need, Status
 
 STATUS = Metric("hw.status", "", Kind.UPDOWN, "1 on one of ok, degraded and failed.", ("hw.type", "hw.state"))
 FAULT = Metric("hw.gpu.fault", "", Kind.GAUGE, "1 for each reason why the GPU is not ok.", ("hw.gpu.fault.reason",))
@@ -17,7 +18,8 @@ class State(Reader):
     def __init__(self, device: Device) -> None:
         super().__init__(device)
         self._handle = device.handle
-        self._wedged, self._survivability = device.series(FAULT, "wedged"), device.series(FAULT, "survivability")
+        self._wedged = device.series(FAULT, Fault.WEDGED)
+        self._survivability = device.series(FAULT, Fault.SURVIVABILITY)
 
     def read(self, out: Readings) -> Status:
         try:
@@ -45,8 +47,8 @@ class KernelState(Reader):
     def __init__(self, device: Device) -> None:
         super().__init__(device)
         if not device.card.render or device.node.sysfs.open_error(device.card):
-            raise Unavailable("forbidden", "only its device file tells whether a card is wedged", "device")
-        self._wedged = device.series(FAULT, "wedged")
+            raise Unavailable(model.State.FORBIDDEN, "only its device file tells whether a card is wedged", Need.DEVICE)
+        self._wedged = device.series(FAULT, Fault.WEDGED)
 
     def read(self, out: Readings) -> Status:
         out[self._wedged] = self.device.node.sysfs.refuses_requests(self.device.card) or None

@@ -3,9 +3,9 @@
 from collections.abc import Callable, Collection
 
 from exporter.families.base import Device, Reader, Readings
-from exporter.model import Status
+from exporter.model import Source, State, Status
 
-STANDBY = Status("ok", "sysfs", indirect=True, standby=True)
+STANDBY = Status(State.OK, Source.SYSFS, indirect=True, standby=True)
 
 
 class WhileInUse(Reader):

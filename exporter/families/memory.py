@@ -1,6 +1,6 @@
 """Device memory: its use and its health."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from exporter.families.base import (
     SYSFS,
@@ -10,15 +10,16 @@ from exporter.families.base import (
     Reader,
     Readings,
     Unavailable,
-    each,
     one_level,
     tile_of,
+    try_all,
 )
 from exporter.families.health import FAULT
 from exporter.families.sources import Sources
-from exporter.levelzero.api import LevelZeroError
+from exporter.levelzero import structs
+from exporter.levelzero.api import LevelZeroError, Part
 from exporter.levelzero.constants import MemoryHealth, MemoryLocation
-from exporter.model import Kind, Metric, Status
+from exporter.model import Fault, Kind, Metric, Need, Source, State, Status
 
 USAGE = Metric("hw.gpu.memory.usage", "By", Kind.UPDOWN, "Device memory in use.", holder=True)
 LIMIT = Metric("hw.gpu.memory.limit", "By", Kind.UPDOWN, "Device memory that can be allocated.", holder=True)
@@ -27,12 +28,12 @@ UTILIZATION = Metric("hw.gpu.memory.utilization", "1", Kind.GAUGE, "The share of
 _UNWELL = {MemoryHealth.DEGRADED, MemoryHealth.CRITICAL, MemoryHealth.REPLACE}
 
 
-def modules(device: Device) -> list[tuple[int, Any]]:
+def modules(device: Device) -> list[Part[structs.MemoryProperties]]:
     """An integrated GPU reports the host's memory, which is left out."""
     parts = device.parts("zesDeviceEnumMemoryModules", "zesMemoryGetProperties")
-    if parts := [part for part in parts if part[1].location == MemoryLocation.DEVICE]:
+    if parts := [part for part in parts if part.properties.location == MemoryLocation.DEVICE]:
         return one_level(parts)
-    raise Unavailable("unsupported", "the GPU has no memory of its own")
+    raise Unavailable(State.UNSUPPORTED, "the GPU has no memory of its own")
 
 
 class _Tile(NamedTuple):
@@ -56,7 +57,7 @@ class Memory(Reader):
             _Tile(handles[tile], *(device.series(metric, tile=tile) for metric in (USAGE, LIMIT, UTILIZATION)))
             for tile in handles
         ]
-        self._fault = device.series(FAULT, "memory")
+        self._fault = device.series(FAULT, Fault.MEMORY)
 
     def read(self, out: Readings) -> Status:
         used: list[int] = []
@@ -69,21 +70,21 @@ class Memory(Reader):
                 free += state.free
                 out[self._fault] = out.get(self._fault) or state.health in _UNWELL or None
             if not size or free > size:
-                raise Unavailable("failing", "the driver gives impossible memory sizes")
+                raise Unavailable(State.FAILING, "the driver gives impossible memory sizes")
             out[tile.limit] = size
             if free == size and not self.device.node.privileges.perf:
                 raise Unavailable(
-                    "forbidden", "the kernel hides memory use without CAP_SYS_ADMIN or CAP_PERFMON", "perf"
+                    State.FORBIDDEN, "the kernel hides memory use without CAP_SYS_ADMIN or CAP_PERFMON", Need.PERF
                 )
             used.append(size - free)
             out[tile.usage] = size - free
             out[tile.utilization] = (size - free) / size
 
-        each(self._tiles, read_tile)
+        try_all(self._tiles, read_tile)
         if not any(used) and _clients_hold_memory(self.device):
             for tile in self._tiles:
                 out[tile.usage] = out[tile.utilization] = None
-            raise Unavailable("failing", "the driver calls all memory free, though a client holds some")
+            raise Unavailable(State.FAILING, "the driver calls all memory free, though a client holds some")
         return SYSMAN
 
 
@@ -98,13 +99,13 @@ class KernelMemory(Reader):
         super().__init__(device)
         self._folder = device.folder / "drm" / device.card.name
         if "lmem_avail_bytes" not in self._folder.names():
-            raise Unavailable("unsupported", "sysfs does not show the card's memory")
+            raise Unavailable(State.UNSUPPORTED, "sysfs does not show the card's memory")
 
     def read(self, out: Readings) -> Status:
         size = self._folder.number("lmem_total_bytes")
         used = size - self._folder.number("lmem_avail_bytes")
         if not size or not 0 <= used <= size or (not used and _clients_hold_memory(self.device)):
-            raise Unavailable("failing", "sysfs gives impossible memory sizes")
+            raise Unavailable(State.FAILING, "sysfs gives impossible memory sizes")
         series = self.device.series
         out.update({series(LIMIT): size, series(USAGE): used, series(UTILIZATION): used / size})
         return SYSFS
@@ -118,19 +119,20 @@ class VirtualMemory(Reader):
         self._function, capabilities = device.virtual_function()
         self._quota = capabilities.vfDeviceMemSize
         if not self._quota:
-            raise Unavailable("unsupported", "the function has no memory of its own")
+            raise Unavailable(State.UNSUPPORTED, "the function has no memory of its own")
 
     def read(self, out: Readings) -> Status:
         out[self.device.series(LIMIT)] = self._quota
         try:
             places = self.ze.items("zesVFManagementGetVFMemoryUtilizationExp2", self._function)
         except LevelZeroError as error:
-            if (status := self.device.explain(error)).state != "unsupported":
+            if (status := self.device.explain(error)).state != State.UNSUPPORTED:
                 raise
-            return status._replace(state="ok", source="sysman")
+            return status._replace(state=State.OK, source=Source.SYSMAN)
         for place in places:
             if place.vfMemLocation == MemoryLocation.DEVICE and (used := place.vfMemUtilized) <= self._quota:
-                out[self.device.series(USAGE)], out[self.device.series(UTILIZATION)] = used, used / self._quota
+                out[self.device.series(USAGE)] = used
+                out[self.device.series(UTILIZATION)] = used / self._quota
         return SYSMAN
 
 

@@ -4,7 +4,7 @@ from exporter.families.base import FAILURES, SYSFS, SYSMAN, Device, Family, Read
 from exporter.families.errors import TYPE
 from exporter.families.sources import Sources
 from exporter.kernel import pci
-from exporter.model import Kind, Metric, Status
+from exporter.model import Kind, Metric, Need, State, Status
 
 DIRECTION = "network.io.direction"
 IO = Metric("hw.gpu.io", "By", Kind.FLOW, "Bytes over the PCIe link.", (DIRECTION,))
@@ -36,17 +36,19 @@ class _SysmanLink(Reader):
             return SYSMAN
         privileges = self.device.node.privileges
         if self.device.card.integrated or (privileges.root and "SYS_ADMIN" in privileges.capabilities):
-            raise Unavailable("unsupported", "the driver finds no PCIe link")
-        raise Unavailable("forbidden", "the driver needs user 0 with CAP_SYS_ADMIN for the link's state", "sys_admin")
+            raise Unavailable(State.UNSUPPORTED, "the driver finds no PCIe link")
+        raise Unavailable(
+            State.FORBIDDEN, "the driver needs user 0 with CAP_SYS_ADMIN for the link's state", Need.SYS_ADMIN
+        )
 
 
 class _KernelLink(Reader):
-    """The same from sysfs, which needs no privilege."""
+    """Reads the link's speed and width from sysfs, which needs no privilege."""
 
     def read_slow(self, out: Readings) -> Status:
         link = pci.Link(self.device.folder)
         if not (now := link.speed("current")).lanes:
-            raise Unavailable("unsupported", "sysfs shows no upstream port of the card")
+            raise Unavailable(State.UNSUPPORTED, "sysfs shows no upstream port of the card")
         _put_speeds(self.device, out, now, link.speed("max"))
         return SYSFS
 
@@ -78,17 +80,17 @@ class Pcie(Reader):
                 parts += read(out)
             except FAILURES as error:
                 parts.append(self.device.explain(error))
-        working = next((part for part in parts if part.state == "ok"), None)
-        lacking = next((part for part in parts if part.state != "ok"), None)
+        working = next((part for part in parts if part.state == State.OK), None)
+        lacking = next((part for part in parts if part.state != State.OK), None)
         if working and lacking:
-            return lacking._replace(state="ok", source=working.source)
+            return lacking._replace(state=State.OK, source=working.source)
         return working or parts[0]
 
     def _read_traffic(self, out: Readings) -> list[Status]:
         handle = self.device.node.handles.get(self.device.card.address)
         if handle and self._counts_traffic is None:
-            self._counts_traffic = self.ze.get("zesDevicePciGetProperties", handle).haveBandwidthCounters
-        if not self._counts_traffic:
+            self._counts_traffic = bool(self.ze.get("zesDevicePciGetProperties", handle).haveBandwidthCounters)
+        if not (handle and self._counts_traffic):
             return []
         stats = self.ze.get("zesDevicePciGetStats", handle)
         for series, count in zip(self._io, (stats.rxCounter, stats.txCounter), strict=True):

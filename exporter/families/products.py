@@ -2,7 +2,10 @@
 
 from typing import NamedTuple
 
-XE_HPC, XE_HPG, XE2_HPG, XE3P = "Xe-HPC", "Xe-HPG", "Xe2-HPG", "Xe3P"
+XE_HPC = "Xe-HPC"
+XE_HPG = "Xe-HPG"
+XE2_HPG = "Xe2-HPG"
+XE3P = "Xe3P"
 
 
 class Product(NamedTuple):

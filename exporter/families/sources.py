@@ -3,9 +3,9 @@
 from collections.abc import Callable
 
 from exporter.families.base import FAILURES, Device, Reader, Readings
-from exporter.model import Status
+from exporter.model import State, Status
 
-_LASTING = ("unsupported", "forbidden")
+_LASTING = (State.UNSUPPORTED, State.FORBIDDEN)
 
 
 class _Source:

@@ -4,10 +4,10 @@ from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING, Any
 
 from exporter.families.base import Device, Family, Reader
-from exporter.model import Kind, Metric, Status
+from exporter.model import Kind, Metric, Need, Source, State, Status
 
 if TYPE_CHECKING:
-    from exporter.families.bursts import Source
+    from exporter.families.bursts import StreamSource
     from exporter.levelzero.streams import Group
 
 STALLS = Metric(
@@ -59,19 +59,21 @@ def _shares(tables: Iterable[dict[str, list[Any]]]) -> Iterator[tuple[Metric, tu
 def _absence(device: Device) -> Status:
     """The driver tries the stream once, as it starts. It starts only if it can read something on every card."""
     if device.card.driver == "i915" and device.card.device_id >> 8 != _MAX_SERIES:
-        return Status("unsupported", "", "the card does not sample stalls: only the Max series and Xe2 or later do")
+        return Status(
+            State.UNSUPPORTED, Source.NONE, "the card does not sample stalls: only the Max series and Xe2 or later do"
+        )
     if not device.node.privileges.perf:
-        return Status("forbidden", "", "metric streams need CAP_SYS_ADMIN or CAP_PERFMON", "perf")
+        return Status(State.FORBIDDEN, Source.NONE, "metric streams need CAP_SYS_ADMIN or CAP_PERFMON", Need.PERF)
     cause = (
         "a card of this node or its kernel driver does not sample stalls; any others then need the metrics libraries"
     )
-    return Status("unsupported", "", cause, "metrics")
+    return Status(State.UNSUPPORTED, Source.NONE, cause, Need.METRICS)
 
 
-def source(device: Device) -> "Source":
-    from exporter.families.bursts import STALL_GROUP, Source
+def source(device: Device) -> "StreamSource":
+    from exporter.families.bursts import STALL_GROUP, StreamSource
 
-    return Source(device, STALL_GROUP, _absence)
+    return StreamSource(device, STALL_GROUP, _absence)
 
 
 def _reader(device: Device) -> Reader:

@@ -19,7 +19,7 @@ from exporter.families.products import XE2_HPG, product
 from exporter.families.sources import Sources
 from exporter.kernel import hwmon
 from exporter.levelzero.constants import Sensor, label
-from exporter.model import Kind, Metric, Status
+from exporter.model import Kind, Metric, Need, Source, State, Status
 
 TEMPERATURE = Metric(
     "hw.temperature", "Cel", Kind.GAUGE, "The hottest sensor of each location.", ("hw.sensor_location",), holder=True
@@ -86,10 +86,12 @@ class _SysmanTemperature(_Thermometers):
     def __init__(self, device: Device) -> None:
         parts = one_level(device.parts("zesDeviceEnumTemperatureSensors", "zesTemperatureGetProperties"))
         if not parts:
-            raise Unavailable("unsupported", "the driver finds no PMT telemetry for this card", "pmt", relist=True)
+            raise Unavailable(
+                State.UNSUPPORTED, "the driver finds no PMT telemetry for this card", Need.PMT, relist=True
+            )
         super().__init__(device)
         self._own = self._locations(
-            (name, tile_of(properties), partial(self.ze.get, "zesTemperatureGetState", handle))
+            (name, tile_of(properties), partial(self._degrees, handle))
             for handle, properties in parts
             if not (name := label(Sensor, properties.type)).endswith("_min")
         )
@@ -99,6 +101,9 @@ class _SysmanTemperature(_Thermometers):
         self._hottest = next((location for location in self._own if derived and location.name == "global"), None)
         self._own = [location for location in self._own if location is not self._hottest]
 
+    def _degrees(self, handle: int) -> float:
+        return self.ze.get("zesTemperatureGetState", handle)
+
     def read(self, out: Readings) -> Status:
         found, failure = _measure(self._own, out)
         if failure and not found:
@@ -106,7 +111,7 @@ class _SysmanTemperature(_Thermometers):
         if self._hottest and not failure:
             out[self._hottest.series] = max(found.values())
         _measure([location for location in self._further if location.name not in found], out)
-        return self.device.explain(failure)._replace(state="ok", source="sysman") if failure else SYSMAN
+        return self.device.explain(failure)._replace(state=State.OK, source=Source.SYSMAN) if failure else SYSMAN
 
 
 class _HwmonTemperature(_Thermometers):
@@ -116,7 +121,7 @@ class _HwmonTemperature(_Thermometers):
         super().__init__(device)
         self._own = self._hwmon_locations()
         if not self._own:
-            raise Unavailable("unsupported", "hwmon has no temperature")
+            raise Unavailable(State.UNSUPPORTED, "hwmon has no temperature")
 
     def read(self, out: Readings) -> Status:
         found, failure = _measure(self._own, out)
@@ -150,7 +155,7 @@ def _measure(locations: list[Location], out: Readings) -> tuple[dict[str, float]
         for read in location.sensors:
             try:
                 if not 0 < (degrees := read()) < _IMPOSSIBLE:
-                    raise Unavailable("failing", f"the {location.name} sensor gives an impossible temperature")
+                    raise Unavailable(State.FAILING, f"the {location.name} sensor gives an impossible temperature")
                 hottest = max(hottest, degrees)
             except FAILURES as error:
                 failure = failure or error

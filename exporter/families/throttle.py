@@ -3,11 +3,11 @@
 import time
 
 from exporter.families import frequency
-from exporter.families.base import SYSFS, SYSMAN, Device, Family, Reader, Readings, Unavailable, each, tile_of
+from exporter.families.base import SYSFS, SYSMAN, Device, Family, Reader, Readings, Unavailable, tile_of, try_all
 from exporter.families.sources import Sources
 from exporter.kernel.gt import ThrottleFiles
 from exporter.levelzero.constants import FrequencyDomain, ThrottleReason
-from exporter.model import Kind, Metric, Status
+from exporter.model import Kind, Metric, State, Status
 
 REASON = "hw.gpu.throttle.reason"
 THROTTLED = Metric(
@@ -36,7 +36,7 @@ _FRESH_SECONDS = 0.01  # a state that the family frequency has read this recentl
 KERNEL_REASONS = {"pl1": "sustained_power", "pl2": "burst_power", "pl4": "current", "thermal": "thermal"}
 
 
-class Tile:
+class ThrottledTile:
     """What has been seen of one tile's throttling."""
 
     def __init__(self, handle: int, number: int | None) -> None:
@@ -52,7 +52,7 @@ class Tile:
 class _Looks(Reader):
     """Looks at the kernel's reasons, at each sample and between them, and adds up the time that each was seen."""
 
-    def __init__(self, device: Device, tiles: list[Tile], status: Status) -> None:
+    def __init__(self, device: Device, tiles: list[ThrottledTile], status: Status) -> None:
         super().__init__(device)
         self.tiles = tiles
         self._status = status
@@ -62,11 +62,11 @@ class _Looks(Reader):
             for reason in _ALWAYS:
                 self._publish(tile, reason)
 
-    def _publish(self, tile: Tile, reason: str) -> None:
+    def _publish(self, tile: ThrottledTile, reason: str) -> None:
         series = self.device.series
         tile.series[reason] = (series(THROTTLED, reason, tile=tile.number), series(TIME, reason, tile=tile.number))
 
-    def _reasons(self, tile: Tile, *, sampling: bool) -> set[str]:
+    def _reasons(self, tile: ThrottledTile, *, sampling: bool) -> set[str]:
         found = set()
         for files in tile.files:
             if (names := files.reasons()) is not None:
@@ -75,7 +75,7 @@ class _Looks(Reader):
                 found |= {"thermal" for name in names if name.endswith("_thermal")}
         return found
 
-    def _look(self, tile: Tile, *, sampling: bool = False) -> None:
+    def _look(self, tile: ThrottledTile, *, sampling: bool = False) -> None:
         reasons = self._reasons(tile, sampling=sampling)
         now = time.monotonic()
         # A look speaks for the time since the one before, but not for a gap.
@@ -87,20 +87,21 @@ class _Looks(Reader):
                 self._publish(tile, reason)
 
     def poll(self) -> None:
-        each(self.tiles, self._look)
+        try_all(self.tiles, self._look)
 
     def read(self, out: Readings) -> Status:
         polled = self.device.node.polled
 
-        def read_tile(tile: Tile) -> None:
+        def read_tile(tile: ThrottledTile) -> None:
             self._look(tile, sampling=True)
-            seconds, tile.seconds = tile.seconds, {}
+            seconds = tile.seconds
+            tile.seconds = {}
             for reason, (throttled, total) in tile.series.items():
                 out[throttled] = float(reason in seconds)
                 if polled:
                     out[total] = seconds.get(reason, 0.0)
 
-        each(self.tiles, read_tile)
+        try_all(self.tiles, read_tile)
         return self._status
 
 
@@ -110,26 +111,26 @@ class Throttle(_Looks):
     def __init__(self, device: Device) -> None:
         # The media domain only repeats these reasons.
         tiles = [
-            Tile(handle, tile_of(properties))
+            ThrottledTile(handle, tile_of(properties))
             for handle, properties in frequency.domains(device)
             if properties.type == FrequencyDomain.GPU
         ]
         if not tiles:
-            raise Unavailable("unsupported", "the driver lists no GPU frequency domain")
+            raise Unavailable(State.UNSUPPORTED, "the driver lists no GPU frequency domain")
         super().__init__(device, tiles, SYSMAN)
 
-    def _reasons(self, tile: Tile, *, sampling: bool) -> set[str]:
+    def _reasons(self, tile: ThrottledTile, *, sampling: bool) -> set[str]:
         found = super()._reasons(tile, sampling=sampling)
         if tile.files and not sampling:
             return found
-        state, when = self.device.clock_states.pop(tile.handle, (None, 0.0))
-        if time.monotonic() - when > _FRESH_SECONDS:
-            state = self.ze.get("zesFrequencyGetState", tile.handle)
+        known = self.device.clock_states.pop(tile.handle, None)
+        is_fresh = known is not None and time.monotonic() - known.time <= _FRESH_SECONDS
+        state = known.state if known and is_fresh else self.ze.get("zesFrequencyGetState", tile.handle)
         tile.bits = state.throttleReasons
         if tile.bits:
             return found | {reason for reason, mask in MASKS.items() if tile.bits & mask}
         if state.actual < 0 and state.request < 0:  # a failed read gives no reasons too
-            raise Unavailable("failing", "the driver can't read the clock's state")
+            raise Unavailable(State.FAILING, "the driver can't read the clock's state")
         return found
 
 
@@ -139,8 +140,8 @@ class KernelThrottle(_Looks):
     def __init__(self, device: Device) -> None:
         numbers = dict.fromkeys(gt.tile for gt in device.gts() if ThrottleFiles(gt).exist)
         if not numbers:
-            raise Unavailable("unsupported", "sysfs shows no throttle reasons")
-        super().__init__(device, [Tile(0, number) for number in numbers], SYSFS)
+            raise Unavailable(State.UNSUPPORTED, "sysfs shows no throttle reasons")
+        super().__init__(device, [ThrottledTile(0, number) for number in numbers], SYSFS)
 
 
 class _PolledSources(Sources):

@@ -1,21 +1,18 @@
 """GEOPM's domains: a board has GPUs in PCI order, and each of those has a chip for each tile."""
 
 import logging
-import resource
 from collections.abc import Iterable, Iterator
 from itertools import islice
 from typing import NamedTuple
 
-from exporter.config.settings import Settings
 from exporter.config.values import UsageError
 from exporter.families.base import Device, Node, Unavailable
 from exporter.geopm.meters import Meter
 from exporter.geopm.signals import AGGREGATIONS, BOARD, CHIP, GPU, Signal
 from exporter.levelzero.api import LevelZeroError
 from exporter.levelzero.constants import DeviceFlag
-from exporter.sampling.edges import open_node
+from exporter.model import State
 from exporter.sampling.inventory import Inventory
-from exporter.sampling.sampler import worker_options
 
 log = logging.getLogger(__name__)
 
@@ -42,17 +39,19 @@ def chips_of(device: Device) -> list[Place]:
     try:
         tiles = device.ze.get("zesDeviceGetProperties", device.handle).numSubdevices
     except LevelZeroError as error:
-        raise Unavailable("failing", f"{device.card.address} does not say how many chips it has: {error}") from None
+        raise Unavailable(State.FAILING, f"{device.card.address} does not say how many chips it has: {error}") from None
     return [Place(device, tile) for tile in range(tiles)] or [Place(device)]
 
 
 class Board:
+    """The GPUs of this node, as GEOPM counts them."""
+
     def __init__(self, node: Node, wanted: frozenset[str | int] | None = None) -> None:
         """Raises Unavailable. Like GEOPM it counts what Level Zero lists, but not integrated GPUs beside others."""
         if node.problem:
             raise Unavailable(node.problem.state, node.problem.cause)
         if not node.uses_driver:
-            raise Unavailable("unsupported", "GEOPM's signals need Level Zero, and --ze-loader is none")
+            raise Unavailable(State.UNSUPPORTED, "GEOPM's signals need Level Zero, and --ze-loader is none")
         inventory = Inventory(node.sysfs, wanted)
         inventory.refresh()
         self.narrowed = wanted is not None
@@ -64,13 +63,7 @@ class Board:
                 log.warning("%s is not counted: %s", device.card.address, cause)
         self.gpus = [device for device, integrated in listed if not integrated] or [device for device, _ in listed]
         if not self.gpus:
-            raise Unavailable("unsupported", "no GPU is left to read")
-
-    @classmethod
-    def open(cls, settings: Settings) -> "Board":
-        # The driver silently drops the engines that it has no descriptors for.
-        resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
-        return cls(open_node(worker_options(settings)._replace(sidecar=False)), settings.gpus)
+            raise Unavailable(State.UNSUPPORTED, "no GPU is left to read")
 
     def chips(self) -> Iterator[Place]:
         for device in self.gpus:
@@ -100,7 +93,8 @@ class Reading:
     """One signal at some places, read as often as wanted."""
 
     def __init__(self, signal: Signal, places: Iterable[Place]) -> None:
-        self._signal, self._places = signal, list(places)
+        self._signal = signal
+        self._places = list(places)
         self._meters = {place.device: signal.meter(place.device) for place in self._places}
 
     def take(self) -> None:
@@ -108,7 +102,8 @@ class Reading:
         for meter in self._meters.values():
             meter.read()
         for place in self._places:
-            meter, key = self._meters[place.device], (self._signal.key, place.tile)
+            meter = self._meters[place.device]
+            key = (self._signal.key, place.tile)
             if key not in meter.values and key not in meter.pending:
                 raise _lack(meter, place)
 
@@ -117,7 +112,7 @@ class Reading:
         found = []
         for place in self._places:
             if (value := self._meters[place.device].values.get((self._signal.key, place.tile))) is None:
-                raise Unavailable("busy", f"{place}: its counter stood still or started again")
+                raise Unavailable(State.BUSY, f"{place}: its counter stood still or started again")
             found.append(value)
         return found
 
@@ -128,8 +123,8 @@ class Reading:
 def _lack(meter: Meter, place: Place) -> Unavailable:
     if status := meter.shortfall:
         # An ok family with a cause reads from a fallback, which has less.
-        return Unavailable("unsupported" if status.state == "ok" else status.state, f"{place}: {status.cause}")
-    return Unavailable("unsupported", f"{place}: the driver gives no such value")
+        return Unavailable(State.UNSUPPORTED if status.state == State.OK else status.state, f"{place}: {status.cause}")
+    return Unavailable(State.UNSUPPORTED, f"{place}: the driver gives no such value")
 
 
 def read_now(signal: Signal, place: Place) -> float:

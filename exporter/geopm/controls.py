@@ -12,8 +12,10 @@ from exporter.families.base import FAILURES, Unavailable, tile_of
 from exporter.geopm.board import Place, read_now
 from exporter.geopm.signals import CONTROLS, SIGNALS, number
 from exporter.levelzero.constants import EngineType, FrequencyDomain
+from exporter.model import State
 
-MIN, MAX = "GPU_CORE_FREQUENCY_MIN_CONTROL", "GPU_CORE_FREQUENCY_MAX_CONTROL"
+MIN = "GPU_CORE_FREQUENCY_MIN_CONTROL"
+MAX = "GPU_CORE_FREQUENCY_MAX_CONTROL"
 FACTOR = "GPU_CORE_PERFORMANCE_FACTOR_CONTROL"
 
 Values = dict[str, float]  # one chip's, by control
@@ -43,7 +45,7 @@ def current(chip: Place) -> Values:
         try:
             values[name] = read_now(control, chip)
         except Unavailable as error:
-            if name != FACTOR or error.status.state != "unsupported":
+            if name != FACTOR or error.status.state != State.UNSUPPORTED:
                 raise
     return values
 
@@ -53,20 +55,22 @@ def _megahertz(hertz: float) -> str:
 
 
 class Change:
-    """Of one chip's frequency range, or of its performance factor."""
+    """A change of one chip's frequency range, or of its performance factor."""
 
     def __init__(self, chip: Place, names: tuple[str, ...], wanted: Values) -> None:
         """Raises UsageError for values that the chip can't take, and any of `FAILURES`."""
-        self.chip, self._names = chip, names
+        self.chip = chip
+        self._names = names
         self.before = self.read()
         self.after = {name: wanted.get(name, value) for name, value in self.before.items()}
         if FACTOR in names:
             parts = chip.device.parts("zesDeviceEnumPerformanceFactorDomains", "zesPerformanceFactorGetProperties")
-            parts = [part for part in parts if part[1].engines == EngineType.COMPUTE]
+            handles = {tile_of(each): handle for handle, each in parts if each.engines == EngineType.COMPUTE}
         else:
             self._check_range(wanted)
-            parts = [part for part in frequency.domains(chip.device) if part[1].type == FrequencyDomain.GPU]
-        self._handle = next(handle for handle, properties in parts if tile_of(properties) == chip.tile)
+            clocks = frequency.domains(chip.device)
+            handles = {tile_of(each): handle for handle, each in clocks if each.type == FrequencyDomain.GPU}
+        self._handle = handles[chip.tile]
 
     def _check_range(self, wanted: Values) -> None:
         lowest, highest = (read_now(SIGNALS[f"GPU_CORE_FREQUENCY_{end}_AVAIL"], self.chip) for end in ("MIN", "MAX"))
@@ -76,7 +80,8 @@ class Change:
                 hint = f"; did you mean {number(value)}MHz?" if lowest <= value * 1e6 <= highest else ""
                 raise UsageError(f"{self.chip} can't take {number(value)} Hz for {name}: {span}{hint}")
         if self.after[MIN] > self.after[MAX]:
-            least, most = _megahertz(self.after[MIN]), _megahertz(self.after[MAX])
+            least = _megahertz(self.after[MIN])
+            most = _megahertz(self.after[MAX])
             hint = "" if {MIN, MAX} <= wanted.keys() else f"; change {MAX if MIN in wanted else MIN} first"
             raise UsageError(f"{self.chip} would have a minimum of {least} above its maximum of {most}{hint}")
 
@@ -126,7 +131,9 @@ def apply(changes: list[Change]) -> dict[Place, Values]:
         except FAILURES as error:
             status = change.chip.device.explain(error)
             need = (
-                " (it takes user 0)" if status.state == "forbidden" else " (/sys is read-only)" * _sysfs_is_read_only()
+                " (it takes user 0)"
+                if status.state == State.FORBIDDEN
+                else " (/sys is read-only)" * _sysfs_is_read_only()
             )
             outcome = ", ".join(_undo(changes[: position + 1])) or "nothing is changed"
             where = "" if isinstance(error, Unavailable) else f"{change.chip}: "

@@ -49,7 +49,7 @@ def fail(cause: object) -> int:
     return 1
 
 
-class Patience:
+class DriverTimeout:
     """Runs work that calls the driver, and ends the process if that takes too long."""
 
     def __init__(self, arguments: argparse.Namespace) -> None:

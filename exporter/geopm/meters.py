@@ -8,7 +8,7 @@ from exporter.families.base import FAILURES, Device, Flow, Reader, Readings
 from exporter.families.throttle import Throttle
 from exporter.levelzero.constants import EngineGroup
 from exporter.model import TILE, Status
-from exporter.sampling.totals import FlowTotal
+from exporter.state.totals import FlowTotal
 
 Key = tuple[str, ...]  # a metric's name and its labels' values, or a meter's own words
 
@@ -23,7 +23,9 @@ class Meter:
         self.shortfall: Status | None = None
 
     def read(self) -> None:
-        self.values, self.pending, self.shortfall = {}, set(), None
+        self.values = {}
+        self.pending = set()
+        self.shortfall = None
         self._attempt(self._read)
 
     def _attempt(self, read: Callable[[], Status | None]) -> None:
@@ -44,7 +46,8 @@ class SeriesMeter(Meter):
     def __init__(self, reader: Callable[[Device], Reader], device: Device, *, slow: bool = False) -> None:
         """A `slow` one gives limits and settings in place of readings."""
         super().__init__(device)
-        self._make, self._slow = reader, slow
+        self._make = reader
+        self._slow = slow
         self._reader: Reader | None = None
         self._flows: dict[int, FlowTotal] = {}
         self._totals: dict[int, float] = {}
@@ -65,8 +68,9 @@ class SeriesMeter(Meter):
     def _follow(self, number: int, key: Key, tile: int | None, reading: Flow) -> None:
         """The total starts at the driver's count, and goes on rising where that wraps."""
         flow = self._flows.setdefault(number, FlowTotal(0.0))
-        self._totals[number] = self._totals.get(number, reading[0]) + flow.gain(reading)
-        self.values[(*key, "total"), tile], self.values[(*key, "clock"), tile] = self._totals[number], reading[1]
+        self._totals[number] = self._totals.get(number, reading.value) + flow.gain(reading)
+        self.values[(*key, "total"), tile] = self._totals[number]
+        self.values[(*key, "clock"), tile] = reading.device_seconds
         if flow.rate is None:
             self.pending.add(((*key, "rate"), tile))
         else:
@@ -74,7 +78,11 @@ class SeriesMeter(Meter):
 
 
 class SevenCategories(errors.Errors):
-    """GEOPM has the categories of the older RAS call, which counts memory errors as non-compute."""
+    """
+    Reads errors with the older RAS call.
+
+    GEOPM has the categories of the older RAS call, which counts memory errors as non-compute.
+    """
 
     def __init__(self, device: Device) -> None:
         super().__init__(device)
@@ -83,7 +91,7 @@ class SevenCategories(errors.Errors):
 
 
 class ErrorMeter(SeriesMeter):
-    """Adds each category's count of both types, where both sets have answered."""
+    """The error counts. Adds each category's count of both types, where both sets have answered."""
 
     def __init__(self, device: Device) -> None:
         super().__init__(SevenCategories, device)
@@ -97,6 +105,8 @@ class ErrorMeter(SeriesMeter):
 
 
 class ThrottleMeter(Meter):
+    """The throttle reasons of each tile, as Sysman's bits."""
+
     KEY = ("throttle",)
     _reader: Throttle | None = None
 
@@ -107,7 +117,11 @@ class ThrottleMeter(Meter):
 
 
 class BusyMeter(Meter):
-    """By engine group: its ratio, its busy seconds since the first reading, and the seconds that those cover."""
+    """
+    The use of the engines.
+
+    By engine group: its ratio, its busy seconds since the first reading, and the seconds that those cover.
+    """
 
     _SINGLES = (
         (EngineGroup.ALL, None),

@@ -39,7 +39,8 @@ def _text(entries: Iterable[Entry]) -> str:
 
 def save(path: str, entries: Iterable[Entry]) -> None:
     """An earlier file stays whole until the new one is. Raises OSError."""
-    text, target = _text(entries), Path(os.path.realpath(path))
+    text = _text(entries)
+    target = Path(os.path.realpath(path))
     if path == STANDARD_STREAM:
         sys.stdout.write(text)
     elif os.path.exists(path) and not os.path.isfile(path):  # a pipe or a device must not be replaced

@@ -11,6 +11,7 @@ from exporter.families import errors, frequency, performance, power, temperature
 from exporter.families.base import Device, Unavailable
 from exporter.geopm.meters import BusyMeter, ErrorMeter, Key, Meter, SeriesMeter, ThrottleMeter
 from exporter.levelzero.constants import EngineGroup
+from exporter.model import State
 
 PREFIX = "LEVELZERO::"
 CHIP, GPU, BOARD = DOMAINS = ("gpu_chip", "gpu", "board")
@@ -23,7 +24,7 @@ def number(value: float) -> str:
 
 def _same(values: Sequence[float]) -> float:
     if len(set(values)) > 1:
-        raise Unavailable("failing", f"its chips differ ({', '.join(map(number, values))}); read each {CHIP}")
+        raise Unavailable(State.FAILING, f"its chips differ ({', '.join(map(number, values))}); read each {CHIP}")
     return values[0]
 
 
@@ -37,6 +38,8 @@ AGGREGATIONS: dict[str, Callable[[Sequence[float]], float]] = {
 
 
 class Signal(NamedTuple):
+    """One of GEOPM's signals: its name, its meaning and where its value comes from."""
+
     name: str
     unit: str
     aggregation: str
@@ -57,14 +60,18 @@ _FACTORS = partial(SeriesMeter, performance.Performance, slow=True)
 
 def _frequencies() -> Iterator[Signal]:
     for part, domain, what in (("CORE", "gpu", "compute"), ("UNCORE", "memory", "memory")):
-        name, actual = f"GPU_{part}_FREQUENCY", (frequency.FREQUENCY.name, domain)
+        name = f"GPU_{part}_FREQUENCY"
+        actual = (frequency.FREQUENCY.name, domain)
         yield Signal(f"{name}_STATUS", "hertz", "average", f"The actual {what} clock.", _CLOCKS, actual)
         for end, word in (("min", "lowest"), ("max", "highest")):
-            about, key = f"The hardware's {word} {what} clock.", (frequency.LIMIT.name, domain, end)
+            about = f"The hardware's {word} {what} clock."
+            key = (frequency.LIMIT.name, domain, end)
             yield Signal(f"{name}_{end.upper()}_AVAIL", "hertz", "expect_same", about, _CLOCK_LIMITS, key)
-    name, limit = "GPU_CORE_FREQUENCY", (frequency.LIMIT.name, "gpu")
+    name = "GPU_CORE_FREQUENCY"
+    limit = (frequency.LIMIT.name, "gpu")
     for end, word in (("min", "lowest"), ("max", "highest")):
-        about, key = f"The {word} compute clock that is allowed.", (*limit, f"control_{end}")
+        about = f"The {word} compute clock that is allowed."
+        key = (*limit, f"control_{end}")
         yield Signal(f"{name}_{end.upper()}_CONTROL", "hertz", "expect_same", about, _CLOCK_LIMITS, key)
     about = "The most efficient compute clock."
     yield Signal(f"{name}_EFFICIENT", "hertz", "average", about, _CLOCKS, (*limit, "efficient"))
@@ -90,7 +97,8 @@ def _energies() -> Iterator[Signal]:
         ("MIN_AVAIL", "min", "lowest"),
         ("MAX_AVAIL", "max", "highest"),
     ):
-        about, key = f"The GPU's {word} power limit.", (power.LIMIT.name, kind)
+        about = f"The GPU's {word} power limit."
+        key = (power.LIMIT.name, kind)
         yield Signal(f"GPU_POWER_LIMIT_{ending}", "watts", "sum", about, _POWER_LIMITS, key, GPU)
 
 
@@ -126,7 +134,8 @@ def _errors() -> Iterator[Signal]:
 
 def _others() -> Iterator[Signal]:
     for part, location, what in (("CORE", "gpu", "compute"), ("MEMORY", "memory", "memory")):
-        about, key = f"The hottest {what} sensor.", (temperature.TEMPERATURE.name, location)
+        about = f"The hottest {what} sensor."
+        key = (temperature.TEMPERATURE.name, location)
         yield Signal(f"GPU_{part}_TEMPERATURE_MAXIMUM", "celsius", "max", about, _TEMPERATURES, key)
     about = "How the firmware shares power between compute units and the rest, from 0 to 1; 0.5 is balanced."
     for name in ("GPU_CORE_PERFORMANCE_FACTOR", "GPU_CORE_PERFORMANCE_FACTOR_CONTROL"):

@@ -1,1 +1,1 @@
-"""One verdict a GPU, and its reports to Kubernetes."""
+"""The rules that give each GPU its verdict. They do no I/O."""

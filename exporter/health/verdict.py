@@ -4,29 +4,29 @@ from collections.abc import Collection
 
 from exporter.families import errors, pcie, temperature
 from exporter.families.health import FAULT
-from exporter.model import Card
-from exporter.sampling.ledger import Cell, Ledger
+from exporter.model import Card, Fault, Health
+from exporter.state.ledger import Cell, Ledger
 
-STATES = ("ok", "degraded", "failed")
+STATES = tuple(Health)
 FAILED = {
-    "gone": "has left the PCI bus, or its kernel driver",
-    "unresponsive": "does not answer",
-    "wedged": "is wedged and needs a reset",
-    "survivability": "is in survivability mode and needs its firmware flashed",
+    Fault.GONE: "has left the PCI bus, or its kernel driver",
+    Fault.UNRESPONSIVE: "does not answer",
+    Fault.WEDGED: "is wedged and needs a reset",
+    Fault.SURVIVABILITY: "is in survivability mode and needs its firmware flashed",
 }
 DEGRADED = {
-    "uncorrected_error": "had an uncorrected hardware error",
-    "memory": "reports unhealthy memory",
-    "overheated": "is over its temperature limit",
-    "fabric": "has a failed Xe Link port",
+    Fault.UNCORRECTED_ERROR: "had an uncorrected hardware error",
+    Fault.MEMORY: "reports unhealthy memory",
+    Fault.OVERHEATED: "is over its temperature limit",
+    Fault.FABRIC: "has a failed Xe Link port",
 }
 MEANINGS = FAILED | DEGRADED
 
 _COOLED_BY = 3  # how far below its limit an overheated GPU has to get, so that the verdict does not flap
 
 
-def state_of(faults: Collection[str]) -> str:
-    return "ok" if not faults else "degraded" if FAILED.keys().isdisjoint(faults) else "failed"
+def state_of(faults: Collection[Fault]) -> Health:
+    return Health.OK if not faults else Health.DEGRADED if FAILED.keys().isdisjoint(faults) else Health.FAILED
 
 
 def _is_hardware_error(cell: Cell) -> bool:
@@ -37,6 +37,8 @@ def _is_hardware_error(cell: Cell) -> bool:
 
 
 class Verdict:
+    """Decides one GPU's faults from sample to sample."""
+
     def __init__(self, error_hold: float) -> None:
         self._error_hold = error_hold
         self._error_until = 0.0
@@ -53,18 +55,18 @@ class Verdict:
                 self._overheated = True
         return self._overheated
 
-    def faults(self, ledger: Ledger, card: Card, now: float, *, gone: bool, silent: bool) -> tuple[str, ...]:
+    def faults(self, ledger: Ledger, card: Card, now: float, *, gone: bool, silent: bool) -> tuple[Fault, ...]:
         if any(map(_is_hardware_error, ledger.gains)):
             self._error_until = now + self._error_hold
-        found = {labels[0][1] for labels, cell in ledger.cells(FAULT).items() if cell.expires > now and not gone}
+        found = {Fault(labels[0][1]) for labels, cell in ledger.cells(FAULT).items() if cell.expires > now and not gone}
         if gone:
-            found.add("gone")
+            found.add(Fault.GONE)
         elif card.survivability:
-            found.add("survivability")
+            found.add(Fault.SURVIVABILITY)
         elif silent and found.isdisjoint(FAILED):
-            found.add("unresponsive")
+            found.add(Fault.UNRESPONSIVE)
         if self._is_overheated(ledger, now) and not gone:
-            found.add("overheated")
+            found.add(Fault.OVERHEATED)
         if now < self._error_until:
-            found.add("uncorrected_error")
+            found.add(Fault.UNCORRECTED_ERROR)
         return tuple(reason for reason in MEANINGS if reason in found) if found else ()

@@ -22,12 +22,16 @@ _HOST_MEMORY = re.compile(r"^drm-resident-(?:gtt|system0?):\s*([0-9]{1,20}) ?([K
 
 
 class Engine(NamedTuple):
+    """One client's use of one class of engine."""
+
     busy: int  # nanoseconds on i915, ticks on xe
     clock: int | None  # ticks on xe; i915 leaves the clock to the reader
     capacity: int  # how many engines the class has
 
 
 class Client(NamedTuple):
+    """One open GPU file, and what it has used."""
+
     address: str
     id: int
     engines: dict[str, Engine]
@@ -36,7 +40,8 @@ class Client(NamedTuple):
 
 def parse(text: str) -> Client | None:
     """None if it is no i915 or xe client. Lines that make no sense are left out."""
-    words, numbers = {}, {}
+    words = {}
+    numbers = {}
     for line in text.split("\n"):
         if line.startswith("drm-"):
             key, _, value = line[4:].partition(":")

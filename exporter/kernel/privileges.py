@@ -9,6 +9,8 @@ _BITS = {"DAC_READ_SEARCH": 2, "SYS_PTRACE": 19, "SYS_ADMIN": 21, "PERFMON": 38}
 
 
 class Privileges(NamedTuple):
+    """A process's user and capabilities."""
+
     uid: int
     capabilities: frozenset[str]  # of those that matter to the exporter
 

@@ -21,6 +21,8 @@ class Holding(NamedTuple):
 
 
 class _Process:
+    """What is known of one process between scans."""
+
     __slots__ = ("denied", "descriptors", "followed", "next_glance", "next_search", "owner", "size", "young")
 
     def __init__(self, young: int) -> None:
@@ -38,8 +40,11 @@ def sees_every_process(procfs: str) -> bool:
 
 
 class Processes:
+    """The processes of one procfs, and the GPUs that each has open."""
+
     def __init__(self, procfs: str, address_of: Callable[[int], str]) -> None:
-        self._procfs, self._address_of = procfs, address_of
+        self._procfs = procfs
+        self._address_of = address_of
         self._self = files.link_name(f"{procfs}/self")
         self._all: dict[tuple[str, int], _Process] = {}
         self._by_gpu: dict[str, list[tuple[tuple[str, int], list[str]]]] = {}
@@ -67,8 +72,11 @@ class Processes:
                 for address in set(process.descriptors.values()):
                     numbers = [number for number, gpu in process.descriptors.items() if gpu == address]
                     by_gpu.setdefault(address, []).append((key, numbers))
-        self._all, self._by_gpu, self.denied = known, by_gpu, denied
-        self.scanned, self.scanning_since = True, None
+        self._all = known
+        self._by_gpu = by_gpu
+        self.denied = denied
+        self.scanned = True
+        self.scanning_since = None
 
     def _glance(self, pid: str, process: _Process, now: float) -> None:
         # The processes that are found together are spread over the period by their PID.
@@ -80,16 +88,20 @@ class Processes:
         try:
             size = os.stat(f"{self._procfs}/{pid}/fd").st_size
             if process.young or size != process.size or now >= process.next_search:
-                process.size, process.next_search = size, now + _SEARCH_SECONDS * spread
-                process.descriptors, process.denied = self._search(pid), False
+                process.size = size
+                process.next_search = now + _SEARCH_SECONDS * spread
+                process.descriptors = self._search(pid)
+                process.denied = False
                 due = True
             if due and process.descriptors:  # processes seldom move
                 process.owner = cgroup.owner(files.read(f"{self._procfs}/{pid}/cgroup"))
         except PermissionError:
             # Kernel threads and zombies hide their descriptors too, but have no command line and hold nothing.
-            process.descriptors, process.denied = {}, bool(files.read_or(f"{self._procfs}/{pid}/cmdline"))
+            process.descriptors = {}
+            process.denied = bool(files.read_or(f"{self._procfs}/{pid}/cmdline"))
         except OSError:  # it has ended
-            process.descriptors, process.denied = {}, False
+            process.descriptors = {}
+            process.denied = False
         process.young = max(process.young - 1, 0)
 
     def _search(self, pid: str) -> dict[str, str]:

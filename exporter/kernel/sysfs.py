@@ -20,6 +20,8 @@ _CRESCENT_ISLAND = range(0x674C, 0x6751)  # xe takes these device ids whatever t
 
 
 class Sysfs:
+    """The GPUs that one sysfs shows."""
+
     def __init__(self, root: str) -> None:
         self._root = root
         self._devices = f"{root}/bus/pci/devices"

@@ -3,14 +3,28 @@
 import ctypes
 import os
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeVar, cast
 
 from exporter.levelzero import structs
 from exporter.levelzero.constants import ErrorCategory, Result, label
 from exporter.levelzero.functions import FUNCTIONS
 
+if TYPE_CHECKING:
+    from exporter.levelzero import signatures
+
+Properties = TypeVar("Properties", covariant=True)
+
+
+class Part(NamedTuple, Generic[Properties]):
+    """One of a GPU's sensors, engines or the like."""
+
+    handle: int
+    properties: Properties
+
 
 class LevelZeroError(Exception):
+    """A call into the driver did not succeed."""
+
     def __init__(self, function: str, code: int) -> None:
         name = label(Result, code).upper().removeprefix("ERROR_")
         super().__init__(f"{function} gave {f'{code:#x}' if name == 'OTHER' else name}")
@@ -38,7 +52,7 @@ def text(value: bytes) -> str:
     return "" if decoded.lower() == "unknown" else decoded
 
 
-def pci_address(address: Any) -> str:
+def pci_address(address: structs.PciAddress) -> str:
     return f"{address.domain:04x}:{address.bus:02x}:{address.device:02x}.{address.function:x}"
 
 
@@ -47,10 +61,15 @@ def _missing(*_: object) -> int:
 
 
 class LevelZero:
-    """Each method raises LevelZeroError unless the function succeeds. A missing symbol is an unsupported feature."""
+    """
+    Calls the driver's functions by name. `signatures.pyi` gives the type checker each one's arguments and result.
+
+    Each method raises LevelZeroError unless the function succeeds. A missing symbol is an unsupported feature.
+    """
 
     def __init__(self, library: object) -> None:
-        self._library, self.native = library, isinstance(library, ctypes.CDLL)
+        self._library = library
+        self.native = isinstance(library, ctypes.CDLL)
         self._functions: dict[str, Callable[..., int]] = {}
         self._results: dict[str, Any] = {}
         self.bind(FUNCTIONS)
@@ -59,31 +78,36 @@ class LevelZero:
         for name, arguments in table.items():
             function: Any = getattr(self._library, name, _missing)
             if function is not _missing and self.native:
-                function.argtypes, function.restype = arguments, ctypes.c_uint32
-            self._functions[name], self._results[name] = function, arguments[-1]._type_
+                function.argtypes = arguments
+                function.restype = ctypes.c_uint32
+            self._functions[name] = function
+            self._results[name] = arguments[-1]._type_
 
-    def has(self, name: str) -> bool:
+    def has(self, name: "signatures.Function") -> bool:
         return self._functions[name] is not _missing
 
-    def call(self, name: str, *arguments: object) -> None:
+    def call(self, name: "signatures.Function", *arguments: object) -> None:
         if code := self._functions[name](*arguments):
             raise LevelZeroError(name, code)
 
-    def get(self, name: str, *inputs: object) -> Any:
+    def _get(self, name: str, *inputs: object) -> Any:
         """The structure or number that a function fills."""
         result = blank(self._results[name])
         if code := self._functions[name](*inputs, result):
             raise LevelZeroError(name, code)
         return result if isinstance(result, ctypes.Structure) else result.value
 
-    def get_extended(self, name: str, handle: int, extension: Any) -> tuple[Any, Any]:
+    def _get_extended(self, name: "signatures.Function", handle: int, extension: Any) -> tuple[Any, Any]:
         """A structure and the extension chained to it, which stays zero if the driver does not know it."""
-        result, chained = blank(self._results[name]), blank(extension)
+        result = blank(self._results[name])
+        chained = blank(extension)
         result.pNext = ctypes.addressof(chained)
         self.call(name, handle, result)
         return result, chained
 
-    def items(self, name: str, *inputs: object, prepare: Callable[[Any], None] | None = None) -> list[Any]:
+    def _items(
+        self, name: "signatures.Function", *inputs: object, prepare: Callable[[Any], None] | None = None
+    ) -> list[Any]:
         """What a function lists: handles, structures or numbers."""
         count = ctypes.c_uint32()
         self.call(name, *inputs, count, None)
@@ -98,6 +122,10 @@ class LevelZero:
             prepare(array)
         self.call(name, *inputs, count, array)
         return list(array[: count.value])
+
+    get = cast("signatures.Get", _get)
+    get_extended = cast("signatures.GetExtended", _get_extended)
+    items = cast("signatures.Items", _items)
 
     def error_counts(self, handle: int) -> dict[int, int]:
         """One RAS set by category. The driver counts entries that it then does not fill, so they are marked first."""

@@ -28,6 +28,8 @@ def label(enumeration: type[IntEnum], value: int) -> str:
 
 @c_enum("ZE_RESULT_")
 class Result(IntEnum):
+    """What a call returns."""
+
     SUCCESS = 0
     NOT_READY = 1
     ERROR_DEVICE_LOST = 0x70000001
@@ -49,22 +51,30 @@ class Result(IntEnum):
 
 @c_enum("ZE_DEVICE_PROPERTY_FLAG_")
 class DeviceFlag(IntEnum):
+    """Bits that say what kind of device it is."""
+
     INTEGRATED = 1
 
 
 @c_enum("ZES_RESET_REASON_FLAG_")
 class ResetReason(IntEnum):
+    """Bits that say why a device needs a reset."""
+
     WEDGED = 1
 
 
 @c_enum("ZES_DEVICE_STATE_EXT_FLAG_")
 class StateFlag(IntEnum):
+    """Bits of a device's extended state."""
+
     WEDGED = 2
     SURVIVABILITY = 4
 
 
 @c_enum("ZES_POWER_DOMAIN_")
 class PowerDomain(IntEnum):
+    """The part of a card that an energy counter covers."""
+
     CARD = 1
     PACKAGE = 2
     STACK = 3
@@ -74,6 +84,8 @@ class PowerDomain(IntEnum):
 
 @c_enum("ZES_POWER_LEVEL_")
 class PowerLevel(IntEnum):
+    """The kind of a power limit."""
+
     SUSTAINED = 1
     BURST = 2
     PEAK = 3
@@ -82,12 +94,16 @@ class PowerLevel(IntEnum):
 
 @c_enum("ZES_LIMIT_UNIT_")
 class LimitUnit(IntEnum):
+    """Whether a limit is a power or a current."""
+
     CURRENT = 1
     POWER = 2
 
 
 @c_enum("ZES_FREQ_DOMAIN_")
 class FrequencyDomain(IntEnum):
+    """The part of a card that a clock drives."""
+
     GPU = 0
     MEMORY = 1
     MEDIA = 2
@@ -95,6 +111,8 @@ class FrequencyDomain(IntEnum):
 
 @c_enum("ZES_FREQ_THROTTLE_REASON_FLAG_")
 class ThrottleReason(IntEnum):
+    """Bits that say why a clock is held back."""
+
     AVE_PWR_CAP = 0x1
     BURST_PWR_CAP = 0x2
     CURRENT_LIMIT = 0x4
@@ -109,6 +127,8 @@ class ThrottleReason(IntEnum):
 
 @c_enum("ZES_TEMP_SENSORS_")
 class Sensor(IntEnum):
+    """Where a temperature sensor is."""
+
     GLOBAL = 0
     GPU = 1
     MEMORY = 2
@@ -122,12 +142,16 @@ class Sensor(IntEnum):
 
 @c_enum("ZES_MEM_LOC_")
 class MemoryLocation(IntEnum):
+    """Whether memory is the card's or the host's."""
+
     SYSTEM = 0
     DEVICE = 1
 
 
 @c_enum("ZES_MEM_HEALTH_")
 class MemoryHealth(IntEnum):
+    """What the firmware says of a memory module."""
+
     UNKNOWN = 0
     OK = 1
     DEGRADED = 2
@@ -137,6 +161,8 @@ class MemoryHealth(IntEnum):
 
 @c_enum("ZES_ENGINE_GROUP_")
 class EngineGroup(IntEnum):
+    """A single engine's kind, or a group of engines."""
+
     ALL = 0
     COMPUTE_ALL = 1
     MEDIA_ALL = 2
@@ -153,6 +179,8 @@ class EngineGroup(IntEnum):
 
 @c_enum("ZES_ENGINE_TYPE_FLAG_")
 class EngineType(IntEnum):
+    """Bits for the kinds of work that a performance factor is for."""
+
     OTHER = 1
     COMPUTE = 2
     MEDIA = 8
@@ -160,12 +188,16 @@ class EngineType(IntEnum):
 
 @c_enum("ZES_RAS_ERROR_TYPE_")
 class ErrorType(IntEnum):
+    """Whether errors were corrected."""
+
     CORRECTABLE = 0
     UNCORRECTABLE = 1
 
 
 @c_enum("ZES_RAS_ERROR_CATEGORY_EXP_")
 class ErrorCategory(IntEnum):
+    """Where in the card an error arose."""
+
     RESET = 0
     PROGRAMMING_ERRORS = 1
     DRIVER_ERRORS = 2
@@ -184,17 +216,23 @@ class ErrorCategory(IntEnum):
 
 @c_enum("ZES_FAN_SPEED_UNITS_")
 class FanUnit(IntEnum):
+    """The unit of a fan's speed."""
+
     RPM = 0
 
 
 @c_enum("ZES_DEVICE_ECC_STATE_")
 class EccState(IntEnum):
+    """Whether ECC is on."""
+
     ENABLED = 1
     DISABLED = 2
 
 
 @c_enum("ZES_FABRIC_PORT_STATUS_")
 class PortStatus(IntEnum):
+    """The state of an Xe Link port."""
+
     UNKNOWN = 0
     HEALTHY = 1
     DEGRADED = 2

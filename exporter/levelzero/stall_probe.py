@@ -13,11 +13,20 @@ import struct
 
 from exporter.model import Card
 
-_XE_OBSERVATION, _XE_EU_STALL, _XE_STREAM_OPEN, _XE_GT = 0x4020644B, 1, 0, 1
-_I915_PERF_OPEN, _I915_DISABLED = 0x40106476, 1 << 2
+_XE_OBSERVATION = 0x4020644B
+_XE_EU_STALL = 1
+_XE_STREAM_OPEN = 0
+_XE_GT = 1
+_I915_PERF_OPEN = 0x40106476
+_I915_DISABLED = 1 << 2
 # These are of Intel's out-of-tree i915. The mainline one refuses the flag.
-_I915_EU_STALL, _I915_COMPUTE, _COMPUTE_ENGINES_OF_A_TILE = 1 << 16, 4, 4
-_BUFFER, _RATE, _ENGINE_CLASS, _ENGINE = 1001, 1002, 1004, 1005
+_I915_EU_STALL = 1 << 16
+_I915_COMPUTE = 4
+_COMPUTE_ENGINES_OF_A_TILE = 4
+_BUFFER = 1001
+_RATE = 1002
+_ENGINE_CLASS = 1004
+_ENGINE = 1005
 
 
 def is_held(card: Card, tile: int) -> bool:

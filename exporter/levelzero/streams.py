@@ -4,12 +4,15 @@ import contextlib
 import ctypes
 import os
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from exporter.levelzero import tools
 from exporter.levelzero.api import LevelZero, LevelZeroError, blank, text
 from exporter.levelzero.constants import Result
 from exporter.levelzero.tools import Calculation, InitFlag, Sampling, TypedValue, ValueType
+
+if TYPE_CHECKING:
+    from exporter.levelzero import signatures
 
 Table = dict[str, list[Any]]  # by a metric's name, its value in each row
 
@@ -19,13 +22,14 @@ _FORMATS: dict[int, Any] = {
     ValueType.FLOAT32: "f",
     ValueType.FLOAT64: "d",
 }
+_NO_EVENT = 0
 _ALL_REPORTS = 0xFFFFFFFF
 # Asked for a size, the driver names the hardware's whole buffer: 32 MiB for a Max tile's stalls. It is read in pieces.
 _PIECE_BYTES = 1 << 20
 _MOST_PIECES = 64
 
 
-class Tile(NamedTuple):
+class CoreTile(NamedTuple):
     """A core device that has no parts: a tile, or a GPU of one tile."""
 
     context: int
@@ -35,7 +39,9 @@ class Tile(NamedTuple):
 
 
 class Group(NamedTuple):
-    tile: Tile
+    """A set of metrics that one tile streams together."""
+
+    tile: CoreTile
     handle: int
     metrics: list[str]  # in the order of a row
 
@@ -45,12 +51,12 @@ def enable() -> None:
     os.environ["ZET_ENABLE_METRICS"] = "1"
 
 
-def find_tiles(ze: LevelZero) -> dict[int, list[Tile]]:
+def find_tiles(ze: LevelZero) -> dict[int, list[CoreTile]]:
     """Start the core API, and give the tiles of each Sysman device, whatever the device hierarchy is."""
     ze.bind(tools.FUNCTIONS)
     sysman_drivers = ze.items("zesDriverGet")
     ze.call("zeInit", InitFlag.GPU_ONLY)
-    found: dict[int, list[Tile]] = {}
+    found: dict[int, list[CoreTile]] = {}
     for driver in ze.items("zeDriverGet"):
         context = 0
         for device in ze.items("zeDeviceGet", driver):
@@ -58,13 +64,15 @@ def find_tiles(ze: LevelZero) -> dict[int, list[Tile]]:
                 properties = ze.get("zeDeviceGetProperties", part)
                 if place := _in_sysman(ze, sysman_drivers, properties.uuid):
                     context = context or ze.get("zeContextCreate", driver, blank(tools.ContextDescription))
-                    tile = Tile(context, part, place[1], max(properties.timerResolution, 1))
+                    tile = CoreTile(context, part, place[1], max(properties.timerResolution, 1))
                     found.setdefault(place[0], []).append(tile)
     return found
 
 
 def _in_sysman(ze: LevelZero, drivers: list[int], uuid: Any) -> tuple[int, int | None] | None:
-    device, on_tile, tile = ctypes.c_void_p(), ctypes.c_uint8(), ctypes.c_uint32()
+    device = ctypes.c_void_p()
+    on_tile = ctypes.c_uint8()
+    tile = ctypes.c_uint32()
     for driver in drivers:
         with contextlib.suppress(LevelZeroError):  # it is another driver's
             ze.call("zesDriverGetDeviceByUuidExp", driver, tools.SysmanUuid(uuid.id), device, on_tile, tile)
@@ -72,7 +80,7 @@ def _in_sysman(ze: LevelZero, drivers: list[int], uuid: Any) -> tuple[int, int |
     return None
 
 
-def find_group(ze: LevelZero, tile: Tile, name: str) -> Group | None:
+def find_group(ze: LevelZero, tile: CoreTile, name: str) -> Group | None:
     """The group of that name that can be streamed. Another of the same name serves queries."""
     for handle in ze.items("zetMetricGroupGet", tile.handle):
         properties = ze.get("zetMetricGroupGetProperties", handle)
@@ -87,13 +95,18 @@ class Stream:
 
     def __init__(self, ze: LevelZero, group: Group, period: int, reports: int) -> None:
         """`period` is in nanoseconds. `reports` sizes the hardware's buffer, where that is not fixed."""
-        self._ze, self.group = ze, group
+        self._ze = ze
+        self.group = group
         self.dropped = False
-        tile, description = group.tile, blank(tools.StreamerDescription)
-        description.samplingPeriod, description.notifyEveryNReports = period, reports
+        tile = group.tile
+        description = blank(tools.StreamerDescription)
+        description.samplingPeriod = period
+        description.notifyEveryNReports = reports
         ze.call("zetContextActivateMetricGroups", tile.context, tile.handle, 1, ctypes.c_void_p(group.handle))
         try:
-            self._handle = ze.get("zetMetricStreamerOpen", tile.context, tile.handle, group.handle, description, None)
+            self._handle = ze.get(
+                "zetMetricStreamerOpen", tile.context, tile.handle, group.handle, description, _NO_EVENT
+            )
         except LevelZeroError:
             self._deactivate()
             raise
@@ -109,7 +122,7 @@ class Stream:
         with contextlib.suppress(LevelZeroError):
             self._ze.call("zetContextActivateMetricGroups", self.group.tile.context, self.group.tile.handle, 0, None)
 
-    def _whole(self, name: str, *arguments: object) -> bool:
+    def _whole(self, name: "signatures.Function", *arguments: object) -> bool:
         """Make a call that may warn of lost data. What it gives is good all the same."""
         try:
             self._ze.call(name, *arguments)
@@ -132,15 +145,19 @@ class Stream:
                 return
 
     def _calculate(self, raw: Any, size: int, wanted: set[str]) -> Table:
-        call = ("zetMetricGroupCalculateMetricValues", self.group.handle, Calculation.METRIC_VALUES, size, raw)
-        count, width = ctypes.c_uint32(), len(self.group.metrics)
-        self._whole(*call, count, None)
+        inputs = (self.group.handle, Calculation.METRIC_VALUES, size, raw)
+        count = ctypes.c_uint32()
+        width = len(self.group.metrics)
+        self._whole("zetMetricGroupCalculateMetricValues", *inputs, count, None)
         values = (TypedValue * count.value)()
         if count.value:
-            self._whole(*call, count, values)  # it may give fewer rows than it announced
+            self._whole(
+                "zetMetricGroupCalculateMetricValues", *inputs, count, values
+            )  # it may give fewer rows than it announced
         if not (rows := min(count.value, len(values)) // width):
             return {}
-        step, table = ctypes.sizeof(TypedValue), {}
+        step = ctypes.sizeof(TypedValue)
+        table = {}
         memory = memoryview(values).cast("B")[: rows * width * step]
         for column, name in enumerate(self.group.metrics):
             if name in wanted and (format_ := _FORMATS.get(values[column].type)):

@@ -23,7 +23,8 @@ def plain(c_name: str, /, **fields: Any) -> Any:
 def tagged(c_name: str, tag_name: str, tag: int, /, **fields: Any) -> Any:
     """A structure that starts with `stype` and `pNext`."""
     struct = plain(c_name, stype=u32, pNext=c_void_p, **fields)
-    struct.TAG, struct.TAG_NAME = tag, tag_name
+    struct.TAG = tag
+    struct.TAG_NAME = tag_name
     return struct
 
 

@@ -12,21 +12,29 @@ from exporter.levelzero.structs import STRUCTS, CoreProperties, plain, tagged
 
 @c_enum("ZE_INIT_FLAG_")
 class InitFlag(IntEnum):
+    """Which drivers zeInit starts."""
+
     GPU_ONLY = 1
 
 
 @c_enum("ZET_METRIC_GROUP_SAMPLING_TYPE_FLAG_")
 class Sampling(IntEnum):
+    """How a metric group can be sampled."""
+
     TIME_BASED = 2
 
 
 @c_enum("ZET_METRIC_GROUP_CALCULATION_TYPE_")
 class Calculation(IntEnum):
+    """What to work out from a stream's raw data."""
+
     METRIC_VALUES = 0
 
 
 @c_enum("ZET_VALUE_TYPE_")
 class ValueType(IntEnum):
+    """The C type of a metric's value."""
+
     UINT32 = 0
     UINT64 = 1
     FLOAT32 = 2

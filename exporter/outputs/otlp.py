@@ -7,6 +7,7 @@ from collections.abc import Callable
 
 from exporter.model import Labels, Metric, Series, Snapshot
 from exporter.outputs.otlp_settings import OtlpSettings
+from exporter.sampling.loop import Loop
 
 log = logging.getLogger(__name__)
 
@@ -34,8 +35,12 @@ class Endings:
 
 
 class Pusher:
+    """Exports the latest snapshot once an export interval."""
+
     def __init__(self, settings: OtlpSettings, resource: dict[str, str], latest: Callable[[], Snapshot]) -> None:
-        self._settings, self._resource, self._latest = settings, resource, latest
+        self._settings = settings
+        self._resource = resource
+        self._latest = latest
         self.up: bool | None = None
         self._endings = Endings()
         self._sent: Snapshot | None = None
@@ -70,7 +75,8 @@ class Pusher:
 
     def _export(self, snapshot: Snapshot, send: Callable[[dict[Series, float], float], bool]) -> None:
         if snapshot is not self._sent:
-            was_up, self.up = self.up, send(self._endings.points(snapshot), snapshot.time)
+            was_up = self.up
+            self.up = send(self._endings.points(snapshot), snapshot.time)
             if self.up:
                 if was_up is False:
                     log.info("the OTLP endpoint takes exports again")
@@ -82,3 +88,18 @@ class Pusher:
         self._stopping.set()
         if self._thread:
             self._thread.join(patience)
+
+
+class OtlpOutput:
+    """The service that pushes a loop's snapshots. When it stops, it sends the last one and ends every series."""
+
+    def __init__(self, settings: OtlpSettings, resource: dict[str, str], loop: Loop) -> None:
+        self.pusher = Pusher(settings, resource, loop.latest)
+        self._loop = loop
+
+    def start(self) -> None:
+        self.pusher.start(self._loop.ready)
+
+    def stop(self, deadline: float) -> None:
+        if self._loop.ready.is_set():
+            self.pusher.stop(self._loop.snapshot, max(deadline - time.monotonic(), 0))

@@ -46,6 +46,8 @@ def _exporter(protocol: str) -> sdk.MetricExporter:
         logging.getLogger("opentelemetry.exporter.otlp.proto.grpc.exporter").filters.clear()
 
         class GrpcExporter(over_grpc.OTLPMetricExporter):
+            """The SDK's exporter, with end markers."""
+
             def _translate_data(self, data: Any) -> Any:
                 return _flag_endings(super()._translate_data(data))
 
@@ -54,6 +56,8 @@ def _exporter(protocol: str) -> sdk.MetricExporter:
     from opentelemetry.exporter.otlp.proto.http import metric_exporter as over_http
 
     class HttpExporter(over_http.OTLPMetricExporter):
+        """The SDK's exporter, with end markers."""
+
         def _export_batch(self, export_request: Any) -> Any:
             return super()._export_batch(_flag_endings(export_request))
 
@@ -68,12 +72,15 @@ def _batches(points: dict[Series, float]) -> Iterator[list[Series]]:
         size += 40 + sum(len(key) + len(value.encode()) + 12 for key, value in series.labels)
         if size > REQUEST_BYTES:
             yield batch
-            batch, size = [], 0
+            batch = []
+            size = 0
     if batch:
         yield batch
 
 
 class Sender:
+    """Turns series into OTLP requests, and sends them."""
+
     def __init__(self, protocol: str, resource: dict[str, str]) -> None:
         """OTEL_SERVICE_NAME and OTEL_RESOURCE_ATTRIBUTES override `resource`."""
         attributes = {**resource, **OTELResourceDetector().detect().attributes}
@@ -91,7 +98,8 @@ class Sender:
             return False
 
     def _data(self, batch: list[Series], values: dict[Series, float], time: float) -> sdk.MetricsData:
-        now, metrics = int(time * 1e9), []
+        now = int(time * 1e9)
+        metrics = []
         for metric, members in by_metric(batch).items():
             summed = metric.kind is not Kind.GAUGE
             points = [

@@ -16,6 +16,8 @@ _PROTOCOLS = ("http/protobuf", "grpc")
 
 
 class OtlpSettings(NamedTuple):
+    """How and how often to export."""
+
     protocol: str
     interval: float
     for_sdk: dict[str, str]  # the variables, as the SDK's exporters understand them

@@ -10,7 +10,7 @@ import zlib
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
-from exporter.late import not_yet
+from exporter.lazy_import import not_yet
 from exporter.model import Metric, Series, Snapshot, prometheus_name
 
 with not_yet("ssl", "hashlib", "tempfile", "shutil", "gzip", "html", "wsgiref.simple_server"):
@@ -71,7 +71,8 @@ class Format:
 
     def body(self, snapshot: Snapshot, compressed: bool) -> bytes:
         if snapshot is not self._snapshot:
-            self._snapshot, self._bodies = snapshot, {}
+            self._snapshot = snapshot
+            self._bodies = {}
         if compressed not in self._bodies:
             text = self._render(snapshot.values)
             self._bodies[compressed] = zlib.compress(text, level=1, wbits=31) if compressed else text
@@ -80,7 +81,8 @@ class Format:
     def _render(self, values: Mapping[Series, float]) -> bytes:
         if (layout := list(values)) != self._layout:
             self._lay_out(layout)
-        parts, before = self._parts, self._values
+        parts = self._parts
+        before = self._values
         self._values = [values[series] for series in self._order]
         for position, value in enumerate(self._values):
             if value != before[position]:
@@ -91,7 +93,9 @@ class Format:
         known = self._prefixes
         self._learn([series for series in layout if series not in known])
         self._prefixes = {series: known[series] for series in layout}
-        self._layout, self._order, self._parts = layout, [], []
+        self._layout = layout
+        self._order = []
+        self._parts = []
         for metric, members in by_metric(layout).items():
             first = len(self._parts)
             for series in members:

@@ -1,1 +1,1 @@
-"""The worker process that reads the GPUs, its supervisor, and the running totals that outlast it."""
+"""The main process's side of sampling: the schedule, the worker's supervision, and the making of snapshots."""

@@ -12,9 +12,12 @@ _PASSED_THROUGH = ("vfio", "pci-stub", "pciback")  # in the names of drivers tha
 
 
 class Inventory:
+    """The cards that sysfs shows now, and those that it has shown."""
+
     def __init__(self, sysfs: Sysfs, wanted: Collection[str | int] | None) -> None:
         """`wanted` holds addresses, and indexes in address order."""
-        self.sysfs, self._wanted = sysfs, wanted
+        self.sysfs = sysfs
+        self._wanted = wanted
         self.known: dict[str, Card] = {}  # in address order, each as it last was while it worked
         self.gone: set[str] = set()
         self.left_out: dict[str, str] = {}  # why

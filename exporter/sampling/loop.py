@@ -1,23 +1,31 @@
 """Samples on a schedule, or when asked, and holds the latest snapshot for the outputs."""
 
 import logging
+import math
 import threading
 import time
 from collections.abc import Callable
 
 from exporter.config.settings import Settings
 from exporter.model import Snapshot
-from exporter.sampling.sampler import Sampler
+from exporter.sampling.sampler import NodeSampler
 
 log = logging.getLogger(__name__)
 
 WARM_UP_SECONDS = 0.5  # between the first two samples, so that rates need not wait for a whole interval
 _DEMAND_DEADLINE = 6.0
+_STOP_SECONDS = 0.7  # for a sample that is under way
 
 
 class Loop:
-    def __init__(self, sampler: Sampler, settings: Settings) -> None:
-        self._sampler, self._interval, self._on_demand = sampler, settings.interval, settings.on_demand
+    """The service that runs a sampler in a thread of its own."""
+
+    def __init__(self, sampler: NodeSampler, settings: Settings, on_end: Callable[[], None] = lambda: None) -> None:
+        """`on_end` is called when sampling has ended, for whatever reason."""
+        self._on_end = on_end
+        self._sampler = sampler
+        self._interval = settings.interval
+        self._on_demand = settings.on_demand
         self.listeners: list[Callable[[Snapshot], None]] = []  # they must not block
         self.snapshot = Snapshot(time.time(), settings.node_name, {}, problem="the exporter is starting")
         self.ready = threading.Event()
@@ -29,14 +37,14 @@ class Loop:
         self._failed = False
         self._thread: threading.Thread | None = None
 
-    def start(self, on_end: Callable[[], None]) -> None:
+    def start(self, on_end: Callable[[], None] | None = None) -> None:
         def run() -> None:
             try:
                 self._run()
             except Exception:
                 log.exception("sampling has stopped")
                 self._failed = True
-            on_end()
+            (on_end or self._on_end)()
 
         self._thread = threading.Thread(target=run, name="sampler", daemon=True)
         self._thread.start()
@@ -76,15 +84,17 @@ class Loop:
                 self._wake.clear()
         snapshot = self._sampler.sample(patient=not self.ready.is_set())
         with self._sampled:
-            self.snapshot, self._busy_since, self._ended = snapshot, None, time.monotonic()
+            self.snapshot = snapshot
+            self._busy_since = None
+            self._ended = time.monotonic()
             self._sampled.notify_all()
         for listener in self.listeners:
             listener(snapshot)
 
-    def stop(self) -> None:
+    def stop(self, deadline: float = math.inf) -> None:
         with self._sampled:
             self._stopping = True
             self._wake.set()
         if self._thread:
-            self._thread.join(0.7)
+            self._thread.join(min(_STOP_SECONDS, max(deadline - time.monotonic(), 0)))
         self._sampler.supervisor.kill()

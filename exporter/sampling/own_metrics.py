@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from exporter import __version__
 from exporter.kernel import files
 from exporter.model import ADDRESS, NODE, Kind, Labels, Metric
-from exporter.series import Counters, Gauges, Values
+from exporter.state.series import Counters, Gauges, Values
 
 BUILD_INFO = Metric(
     "sysman_exporter.build.info",
@@ -51,8 +51,11 @@ def versions(level_zero: tuple[str, str]) -> dict[str, str]:
 
 
 class OwnMetrics:
+    """The series about the exporter as a whole."""
+
     def __init__(self, node: str) -> None:
-        self._gauges, self._counters = Gauges(((NODE, node),)), Counters(((NODE, node),))
+        self._gauges = Gauges(((NODE, node),))
+        self._counters = Counters(((NODE, node),))
         self._totals: dict[tuple[Metric, Labels], float] = {}
 
     def publish(

@@ -8,15 +8,26 @@ import time
 from collections.abc import Mapping
 
 import exporter
-from exporter.model import Card, Expectation, Status
-from exporter.sampling.protocol import MARKER_SLOTS, Channel, Greeting, Options, Reply, Report, Request
+from exporter.model import Card, Expectation, Source, Status
+from exporter.worker.protocol import (
+    BURST_BYTE,
+    MARKER_SLOTS,
+    SWEEP_BYTE,
+    Channel,
+    Greeting,
+    Options,
+    Reply,
+    Report,
+    Request,
+)
 
+_PROCESS_NAME = "exporter.sampling.worker"  # only for people and scripts that look for it with ps
 _SEND_SECONDS = 5.0
 _OUTSIDE_SIGNALS = (-signal.SIGKILL, -signal.SIGTERM, -signal.SIGINT, -signal.SIGHUP)
 
 
 class WorkerProcess:
-    """`greet` and `sample` raise EOFError once the process has ended."""
+    """A worker's process and pipes. `greet` and `sample` raise EOFError once the process has ended."""
 
     def __init__(self, options: Options, hardware: object) -> None:
         """`hardware` is what the inventory showed when it started."""
@@ -25,7 +36,7 @@ class WorkerProcess:
         self.greeting: Greeting | None = None
         self.asked: float | None = None  # when the request that it has not answered was sent
         self.reply = Reply([], [], [], 0.0, 0)
-        self.abilities: set[tuple[str, ...]] = set()
+        self.sysman_coverage: set[tuple[str, ...]] = set()
         self.found_nothing: set[tuple[str, str]] = set()  # GPUs and families for which the driver listed no handle
         self._statuses: dict[str, dict[str, Status]] = {}
         self._slots: dict[str, int] = {}
@@ -38,7 +49,7 @@ class WorkerProcess:
         try:
             os.ftruncate(self._marker, MARKER_SLOTS)
             self.process = subprocess.Popen(
-                [sys.executable, "-P", "-S", "-m", "exporter.sampling.worker"],
+                [sys.executable, "-P", "-S", "-m", options.module, _PROCESS_NAME],
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 env=environment,
@@ -56,7 +67,7 @@ class WorkerProcess:
 
     @property
     def problem(self) -> Status | None:
-        return Status(*self.greeting.problem) if self.greeting and self.greeting.problem else None
+        return Status.unpacked(self.greeting.problem) if self.greeting and self.greeting.problem else None
 
     def greet(self, wait: float) -> Greeting | None:
         """What it says once the driver is open."""
@@ -77,7 +88,8 @@ class WorkerProcess:
         """The GPUs' reports, or None if it has not answered. A late answer is taken in place of a new one."""
         changed = False
         if self.asked is None:
-            changed, self._cards = cards != self._cards, cards
+            changed = cards != self._cards
+            self._cards = cards
             self.asked = time.monotonic()
             numbered = [(self._slots.setdefault(card.address, 2 * len(self._slots)), tuple(card)) for card in cards]
             expectations = {address: expectation.value for address, expectation in (plan or {}).items()}
@@ -85,16 +97,19 @@ class WorkerProcess:
             self._channel.send(request, _SEND_SECONDS)
         if (message := self._channel.receive(wait)) is None:
             return None
-        stuck, self.reply, self.asked = self.reply.stuck, Reply(*message), None
+        stuck = self.reply.stuck
+        self.reply = Reply(*message)
+        self.asked = None
         reports = [Report(*report) for report in self.reply.reports]
         for report in reports:
             for family, status in report.statuses.items():
-                self._statuses.setdefault(report.address, {})[family], changed = Status(*status), True
+                self._statuses.setdefault(report.address, {})[family] = Status.unpacked(status)
+                changed = True
         if changed or stuck != self.reply.stuck:
-            self._note_abilities()
+            self._note_coverage()
         return reports
 
-    def _note_abilities(self) -> None:
+    def _note_coverage(self) -> None:
         """What it gets from Sysman, in a form by which two workers can be compared."""
         statuses = {
             (card.address, family): status
@@ -103,14 +118,14 @@ class WorkerProcess:
             for family, status in self._statuses.get(card.address, {}).items()
         }
         self.found_nothing = {key for key, status in statuses.items() if status.relist}
-        self.abilities = {
+        self.sysman_coverage = {
             (*key, extent)
             for key, status in statuses.items()
-            if status.source == "sysman" or status.standby
+            if status.source == Source.SYSMAN or status.standby
             for extent in (("part",) if status.cause else ("part", "whole"))
         }
 
-    def autopsy(self) -> tuple[str, list[tuple[str, str]]]:
+    def exit_report(self) -> tuple[str, list[tuple[str, str]]]:
         """How it ended, and the GPUs and families that it was reading, unless something else killed it."""
         try:
             code = self.process.wait(1)
@@ -118,11 +133,13 @@ class WorkerProcess:
             return "its pipe closed", []
         marks = os.pread(self._marker, MARKER_SLOTS, 0)
         # A family's own thread is seldom in the driver, so if one was, it is the likelier cause.
-        offset = any(marks[slot + 1] for slot in self._slots.values())
+        in_burst = any(marks[slot + BURST_BYTE] for slot in self._slots.values())
         suspects = [
             (address, self._options.families[mark - 1])
             for address, slot in self._slots.items()
-            if (mark := marks[slot + offset]) and address not in self.reply.stuck and code not in _OUTSIDE_SIGNALS
+            if (mark := marks[slot + (BURST_BYTE if in_burst else SWEEP_BYTE)])
+            and address not in self.reply.stuck
+            and code not in _OUTSIDE_SIGNALS
         ]
         return f"exit status {code}" if code >= 0 else signal.strsignal(-code) or f"signal {-code}", suspects
 

@@ -8,14 +8,17 @@ card's.
 """
 
 from collections.abc import Collection, Iterable
+from functools import partial
 
 from exporter.kernel import runtime_pm
 from exporter.kernel.files import Folder
 from exporter.kernel.sysfs import Sysfs
 from exporter.model import Card, Expectation
-from exporter.sampling.protocol import Report
+from exporter.worker.protocol import Report
+from exporter.worker.sweep import Job, Sweeper
 
 _SETTLING_SECONDS = 0.5  # beyond the kernel's own delay, for the card to suspend
+_LONGEST_LOOK = 0.5
 _LONGEST_USUAL_HOLD = 120.0
 _LONGEST_HOLD = 3600.0
 
@@ -52,17 +55,29 @@ class _Sleeper:
         self.drowsy_until = 0.0
         self.next_drowse = 0.0
         self.woken_for = 0.0  # the most seconds for which we have woken it since it was last seen asleep
+        self.may_suspend = False
+        self.autosuspend_seconds = 0.0
+        self._state: runtime_pm.Sleep | None = None
         self._awake_seconds: float | None = None  # its count when it was last seen asleep
 
+    def look(self, *, at_settings: bool) -> None:
+        self._state = None
+        if at_settings or not self.reads:
+            self.may_suspend = runtime_pm.may_suspend(self.folder)
+            self.autosuspend_seconds = runtime_pm.autosuspend_seconds(self.folder, self.card.driver)
+        self._state = runtime_pm.state(self.folder)
+
     def has_slept(self, now: float) -> bool:
-        """Looks at the card. Whether it is asleep, and nothing but us has woken it since it last was."""
-        state = runtime_pm.state(self.folder)
+        """Whether it was asleep at the last look, and nothing but us has woken it since it last was."""
+        state = self._state
         self.suspended = state and state.suspended
         if not (state and state.suspended):
             self._awake_seconds = self._awake_seconds if now < self.drowsy_until else None
             return False
-        before, self._awake_seconds = self._awake_seconds, state.awake_seconds
-        ours, self.woken_for = self.woken_for, 0.0
+        before = self._awake_seconds
+        self._awake_seconds = state.awake_seconds
+        ours = self.woken_for
+        self.woken_for = 0.0
         return not self.reads or (before is not None and state.awake_seconds - before <= ours)
 
 
@@ -76,6 +91,7 @@ class Resting:
         self._hold = max(min(2 * idle_interval, _LONGEST_USUAL_HOLD), 3 * interval)
         self._sleepers: dict[str, _Sleeper] = {}
         self._counters: dict[str, _Counters] = {}  # by physical function
+        self._sweeper = Sweeper()
         self._next_turn = 0.0
         self.is_turn = True
         self.plan: dict[str, Expectation] = {}
@@ -84,11 +100,16 @@ class Resting:
         self.is_turn = now >= self._next_turn
         if self.is_turn:
             self._next_turn = now + self._idle_interval - self._interval / 2
-        before, self._sleepers = self._sleepers, {}
+        before = self._sleepers
+        self._sleepers = {}
         for card in cards:
             known = before.get(card.address)
             is_same = known is not None and known.card == card
             self._sleepers[card.address] = known if known and is_same else _Sleeper(card, self._sysfs.folder(card))
+        looks: list[Job] = [
+            (address, partial(sleeper.look, at_settings=self.is_turn)) for address, sleeper in self._sleepers.items()
+        ]
+        self._sweeper.run(looks, min(self._interval / 4, _LONGEST_LOOK))  # so that no card holds up the sampler
         self.plan = {address: self._expect(sleeper, now) for address, sleeper in self._sleepers.items()}
 
     def _counters_of(self, card: Card) -> _Counters:
@@ -119,13 +140,12 @@ class Resting:
             self._counters_of(sleeper.card).note_work(now, self._interval)
         elif sleeper.suspended or (now >= sleeper.next_drowse and self._could_sleep(sleeper)):
             # Samples that come faster than the kernel's delay would keep the card awake for good.
-            delay = runtime_pm.autosuspend_seconds(sleeper.folder, sleeper.card.driver)
-            sleeper.woken_for = report.duration + delay + _SETTLING_SECONDS
+            sleeper.woken_for = report.duration + sleeper.autosuspend_seconds + _SETTLING_SECONDS
             sleeper.drowsy_until = now + sleeper.woken_for
             sleeper.next_drowse = now + max(self._idle_interval, 2 * sleeper.woken_for)
 
     def _could_sleep(self, sleeper: _Sleeper) -> bool:
-        return not self._counters_of(sleeper.card).open and runtime_pm.may_suspend(sleeper.folder)
+        return not self._counters_of(sleeper.card).open and sleeper.may_suspend
 
     def note_counters(self, counting: Collection[str], now: float) -> None:
         """`counting` are the GPUs whose engine counters the worker holds."""

@@ -3,66 +3,43 @@
 import logging
 import time
 from collections.abc import Callable
-from typing import Any
 
 from exporter.config.settings import Settings
 from exporter.health.verdict import Verdict
-from exporter.kernel.processes import sees_every_process
 from exporter.kernel.sysfs import Sysfs
 from exporter.model import Expectation, Snapshot
 from exporter.sampling import own_metrics
 from exporter.sampling.inventory import Inventory
-from exporter.sampling.protocol import Options, Report
 from exporter.sampling.resting import Resting
 from exporter.sampling.supervisor import Supervisor
 from exporter.sampling.tracked import TrackedGpu
-from exporter.series import Values
+from exporter.state.series import Values
+from exporter.worker.protocol import Options, Report
 from exporter.workloads.attribution import Attribution
-from exporter.workloads.tenants import Tenants, open_tenants
+from exporter.workloads.tenants import Tenants
 
 log = logging.getLogger(__name__)
 
 _PATIENT_SECONDS = 2.5
 
 
-def worker_options(settings: Settings) -> Options:
-    """A simulation's clock starts with this call."""
-    simulation: dict[str, Any] | None = settings.simulate and {**settings.simulate, "epoch": time.monotonic()}
-    all_processes = settings.all_processes
-    if all_processes is None:
-        all_processes = bool(simulation) or sees_every_process(settings.path_procfs)
-    return Options(
-        families=settings.families,
-        interval=settings.interval,
-        polled=not settings.on_demand,
-        loader=settings.ze_loader,
-        sysfs=settings.path_sysfs,
-        procfs=settings.path_procfs,
-        all_processes=all_processes,
-        sidecar=settings.sidecar,
-        simulation=simulation,
-        marker=-1,
-    )
+class NodeSampler:
+    """
+    Takes one sample of the whole node at a time, and makes a snapshot of it.
 
+    It is used by one thread, which has to outlive it: the kernel ends a worker with the thread that started it.
+    """
 
-class Sampler:
-    """Used by one thread, which has to outlive it: the kernel ends a worker with the thread that started it."""
-
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: Settings, options: Options, sysfs: Sysfs, tenants: Tenants) -> None:
         self._settings = settings
-        options = worker_options(settings)
-        world = None
-        if options.simulation:
-            from exporter.simulator.kernel import SimulatedSysfs
-            from exporter.simulator.world import World
-
-            world = World(options.simulation)
-        self.inventory = Inventory(SimulatedSysfs(world) if world else Sysfs(settings.path_sysfs), settings.gpus)
-        self._resting = Resting(self.inventory.sysfs, settings.interval, settings.idle_interval)
+        self._options = options
+        self.mode = options.mode
+        self.inventory = Inventory(sysfs, settings.gpus)
+        self._resting = Resting(sysfs, settings.interval, settings.idle_interval)
         self.supervisor = Supervisor(options, self.inventory, self._resting)
-        self.tenants: Tenants = open_tenants(settings, world)
+        self.tenants = tenants
         self.sources: dict[str, Callable[[], bool | None]] = {}  # others whose state is published
-        self._attribution = Attribution(self.tenants, sidecar=settings.sidecar)
+        self._attribution = Attribution(tenants)
         self._own = own_metrics.OwnMetrics(settings.node_name)
         self._gpus: dict[str, TrackedGpu] = {}
         self._problem = ""
@@ -81,24 +58,27 @@ class Sampler:
         return self._snapshot(values)
 
     def _follow_inventory(self) -> None:
-        settings, inventory = self._settings, self.inventory
+        settings = self._settings
+        inventory = self.inventory
         inventory.choose(())
-        before, self._gpus = self._gpus, {}
+        before = self._gpus
+        self._gpus = {}
         for address, card in inventory.known.items():
             if address in inventory.left_out:
                 continue
             if (gpu := before.get(address)) is None:
-                verdict = Verdict(settings.health_error_hold) if "health" in settings.families else None
+                verdict = Verdict(settings.health_error_hold) if settings.gives_verdicts else None
                 gpu = TrackedGpu(
-                    settings.node_name, card, settings.interval, verdict, simulated=bool(settings.simulate)
+                    settings.node_name, card, settings.interval, verdict, simulated=bool(self._options.simulation)
                 )
-            self._gpus[address], gpu.card = gpu, card
+            self._gpus[address] = gpu
+            gpu.card = card
             gpu.ledger.begin()
 
     def _take(self, reports: list[Report], now: float) -> None:
         """Apply the reports, and keep the readings of the GPUs that were left alone."""
         for report in reports:
-            self._resting.note(report, now, answered=report.alive or self._settings.sidecar)
+            self._resting.note(report, now, answered=report.alive or not self.mode.reads_gpus)
             if gpu := self._gpus.get(report.address):
                 gpu.apply(report, now)
         worker = self.supervisor.current
@@ -110,7 +90,8 @@ class Sampler:
                     self._gpus[address].rest(now)
 
     def _conclude(self, now: float, values: Values) -> None:
-        worker, gone = self.supervisor.current, self.inventory.gone
+        worker = self.supervisor.current
+        gone = self.inventory.gone
         asked = self.supervisor.answered and not self.supervisor.problem
         holders = self.tenants.holders([gpu.card for gpu in self._gpus.values()], gone)
         for address, gpu in self._gpus.items():  # in address order, so a physical function is before its VFs
@@ -128,20 +109,21 @@ class Sampler:
                 suspended=self._resting.is_suspended(address),
             )
             self._attribution.settle(address, gpu.labels, gpu.ledger, held, now)
-            if not self._settings.sidecar:
+            if self.mode.reads_gpus:
                 gpu.ledger.hold(self._attribution.holder_labels(held) if self._settings.holder_labels else ())
                 gpu.publish(values, now)
         self._attribution.publish(values, now)
 
     def _snapshot(self, values: Values) -> Snapshot:
-        supervisor, worker = self.supervisor, self.supervisor.current
+        supervisor = self.supervisor
+        worker = self.supervisor.current
         problem = supervisor.problem.cause if supervisor.problem else ""
         if problem and problem != self._problem:
             log.warning("no readings from the driver: %s", problem)
         self._problem = problem
         versions = own_metrics.versions(worker.greeting.versions if worker and worker.greeting else ("", ""))
         own_source = "driver" if self._settings.ze_loader else "sysfs"
-        sources = {own_source: None if self._settings.sidecar else not problem, **self.tenants.sources()}
+        sources = {own_source: not problem if self.mode.reads_gpus else None, **self.tenants.sources()}
         for name, ask in self.sources.items():
             if (up := ask()) is not None and sources.get(name) is not False:  # a source with two users needs both
                 sources[name] = up

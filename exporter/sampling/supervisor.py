@@ -10,12 +10,13 @@ import logging
 import subprocess
 import time
 
-from exporter.model import Status
-from exporter.sampling.backoff import Backoff, Quarantine
+from exporter.backoff import Backoff
+from exporter.model import Source, State, Status
 from exporter.sampling.inventory import Inventory
 from exporter.sampling.process import WorkerProcess
-from exporter.sampling.protocol import Options, Report
+from exporter.sampling.quarantine import Quarantine
 from exporter.sampling.resting import Resting
+from exporter.worker.protocol import Options, Report
 
 log = logging.getLogger(__name__)
 
@@ -25,8 +26,11 @@ _STARTS_PER_SAMPLE = 3
 
 
 class Supervisor:
+    """Starts, asks and replaces the workers."""
+
     def __init__(self, options: Options, inventory: Inventory, resting: Resting | None = None) -> None:
-        self._options, self._inventory = options, inventory
+        self._options = options
+        self._inventory = inventory
         interval = options.interval
         self._resting = resting or Resting(inventory.sysfs, interval, 0.0)
         self._closes_counters = False  # whether the successor was started for that
@@ -40,8 +44,8 @@ class Supervisor:
         self._between_attempts = Backoff(2.5 * interval, 900.0)
         self._failed_at = -3600.0
         self._best: set[tuple[str, ...]] = set()
-        self._complaints: set[object] = set()
-        self._trouble = Status("busy", "", "the driver is starting")
+        self._restart_reasons: set[object] = set()
+        self._trouble = Status(State.BUSY, Source.NONE, "the driver is starting")
         self._past_cpu_seconds = 0.0
         self.answered = False  # whether a worker answered in the last sample
         self.restarts = dict.fromkeys(("crash", "hang", "rediscovery", "idle"), 0)
@@ -52,7 +56,7 @@ class Supervisor:
         if self.current is None:
             return self._trouble
         if self.current.asked and time.monotonic() - self.current.asked > self._options.interval:
-            return Status("failing", "", "the worker does not answer")
+            return Status(State.FAILING, Source.NONE, "the worker does not answer")
         return self.current.problem
 
     @property
@@ -73,7 +77,7 @@ class Supervisor:
 
     def _ask(self, worker: WorkerProcess, wait: float) -> list[Report] | None:
         assert worker.greeting
-        cards = self._inventory.choose(worker.reply.in_use if self._options.sidecar else worker.greeting.listed)
+        cards = self._inventory.choose(worker.greeting.listed if self._options.mode.reads_gpus else worker.reply.in_use)
         try:
             reports = worker.sample(cards, self._quarantine.current(time.monotonic()), wait, self._resting.plan)
         except EOFError:
@@ -101,7 +105,9 @@ class Supervisor:
                     worker, "hang", "the driver does not start: zesInit blocks, as it does on a GPU that hangs"
                 )
             elif age > 2 * wait:
-                self._trouble = Status("failing", "", "the driver has not started: zesInit blocks on a GPU that hangs")
+                self._trouble = Status(
+                    State.FAILING, Source.NONE, "the driver has not started: zesInit blocks on a GPU that hangs"
+                )
             return []
         if (reports := self._ask(worker, wait)) is None:
             return []
@@ -116,7 +122,9 @@ class Supervisor:
             return []
         if self.current:
             self._retire(self.current)
-        self.current, self._successor, self.answered = worker, None, True
+        self.current = worker
+        self._successor = None
+        self.answered = True
         return reports
 
     def _wants_successor(self) -> bool:
@@ -125,40 +133,42 @@ class Supervisor:
             return False
         if self.current is None:
             return True
-        complaints = self._find_complaints(self.current)
-        if complaints - self._complaints:
+        restart_reasons = self._find_restart_reasons(self.current)
+        if restart_reasons - self._restart_reasons:
             self._between_attempts.reset()
             if self.current.hardware == self._inventory.hardware:  # the trouble may pass by itself
                 self._between_attempts.start(now)
-        self._complaints = complaints
+        self._restart_reasons = restart_reasons
         self._closes_counters = self._resting.wants_counters_closed(now)
         if not self._resting.may_wake_all and self.current.hardware == self._inventory.hardware:
             return False
         if self._closes_counters:
             return True
-        if not complaints or now < self._between_attempts.until:
+        if not restart_reasons or now < self._between_attempts.until:
             return False
         self._between_attempts.start(now)
         return True
 
-    def _find_complaints(self, worker: WorkerProcess) -> set[object]:
+    def _find_restart_reasons(self, worker: WorkerProcess) -> set[object]:
         """What a new worker might do better."""
-        if self._options.sidecar:
+        if not self._options.mode.reads_gpus:
             return set()
         assert worker.greeting
         cards = self._inventory.chosen if self._options.uses_driver else []
         bound = {card.address for card in cards if card.render and not card.parent}
-        self._best |= worker.abilities
-        complaints: set[object] = {ability for ability in self._best - worker.abilities if ability[0] in bound}
-        complaints |= bound.difference(worker.greeting.listed) | set(worker.reply.stuck) | worker.found_nothing
+        self._best |= worker.sysman_coverage
+        restart_reasons: set[object] = {
+            covered for covered in self._best - worker.sysman_coverage if covered[0] in bound
+        }
+        restart_reasons |= bound.difference(worker.greeting.listed) | set(worker.reply.stuck) | worker.found_nothing
         if worker.hardware != self._inventory.hardware:
-            complaints.add(self._inventory.hardware)
-        return complaints
+            restart_reasons.add(self._inventory.hardware)
+        return restart_reasons
 
     def _improves(self, new: WorkerProcess, old: WorkerProcess) -> bool:
         if new.hardware != old.hardware:
-            return not (new.problem and old.abilities)
-        return len(new.abilities) > len(old.abilities)
+            return not (new.problem and old.sysman_coverage)
+        return len(new.sysman_coverage) > len(old.sysman_coverage)
 
     def _start(self) -> None:
         if len(self._killed) >= MOST_UNKILLABLE:
@@ -171,20 +181,20 @@ class Supervisor:
             else:
                 return
         log.error("%s", cause)
-        self._trouble = Status("failing", "", cause)
+        self._trouble = Status(State.FAILING, Source.NONE, cause)
 
     def _crashed(self, worker: WorkerProcess) -> None:
-        how, suspects = worker.autopsy()
+        how, suspects = worker.exit_report()
         where = " and ".join(f"{family} on {address}" for address, family in suspects)
         self._failed(worker, "crash", f"the worker ended ({how}){where and ' while reading '}{where}", pause=not where)
-        if guilty := self._quarantine.accuse(suspects, time.monotonic()):
-            log.warning("%s is set aside on %s, where it crashes the driver", guilty[1], guilty[0])
+        if quarantined := self._quarantine.record_crash(suspects, time.monotonic()):
+            log.warning("%s is set aside on %s, where it crashes the driver", quarantined[1], quarantined[0])
 
     def _failed(self, worker: WorkerProcess, reason: str, cause: str, *, pause: bool = True) -> None:
         """The first failure in a while is answered at once, and so is one that the quarantine will stop."""
         log.error("%s", cause)
         self.restarts[reason] += 1
-        self._trouble = Status("failing", "", cause)
+        self._trouble = Status(State.FAILING, Source.NONE, cause)
         self._retire(worker)
         now = time.monotonic()
         if now - max(self._failed_at, self._after_failure.until) > 12 * self._options.interval + _START_SECONDS:

@@ -23,7 +23,7 @@ from exporter.levelzero.constants import (
     label,
 )
 from exporter.simulator import parts
-from exporter.simulator.gpu import JOULES_AT_START, MEDIA_MHZ, PACKAGE_SHARE, TILES_SHARE, Tile
+from exporter.simulator.gpu import JOULES_AT_START, MEDIA_MHZ, PACKAGE_SHARE, TILES_SHARE, SimulatedTile
 from exporter.simulator.kernel import TICKS
 from exporter.simulator.parts import Part
 from exporter.simulator.world import World
@@ -34,6 +34,8 @@ _BYTES_AT_START = 1 << 20
 
 
 class Refusal(Exception):
+    """A simulated call gives this error code."""
+
     def __init__(self, code: int = Result.ERROR_UNSUPPORTED_FEATURE) -> None:
         self.code = code
 
@@ -44,7 +46,8 @@ def _require(condition: object, code: int = Result.ERROR_UNSUPPORTED_FEATURE) ->
 
 
 def _place(part: Part, out: Any) -> None:
-    out.onSubdevice, out.subdeviceId = part.tile is not None, part.tile or 0
+    out.onSubdevice = part.tile is not None
+    out.subdeviceId = part.tile or 0
 
 
 def _typed(_: object, part: Part, now: float, out: Any) -> None:
@@ -52,7 +55,7 @@ def _typed(_: object, part: Part, now: float, out: Any) -> None:
     out.type = part.kind
 
 
-def _tile(part: Part) -> Tile:
+def _tile(part: Part) -> SimulatedTile:
     return part.gpu.tiles[part.tile or 0]
 
 
@@ -65,47 +68,59 @@ def _microseconds() -> int:
 
 
 class Answers:
-    """Each method takes the handle's part and the time. It fills its last argument, or returns a list's items."""
+    """
+    The simulated Sysman functions.
+
+    Each method takes the handle's part and the time. It fills its last argument, or returns a list's items.
+    """
 
     def __init__(self, world: World) -> None:
         self._world = world
 
-    def zesDeviceGetProperties(self, part: Part, now: float, out: Any) -> None:
-        model, core = part.gpu.model, out.core
-        core.vendorId, core.deviceId, core.numThreadsPerEU = 0x8086, model.device_id, 8
+    def zesDeviceGetProperties(self, part: Part, now: float, out: structs.DeviceProperties) -> None:
+        model = part.gpu.model
+        core = out.core
+        core.vendorId = 0x8086
+        core.deviceId = model.device_id
+        core.numThreadsPerEU = 8
         core.flags = 0 if model.memory else DeviceFlag.INTEGRATED
         core.numSlices, core.numSubslicesPerSlice, core.numEUsPerSubslice = model.cores
         core.uuid.id[:9] = b"\x86\x80" + model.device_id.to_bytes(6, "little") + bytes([3 + part.gpu.index])
         core.name = out.modelName = model.name.encode()
         out.numSubdevices = model.tiles if model.tiles > 1 else 0
         out.serialNumber = f"SIM{part.gpu.index:05}".encode() if model.family == "pvc" else b"unknown"
-        out.vendorName, out.driverVersion = b"Intel(R) Corporation", b"simulated"
+        out.vendorName = b"Intel(R) Corporation"
+        out.driverVersion = b"simulated"
 
-    def zesFirmwareGetProperties(self, part: Part, now: float, out: Any) -> None:
-        out.name, out.version = part.detail.encode(), b"0.0.0-simulated"
+    def zesFirmwareGetProperties(self, part: Part, now: float, out: structs.FirmwareProperties) -> None:
+        out.name = part.detail.encode()
+        out.version = b"0.0.0-simulated"
 
-    def zesDeviceGetState(self, part: Part, now: float, out: Any) -> None:
+    def zesDeviceGetState(self, part: Part, now: float, out: structs.DeviceState) -> None:
         if part.gpu.fault("wedged", now) and part.gpu.model.driver == "i915":
             out.reset |= ResetReason.WEDGED
 
-    def zesDeviceGetEccState(self, part: Part, now: float, out: Any) -> None:
+    def zesDeviceGetEccState(self, part: Part, now: float, out: structs.EccProperties) -> None:
         _require(part.gpu.model.family == "pvc" or "Flex" in part.gpu.model.name)
         out.currentState = out.pendingState = EccState.ENABLED
 
-    def zesDevicePciGetProperties(self, part: Part, now: float, out: Any) -> None:
+    def zesDevicePciGetProperties(self, part: Part, now: float, out: structs.PciProperties) -> None:
         out.address.bus = 3 + part.gpu.index
         out.maxSpeed.gen, out.maxSpeed.width = part.gpu.model.link
         out.haveBandwidthCounters = part.gpu.model.family == "bmg"
 
-    def zesDevicePciGetState(self, part: Part, now: float, out: Any) -> None:
-        out.speed.gen, out.speed.width = part.gpu.model.link[0], part.gpu.lanes
+    def zesDevicePciGetState(self, part: Part, now: float, out: structs.PciState) -> None:
+        out.speed.gen = part.gpu.model.link[0]
+        out.speed.width = part.gpu.lanes
 
-    def zesDevicePciGetStats(self, part: Part, now: float, out: Any) -> None:
+    def zesDevicePciGetStats(self, part: Part, now: float, out: structs.PciStats) -> None:
         _require(part.gpu.model.family == "bmg" and _has_telemetry(part, now))
         moved = part.gpu.total("pcie", now)
-        out.rxCounter, out.txCounter, out.timestamp = int(moved), int(moved / 4), _microseconds()
+        out.rxCounter = int(moved)
+        out.txCounter = int(moved / 4)
+        out.timestamp = _microseconds()
 
-    def zesPowerGetProperties(self, part: Part, now: float, out: Any) -> None:
+    def zesPowerGetProperties(self, part: Part, now: float, out: structs.PowerProperties) -> None:
         _place(part, out)
         rating = part.gpu.model.power_limits.get("rated_max") if self._is_whole(part) else None
         out.defaultLimit = out.maxLimit = -1 if rating is None else int(rating * 1000)
@@ -117,8 +132,9 @@ class Answers:
     def _is_whole(part: Part) -> bool:
         return part.kind == PowerDomain.CARD if part.gpu.model.family == "bmg" else part.tile is None
 
-    def zesPowerGetEnergyCounter(self, part: Part, now: float, out: Any) -> None:
-        gpu, family = part.gpu, part.gpu.model.family
+    def zesPowerGetEnergyCounter(self, part: Part, now: float, out: structs.EnergyCounter) -> None:
+        gpu = part.gpu
+        family = part.gpu.model.family
         share = _DOMAIN_SHARES.get(part.kind, 1.0)
         if family != "bmg":
             share = 1 if part.tile is None else TILES_SHARE / gpu.model.tiles
@@ -130,7 +146,8 @@ class Answers:
             _require(part.kind in (PowerDomain.CARD, PowerDomain.PACKAGE), Result.ERROR_UNKNOWN)
             joules = 0 if gpu.model.early_kernel and part.kind == PowerDomain.CARD else joules + 7_000_000
         elif family == "bmg":
-            joules, out.timestamp = joules % _WRAP_JOULES, int((100 + now) * 1e6)
+            joules = joules % _WRAP_JOULES
+            out.timestamp = int((100 + now) * 1e6)
         else:
             joules = int(joules)
         out.energy = int(joules * 1e6)
@@ -150,7 +167,7 @@ class Answers:
             if self._is_whole(part)
         ]
 
-    def zesFrequencyGetProperties(self, part: Part, now: float, out: Any) -> None:
+    def zesFrequencyGetProperties(self, part: Part, now: float, out: structs.FrequencyProperties) -> None:
         _typed(self, part, now, out)
         out.canControl = True
         out.min, out.max = MEDIA_MHZ if part.kind == FrequencyDomain.MEDIA else part.gpu.model.mhz
@@ -159,26 +176,29 @@ class Answers:
         lowest, highest = MEDIA_MHZ if part.kind == FrequencyDomain.MEDIA else part.gpu.model.mhz
         return [*map(float, range(int(lowest), int(highest) + 1, 50))]
 
-    def zesFrequencyGetRange(self, part: Part, now: float, out: Any) -> None:
+    def zesFrequencyGetRange(self, part: Part, now: float, out: structs.FrequencyRange) -> None:
         out.min, out.max = MEDIA_MHZ if part.kind == FrequencyDomain.MEDIA else part.gpu.mhz_ranges[part.tile or 0]
 
     def zesFrequencySetRange(self, part: Part, now: float, wanted: Any) -> None:
         """It does not clamp, and it applies the minimum before it refuses the maximum."""
         _require(part.kind == FrequencyDomain.GPU)
         _require(wanted.min <= wanted.max, Result.ERROR_INVALID_ARGUMENT)
-        (lowest, highest), ranges, tile = part.gpu.model.mhz, part.gpu.mhz_ranges, part.tile or 0
+        (lowest, highest) = part.gpu.model.mhz
+        ranges = part.gpu.mhz_ranges
+        tile = part.tile or 0
         _require(lowest <= wanted.min <= highest, Result.ERROR_UNKNOWN)
         ranges[tile] = (round(wanted.min / 50) * 50.0, ranges[tile][1])
         _require(wanted.max <= highest, Result.ERROR_UNKNOWN)
         ranges[tile] = (ranges[tile][0], round(wanted.max / 50) * 50.0)
 
-    def zesFrequencyGetState(self, part: Part, now: float, out: Any) -> None:
+    def zesFrequencyGetState(self, part: Part, now: float, out: structs.FrequencyState) -> None:
         tile = _tile(part)
         out.currentVoltage = out.tdp = -1
-        out.efficient, out.throttleReasons = part.gpu.model.mhz[0], tile.throttle
+        out.efficient = part.gpu.model.mhz[0]
+        out.throttleReasons = tile.throttle
         out.actual, out.request = part.gpu.clocks(part.tile or 0, media=part.kind == FrequencyDomain.MEDIA)
 
-    def zesPerformanceFactorGetProperties(self, part: Part, now: float, out: Any) -> None:
+    def zesPerformanceFactorGetProperties(self, part: Part, now: float, out: structs.PerformanceProperties) -> None:
         _place(part, out)
         out.engines = part.kind
 
@@ -189,7 +209,7 @@ class Answers:
         _require(0 <= percent <= 100, Result.ERROR_INVALID_ARGUMENT)
         part.gpu.performance[part.tile, part.kind] = percent
 
-    def zesTemperatureGetProperties(self, part: Part, now: float, out: Any) -> None:
+    def zesTemperatureGetProperties(self, part: Part, now: float, out: structs.TemperatureProperties) -> None:
         _typed(self, part, now, out)
         out.maxTemperature = 60 if part.gpu.model.driver == "xe" else -1  # which is no limit
 
@@ -198,15 +218,17 @@ class Answers:
         out.value = part.gpu.degrees(part.tile or 0, label(Sensor, part.kind))
 
     def zesFanGetState(self, part: Part, now: float, unit: int, out: Any) -> None:
+        if part.gpu.model.driver == "i915":
+            raise Refusal(Result.ERROR_UNKNOWN)
         out.value = part.gpu.fan_rpm
 
-    def zesMemoryGetProperties(self, part: Part, now: float, out: Any) -> None:
+    def zesMemoryGetProperties(self, part: Part, now: float, out: structs.MemoryProperties) -> None:
         _place(part, out)
         model = part.gpu.model
         out.location = MemoryLocation.DEVICE if model.memory else MemoryLocation.SYSTEM
         out.physicalSize = 0 if model.kernel == "i915" else model.memory
 
-    def zesMemoryGetState(self, part: Part, now: float, out: Any) -> None:
+    def zesMemoryGetState(self, part: Part, now: float, out: structs.MemoryState) -> None:
         gpu = part.gpu
         _require(not (gpu.model.driver == "xe" and gpu.fault("wedged", now)), Result.ERROR_UNKNOWN)
         out.size = gpu.model.memory or 32 << 30
@@ -216,15 +238,17 @@ class Answers:
         elif gpu.model.family == "pvc":
             out.health = MemoryHealth.OK
 
-    def zesMemoryGetBandwidth(self, part: Part, now: float, out: Any) -> None:
+    def zesMemoryGetBandwidth(self, part: Part, now: float, out: structs.MemoryBandwidth) -> None:
         _require(part.gpu.model.bandwidth and not part.gpu.fault("telemetry_lost", now))
         moved = _BYTES_AT_START + part.gpu.total(("memory", part.tile or 0), now)
-        out.readCounter, out.writeCounter = int(moved * 0.75), int(moved * 0.25)
-        out.maxBandwidth, out.timestamp = int(part.gpu.model.bandwidth), int((1e6 + now) * 1e6)
+        out.readCounter = int(moved * 0.75)
+        out.writeCounter = int(moved * 0.25)
+        out.maxBandwidth = int(part.gpu.model.bandwidth)
+        out.timestamp = int((1e6 + now) * 1e6)
 
     zesEngineGetProperties = zesRasGetProperties = _typed
 
-    def zesEngineGetActivity(self, part: Part, now: float, out: Any) -> None:
+    def zesEngineGetActivity(self, part: Part, now: float, out: structs.EngineStats) -> None:
         """Ticks except on mainline i915. A group is its members' mean on xe, and their busiest on prelim."""
         kernel = part.gpu.model.kernel
         seconds = [part.gpu.total((name, part.tile or 0), now) for name in part.detail]
@@ -244,7 +268,7 @@ class Answers:
         """It counts one entry more than it fills."""
         return [*({"category": key, "errorCounter": count} for key, count in self._errors(part, now).items()), {}]
 
-    def zesRasGetState(self, part: Part, now: float, clear: bool, out: Any) -> None:
+    def zesRasGetState(self, part: Part, now: float, clear: bool, out: structs.RasState) -> None:
         for category, count in self._errors(part, now).items():
             slot = CATEGORIES["non_compute"] if category == CATEGORIES["memory"] else category
             if slot < len(out.category):
@@ -252,37 +276,41 @@ class Answers:
 
     def _peer(self, part: Part) -> int | None:
         """Port n leads to the GPU whose index differs by the bits of n."""
-        index, gpus = part.gpu.index ^ part.kind, self._world.gpus
+        index = part.gpu.index ^ part.kind
+        gpus = self._world.gpus
         return index if index < len(gpus) and gpus[index].model.ports else None
 
-    def zesFabricPortGetProperties(self, part: Part, now: float, out: Any) -> None:
+    def zesFabricPortGetProperties(self, part: Part, now: float, out: structs.PortProperties) -> None:
         _place(part, out)
         out.portId = structs.PortId(0x100 + part.gpu.index, part.tile or 0, part.kind)
 
     def _is_down(self, part: Part, now: float) -> bool:
         return part.kind == 1 and part.gpu.fault("fabric_down", now, tile=part.tile)
 
-    def zesFabricPortGetState(self, part: Part, now: float, out: Any) -> None:
+    def zesFabricPortGetState(self, part: Part, now: float, out: structs.PortState) -> None:
         if self._is_down(part, now):
             out.status = PortStatus.FAILED
         elif (peer := self._peer(part)) is None:
             out.status = PortStatus.DISABLED
         else:
-            out.status, out.remotePortId = PortStatus.HEALTHY, structs.PortId(0x100 + peer, part.tile or 0, part.kind)
+            out.status = PortStatus.HEALTHY
+            out.remotePortId = structs.PortId(0x100 + peer, part.tile or 0, part.kind)
 
-    def zesFabricPortGetThroughput(self, part: Part, now: float, out: Any) -> None:
+    def zesFabricPortGetThroughput(self, part: Part, now: float, out: structs.PortThroughput) -> None:
         out.timestamp = _microseconds()
         if self._peer(part) is not None:
             out.rxCounter = out.txCounter = int(part.gpu.total("fabric", now))
 
-    def zesFabricPortGetFabricErrorCounters(self, part: Part, now: float, out: Any) -> None:
+    def zesFabricPortGetFabricErrorCounters(self, part: Part, now: float, out: structs.PortErrors) -> None:
         failures = [
             event["at"] for event in part.gpu.events if event.get("fault") == "fabric_down" and event["at"] <= now
         ]
         out.linkFailureCount = sum(self._is_down(part, moment) for moment in failures)
 
-    def zesVFManagementGetVFCapabilitiesExp2(self, part: Part, now: float, out: Any) -> None:
-        out.address.bus, out.address.function, out.vfID = 3 + part.gpu.index, part.kind, part.kind
+    def zesVFManagementGetVFCapabilitiesExp2(self, part: Part, now: float, out: structs.VfCapabilities) -> None:
+        out.address.bus = 3 + part.gpu.index
+        out.address.function = part.kind
+        out.vfID = part.kind
         out.vfDeviceMemSize = part.gpu.model.memory // len(part.gpu.functions)
 
     def zesVFManagementGetVFEngineUtilizationExp2(self, part: Part, now: float) -> list[dict[str, int]]:

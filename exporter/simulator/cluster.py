@@ -2,21 +2,23 @@
 
 from collections.abc import Sequence
 
+from exporter.kubernetes.podresources import Allocation
+from exporter.kubernetes.pods import Directory, read_pod
 from exporter.model import Workload
 from exporter.simulator.pods import Pod, digits
 from exporter.simulator.world import World
-from exporter.workloads.podresources import Allocation
-from exporter.workloads.pods import Directory, read_pod
 
 
 def _manifest(pods: list[Pod]) -> dict[str, object]:
     """One pod as the API server gives it. A scenario lists a pod once for each container."""
     pod = pods[0]
     kind, _, name = pod.owner.partition("/")
-    labels, uid = dict(pod.labels), digits(f"{pod.namespace}/{pod.name}/{pod.at}", 32)
+    labels = dict(pod.labels)
+    uid = digits(f"{pod.namespace}/{pod.name}/{pod.at}", 32)
     if kind == "Deployment":
         labels["pod-template-hash"] = digits(name, 5)
-        kind, name = "ReplicaSet", f"{name}-{labels['pod-template-hash']}"
+        kind = "ReplicaSet"
+        name = f"{name}-{labels['pod-template-hash']}"
     return {
         "metadata": {
             "uid": "-".join((uid[:8], uid[8:12], uid[12:16], uid[16:20], uid[20:])),
@@ -32,10 +34,13 @@ def _manifest(pods: list[Pod]) -> dict[str, object]:
 
 
 class SimulatedCluster(Directory):
+    """Tells of the simulated pods, as both the kubelet and the pod watch."""
+
     def __init__(self, world: World, wanted_labels: Sequence[str]) -> None:
         super().__init__()
         self.up = True
-        self._world, self._wanted = world, wanted_labels
+        self._world = world
+        self._wanted = wanted_labels
         self._running: dict[str, Pod] = {}
         self._recent: dict[str, Pod] = {}
         self._allocations: list[Allocation] = []
@@ -57,7 +62,8 @@ class SimulatedCluster(Directory):
             for pod in recent.values():
                 containers.setdefault((pod.namespace, pod.name), []).append(pod)
             self.replace({key: read_pod(_manifest(pods), self._wanted) for key, pods in containers.items()})
-        self._running, self._recent = running, recent
+        self._running = running
+        self._recent = recent
 
     def allocations(self) -> list[Allocation]:
         return self._allocations

@@ -32,10 +32,15 @@ def fill_list(items: Sequence[Any], count: Any, array: Any) -> None:
 
 
 class Driver:
-    """Like Intel's, it finds its GPUs once, lists them in no useful order, and blocks at its start if one hangs."""
+    """
+    A simulated loader and driver.
+
+    Like Intel's, it finds its GPUs once, lists them in no useful order, and blocks at its start if one hangs.
+    """
 
     def __init__(self, world: World) -> None:
-        self._world, self._answers = world, Answers(world)
+        self._world = world
+        self._answers = Answers(world)
         self._parts: list[Part] = []
         self._devices: list[int] | None = None
         self._lists: dict[tuple[int, str], list[int]] = {}

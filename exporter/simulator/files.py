@@ -6,8 +6,9 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
+from exporter.config.simulated_models import KERNEL_REASONS
 from exporter.kernel.files import Folder
-from exporter.simulator.gpu import JOULES_AT_START, KERNEL_REASONS, MEDIA_MHZ, PACKAGE_SHARE, TILES_SHARE, Gpu
+from exporter.simulator.gpu import JOULES_AT_START, MEDIA_MHZ, PACKAGE_SHARE, TILES_SHARE, SimulatedGpu
 from exporter.simulator.pods import Pod
 
 # A folder is a dictionary and a file is its text. A function gives either, as it is now.
@@ -48,7 +49,7 @@ class SimulatedFolder(Folder):
 class GpuFiles:
     """Builds the tree of one PCI function: a GPU itself, or one of its virtual functions."""
 
-    def __init__(self, gpu: Gpu, index: int, clock: Callable[[], float]) -> None:
+    def __init__(self, gpu: SimulatedGpu, index: int, clock: Callable[[], float]) -> None:
         self._gpu = gpu
         self._model = gpu.model
         self._index = index

@@ -10,18 +10,9 @@ import math
 import threading
 from typing import Any, NamedTuple
 
-from exporter.families import throttle
-from exporter.simulator.models import Model
-from exporter.simulator.pods import TASK_CLASSES, Pod, chance, made_up
+from exporter.config.simulated_models import TASK_CLASSES, THROTTLE_BITS, Model
+from exporter.simulator.pods import Pod, chance, made_up
 
-FAULTS = (
-    *("hang", "crash", "failing", "low_power", "unplug", "wedged", "survivability"),
-    *("memory_health", "fabric_down", "telemetry_lost", "error_dip", "profiler", "suspended"),
-)
-# Sysman's reasons, each with the lowest of its bits, and the kernel's, each with its name there.
-THROTTLE_BITS = {reason: mask & -mask for reason, mask in throttle.MASKS.items() if reason != "any"}
-KERNEL_REASONS = {reason: name for name, reason in throttle.KERNEL_REASONS.items()}
-KERNEL_REASONS |= {name: name for name in ("prochot", "ratl", "vr_thermalert", "vr_tdc")}
 MEDIA_MHZ = (400.0, 1500.0)
 JOULES_AT_START = 262144 - 3000  # so that a B-series card soon wraps
 PACKAGE_SHARE = 0.8  # of the card's energy
@@ -32,7 +23,9 @@ _LONGEST_REPLAY = 3600.0  # a worker that starts later than this finds the count
 _ERROR_PERIOD = 600.0
 
 
-class Tile(NamedTuple):
+class SimulatedTile(NamedTuple):
+    """The state of one tile at one moment."""
+
     busy: dict[str, float]  # by engine class
     temperature: float
     mhz: float
@@ -41,12 +34,16 @@ class Tile(NamedTuple):
     reasons: tuple[str, ...] = ()  # `throttle` has only the bits of those that Sysman knows
 
 
-class Gpu:
+class SimulatedGpu:
+    """One made-up card, which is brought up to date whenever it is read."""
+
     def __init__(
         self, index: int, model: Model, spec: dict[str, Any], pods: list[Pod] | None, functions: list[int]
     ) -> None:
         """`functions` are the indexes of the GPU itself and of its VFs; `pods` are on any of them."""
-        self.index, self.model, self.functions = index, model, functions
+        self.index = index
+        self.model = model
+        self.functions = functions
         self.address = f"0000:{3 + index:02x}:00.0"
         self._seed = spec["seed"]
         self.events = [event for event in spec["events"] if event["gpu"] == index]
@@ -64,7 +61,7 @@ class Gpu:
         self._heat: float | None = None
         self.mhz_ranges = [(float(model.mhz[0]), float(model.mhz[1]))] * model.tiles  # these two can be set
         self.performance: dict[tuple[int | None, int], float] = {}
-        self.tiles: list[Tile] = []
+        self.tiles: list[SimulatedTile] = []
         self.running: list[Pod] = []
         self.lanes = model.link[1]
         self.suspended = False
@@ -155,7 +152,8 @@ class Gpu:
         }
 
     def _step(self, now: float, elapsed: float) -> None:
-        model, scripted = self.model, self._scripted(now, None)
+        model = self.model
+        scripted = self._scripted(now, None)
         self.running = self.pods(now)
         rates: dict[object, float] = {}
         self._rates = rates
@@ -190,8 +188,9 @@ class Gpu:
                         rates[name, "vf", function] += pod.load * scale
         return busy
 
-    def _tile(self, number: int, now: float, busy: dict[str, float], heat: float, headroom: float) -> Tile:
-        model, scripted = self.model, self._scripted(now, number)
+    def _tile(self, number: int, now: float, busy: dict[str, float], heat: float, headroom: float) -> SimulatedTile:
+        model = self.model
+        scripted = self._scripted(now, number)
         if "utilization" in scripted:
             busy = dict.fromkeys(busy, 0.0) | {"ccs": scripted["utilization"]}
         temperature = scripted.get("temperature", round(heat + 2 * number))
@@ -202,4 +201,4 @@ class Gpu:
         used = min((sum(pod.memory for pod in self.running) + (64 << 20)) // model.tiles, model.memory)
         used = int(scripted["memory_used"] * model.memory) if "memory_used" in scripted else used
         bits = sum(THROTTLE_BITS.get(name, 0) for name in reasons)
-        return Tile(busy, temperature, scripted.get("frequency", mhz), bits, used, tuple(reasons))
+        return SimulatedTile(busy, temperature, scripted.get("frequency", mhz), bits, used, tuple(reasons))

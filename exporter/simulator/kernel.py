@@ -9,7 +9,7 @@ from exporter.kernel.processes import Holding, Processes
 from exporter.kernel.sysfs import Sysfs
 from exporter.model import Card
 from exporter.simulator.files import GpuFiles
-from exporter.simulator.gpu import Gpu
+from exporter.simulator.gpu import SimulatedGpu
 from exporter.simulator.pods import Pod
 from exporter.simulator.world import World
 
@@ -18,6 +18,8 @@ _I915_CLASSES = {"ccs": "compute", "rcs": "render", "bcs": "copy", "vcs": "video
 
 
 class SimulatedSysfs(Sysfs):
+    """The simulated GPUs as sysfs would show them."""
+
     def __init__(self, world: World) -> None:
         self._world = world
         self._folders: dict[str, Folder] = {}
@@ -42,7 +44,7 @@ class SimulatedSysfs(Sysfs):
     def telemetry(self) -> list[str]:
         return []
 
-    def _gpu(self, card: Card) -> Gpu:
+    def _gpu(self, card: Card) -> SimulatedGpu:
         return self._world.functions[card.address][0]
 
     def folder(self, card: Card) -> Folder:
@@ -69,7 +71,9 @@ class SimulatedProcesses(Processes):
 
     def __init__(self, world: World) -> None:
         self._world = world
-        self.scanned, self.scanning_since, self.denied = True, None, 0
+        self.scanned = True
+        self.scanning_since = None
+        self.denied = 0
 
     def addresses(self) -> list[str]:
         return list(self._world.functions)
@@ -96,7 +100,7 @@ def _owner(pod: Pod) -> str:
     return f"{cgroup.JOB}{pod.job}" if pod.job else cgroup.CONTAINER + pod.container_id
 
 
-def _fdinfo(gpu: Gpu, pod: Pod, address: str, now: float) -> Iterator[str]:
+def _fdinfo(gpu: SimulatedGpu, pod: Pod, address: str, now: float) -> Iterator[str]:
     model = gpu.model
     yield "pos:\t0"
     if model.kernel == "prelim":  # it has folders in sysfs instead

@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 from exporter.levelzero.constants import EngineGroup as Group
 from exporter.levelzero.constants import EngineType, ErrorType, FrequencyDomain, PowerDomain, Sensor
-from exporter.simulator.gpu import Gpu
+from exporter.simulator.gpu import SimulatedGpu
 
 _SINGLES = {
     Group.COMPUTE_SINGLE: "ccs",
@@ -26,15 +26,16 @@ _GROUPS = {
 class Part(NamedTuple):
     """What a handle stands for."""
 
-    gpu: Gpu
+    gpu: SimulatedGpu
     kind: int = 0
     tile: int | None = None
     detail: Any = None
 
 
-def engines(gpu: Gpu) -> list[Part]:
+def engines(gpu: SimulatedGpu) -> list[Part]:
     """Mainline i915 has no groups. `detail` holds the class of each member."""
-    model, found = gpu.model, []
+    model = gpu.model
+    found = []
     for tile in _tiles(gpu):
         for kind, name in _SINGLES.items():
             found += [Part(gpu, kind, tile, [name])] * model.engines.get(name, 0)
@@ -44,13 +45,14 @@ def engines(gpu: Gpu) -> list[Part]:
     return sorted(found, key=lambda part: (part.kind, part.tile or 0))
 
 
-def _tiles(gpu: Gpu) -> list[int | None]:
+def _tiles(gpu: SimulatedGpu) -> list[int | None]:
     return [*range(gpu.model.tiles)] if gpu.model.tiles > 1 else [None]
 
 
-def listed(gpu: Gpu, function: str) -> list[Part]:
+def listed(gpu: SimulatedGpu, function: str) -> list[Part]:
     """What one of the zesDeviceEnum functions gives."""
-    model, tiles = gpu.model, _tiles(gpu)
+    model = gpu.model
+    tiles = _tiles(gpu)
 
     def on_tiles(*kinds: int) -> list[Part]:
         return [Part(gpu, kind, tile) for tile in tiles for kind in kinds]

@@ -5,10 +5,10 @@ import zlib
 from collections.abc import Iterator
 from typing import NamedTuple
 
-TASK_CLASSES = {"compute": ("ccs",), "render": ("rcs",), "copy": ("bcs",), "media": ("vcs", "vecs")}
-
 
 class Pod(NamedTuple):
+    """One made-up container or Slurm job."""
+
     name: str
     gpus: list[int]
     namespace: str = "default"

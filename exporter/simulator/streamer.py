@@ -9,12 +9,14 @@ from typing import Any, NamedTuple
 from exporter.levelzero.constants import Result
 from exporter.levelzero.tools import Sampling, ValueType
 from exporter.simulator.driver import fill_list
-from exporter.simulator.gpu import Gpu
+from exporter.simulator.gpu import SimulatedGpu
 from exporter.simulator.parts import Part
 from exporter.simulator.world import World
 
 _TICK_NANOSECONDS = 80
-_ACTIVE, _STALLED, _OCCUPANCY = 62.0, 30.0, 80.0  # per cent, at full load
+_ACTIVE = 62.0
+_STALLED = 30.0
+_OCCUPANCY = 80.0  # per cent, at full load
 _STALLS = ("ControlStall", "PipeStall", "SendStall", "DistStall", "SbidStall", "SyncStall", "InstrFetchStall")
 # A kernel that waits mostly for memory: an address in units of 8 bytes, and its share of each 1,000 samples.
 _KERNEL: dict[int, dict[str, int]] = {
@@ -27,14 +29,20 @@ _KERNEL: dict[int, dict[str, int]] = {
 
 
 class Group(NamedTuple):
+    """One metric group of one simulated tile."""
+
     tile: Part
     name: str
     metrics: tuple[str, ...]
 
 
 class Stream:
+    """One open stream of made-up reports."""
+
     def __init__(self, group: Group, period: int, now: float) -> None:
-        self.group, self.period, self.read_at = group, period, now
+        self.group = group
+        self.period = period
+        self.read_at = now
 
 
 def _groups(tile: Part) -> list[Group]:
@@ -50,11 +58,16 @@ def _groups(tile: Part) -> list[Group]:
 
 
 class Streamer:
-    """Each tile is a device, as in the hierarchy FLAT. Raw data are the rows of values, as doubles."""
+    """
+    The simulated metric streamer.
 
-    def __init__(self, world: World, devices: dict[int, Gpu], fault: Callable[[str, Part], int]) -> None:
+    Each tile is a device, as in the hierarchy FLAT. Raw data are the rows of values, as doubles.
+    """
+
+    def __init__(self, world: World, devices: dict[int, SimulatedGpu], fault: Callable[[str, Part], int]) -> None:
         """`devices` are Sysman's, by handle."""
-        self._world, self._fault = world, fault
+        self._world = world
+        self._fault = fault
         self._things: dict[int, Any] = {}
         self._numbers = itertools.count(1)
         self._tiles = [
@@ -87,12 +100,15 @@ class Streamer:
         return Result.SUCCESS
 
     def zeDeviceGetProperties(self, device: int, out: Any) -> int:
-        out.uuid.id[:], out.timerResolution = device.to_bytes(16), _TICK_NANOSECONDS
+        out.uuid.id[:] = device.to_bytes(16)
+        out.timerResolution = _TICK_NANOSECONDS
         return Result.SUCCESS
 
     def zesDriverGetDeviceByUuidExp(self, driver: int, uuid: Any, device: Any, on_tile: Any, number: Any) -> int:
         tile = self._things[int.from_bytes(uuid.id)]
-        device.value, on_tile.value, number.value = tile.detail, tile.gpu.model.tiles > 1, tile.tile
+        device.value = tile.detail
+        on_tile.value = tile.gpu.model.tiles > 1
+        number.value = tile.tile
         return Result.SUCCESS
 
     def zeContextCreate(self, driver: int, description: Any, out: Any) -> int:
@@ -104,7 +120,8 @@ class Streamer:
         return Result.SUCCESS
 
     def zetMetricGroupGetProperties(self, group: int, out: Any) -> int:
-        out.name, out.samplingType = self._things[group].name.encode(), Sampling.TIME_BASED
+        out.name = self._things[group].name.encode()
+        out.samplingType = Sampling.TIME_BASED
         return Result.SUCCESS
 
     def zetMetricGet(self, group: int, count: Any, array: Any) -> int:
@@ -133,8 +150,11 @@ class Streamer:
         return Result.SUCCESS
 
     def zetMetricStreamerReadData(self, handle: int, most: int, size: Any, raw: Any) -> int:
-        stream, now = self._things[handle], self._world.now()
-        gpu, seconds, stream.read_at = stream.group.tile.gpu, now - stream.read_at, now
+        stream = self._things[handle]
+        now = self._world.now()
+        gpu = stream.group.tile.gpu
+        seconds = now - stream.read_at
+        stream.read_at = now
         gpu.advance(now)
         tile = gpu.tiles[stream.group.tile.tile]
         load = max(tile.busy.get("ccs", 0.0), tile.busy.get("rcs", 0.0))  # media and copy engines use no EU
@@ -154,10 +174,13 @@ class Streamer:
     def zetMetricGroupCalculateMetricValues(
         self, handle: int, kind: int, size: int, raw: Any, count: Any, out: Any
     ) -> int:
-        group, count.value = self._things[handle], size // 8
+        group = self._things[handle]
+        count.value = size // 8
         for index, number in enumerate((ctypes.c_double * count.value).from_buffer(raw) if out else ()):
             if group.name == "ComputeBasic" and index % len(group.metrics):
-                out[index].type, out[index].value.fp32 = ValueType.FLOAT32, number
+                out[index].type = ValueType.FLOAT32
+                out[index].value.fp32 = number
             else:
-                out[index].type, out[index].value.ui64 = ValueType.UINT64, int(number)
+                out[index].type = ValueType.UINT64
+                out[index].value.ui64 = int(number)
         return Result.SUCCESS

@@ -33,7 +33,9 @@ class Row:
 
 
 @dataclass
-class Gpu:
+class GpuRows:
+    """The rows of one GPU: its own, its tiles' and its workloads'."""
+
     row: Row
     model: str
     faults: list[str]
@@ -43,13 +45,17 @@ class Gpu:
 
 @dataclass
 class Frame:
+    """Everything that one screen shows."""
+
     node: str = ""
     simulated: bool = False
-    gpus: list[Gpu] = field(default_factory=list)
+    gpus: list[GpuRows] = field(default_factory=list)
     sources_down: list[str] = field(default_factory=list)
 
 
 class Samples:
+    """Some samples, to be looked up by metric and labels."""
+
     def __init__(self, samples: Iterable[Sample]) -> None:
         self._by_name: defaultdict[str, list[Sample]] = defaultdict(list)
         for sample in samples:
@@ -82,7 +88,8 @@ class EnergyShares:
         self.shares: dict[Workload, float] = {}
 
     def update(self, samples: Samples) -> None:
-        total, joules = samples.value(sum, power.ENERGY), samples.by_workload(workload_metrics.ENERGY)
+        total = samples.value(sum, power.ENERGY)
+        joules = samples.by_workload(workload_metrics.ENERGY)
         if total == self._total:
             return
         self.shares = {}
@@ -91,7 +98,8 @@ class EnergyShares:
             # A new counter shows 0 and then two intervals at once, and a restarted exporter counts afresh.
             if sum(shares.values()) < 1.01 and min(shares.values(), default=0) >= 0:
                 self.shares = shares
-        self._total, self._joules = total, joules
+        self._total = total
+        self._joules = joules
 
 
 def _row(name: str, samples: Samples) -> Row:
@@ -155,8 +163,9 @@ class Frames:
         frame.gpus = [self._gpu(address, by_gpu[address]) for address in sorted(by_gpu)]
         return frame
 
-    def _gpu(self, address: str, own: list[Sample]) -> Gpu:
-        samples, energy = Samples(own), self._energy[address]
+    def _gpu(self, address: str, own: list[Sample]) -> GpuRows:
+        samples = Samples(own)
+        energy = self._energy[address]
         row = _row(address, samples)
         row.watts = samples.value(sum, power.POWER)
         limits = (samples.value(max, power.LIMIT, hw_limit_type=kind) for kind in ("sustained", "default", "burst"))
@@ -169,4 +178,4 @@ class Frames:
         info = next((sample.labels for sample in samples.find(device.INFO)), {})
         model = "VF" if info.get("hw_parent") else info.get("hw_model") or info.get("pci_device_id", "")
         faults = samples.active(health.FAULT, "hw_gpu_fault_reason")
-        return Gpu(row, model, faults, _tiles(own), _workloads(samples, watts))
+        return GpuRows(row, model, faults, _tiles(own), _workloads(samples, watts))

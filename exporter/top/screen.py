@@ -33,6 +33,8 @@ class News(NamedTuple):
 
 
 class Screen:
+    """The part of a frame that fits the terminal, and what the keys have chosen."""
+
     def __init__(self) -> None:
         self._chosen: Detail | None = None  # until a key says otherwise, as much as fits
         self._shown = Detail()
@@ -53,7 +55,8 @@ class Screen:
         top = [view.summary(), *self._problem(news, console), view.heading()]
         self._page = max(height - len(top) - 1, 1)
         for detail in [self._chosen] if self._chosen else _DETAILS:
-            self._shown, lines = detail, list(view.lines(detail))
+            self._shown = detail
+            lines = list(view.lines(detail))
             if len(lines) <= self._page:
                 break
         self._first = min(self._first, max(len(lines) - self._page, 0))
@@ -84,9 +87,11 @@ def _keyboard() -> Iterator[list[int]]:
         yield []
         return
     descriptor = sys.stdin.fileno()
-    before, mode = termios.tcgetattr(descriptor), termios.tcgetattr(descriptor)
+    before = termios.tcgetattr(descriptor)
+    mode = termios.tcgetattr(descriptor)
     mode[3] &= ~(termios.ECHO | termios.ICANON)
-    mode[6][termios.VMIN], mode[6][termios.VTIME] = 1, 0
+    mode[6][termios.VMIN] = 1
+    mode[6][termios.VTIME] = 0
     mode[6][termios.VSUSP] = b"\0"  # Ctrl-Z would leave the shell on this screen, with no cursor
     termios.tcsetattr(descriptor, termios.TCSANOW, mode)
     try:
@@ -98,7 +103,8 @@ def _keyboard() -> Iterator[list[int]]:
 
 def show(latest: Callable[[], News], console: Console) -> None:
     """Until q is pressed, or the terminal goes."""
-    screen, drawn = Screen(), None
+    screen = Screen()
+    drawn = None
     with _keyboard() as keyboard, Live(console=console, screen=True, auto_refresh=False) as live:
         while True:
             news = latest()

@@ -10,20 +10,26 @@ from rich.cells import cell_len, set_cell_size
 from rich.text import Text
 
 from exporter.health.verdict import MEANINGS
-from exporter.top.frame import Frame, Gpu, Row
+from exporter.model import Fault
+from exporter.top.frame import Frame, GpuRows, Row
 
 _STATE_STYLES = {"ok": "green", "degraded": "bold yellow", "failed": "bold red", "unread": "bold red"}
 _MODEL_PADDING = re.compile(r"Intel|\((R|TM)\)|Data Center GPU|Graphics")
 # The columns after the bar, as heading and width. The last two are aligned to the left.
 _FIGURES = {"BUSY": 4, "MEM GiB": 7, "WATTS": 7, "TEMP": 4, "MHz": 4}
-_HEALTH, _THROTTLE = 8, 9
+_HEALTH = 8
+_THROTTLE = 9
 _BESIDE_NAME_AND_BAR = sum(_FIGURES.values()) + _HEALTH + _THROTTLE + len(_FIGURES) + 3
-_NAME, _SHORTEST_BAR, _LONGEST_BAR = 25, 4, 20
+_NAME = 25
+_SHORTEST_BAR = 4
+_LONGEST_BAR = 20
 
 Line = Callable[[], Text]  # made only if it is on the screen
 
 
 class Detail(NamedTuple):
+    """Which kinds of row are shown."""
+
     tiles: bool = True
     workloads: bool = True
 
@@ -33,7 +39,7 @@ def printable(text: str) -> str:
     return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in text[:1000])
 
 
-def _title(gpu: Gpu) -> str:
+def _title(gpu: GpuRows) -> str:
     return f"{gpu.row.name} {' '.join(_MODEL_PADDING.sub('', gpu.model).split())}".strip()
 
 
@@ -60,8 +66,11 @@ def _of(value: str, limit: float | None, unit: float = 1.0) -> str:
 
 
 class View:
+    """One frame, laid out for one width."""
+
     def __init__(self, frame: Frame, width: int, *, ascii_only: bool = False) -> None:
-        self._frame, self._width = frame, width
+        self._frame = frame
+        self._width = width
         room = width - _BESIDE_NAME_AND_BAR
         self._bar = min(max(room - _longest_name(frame), _SHORTEST_BAR if room > _NAME else 0), _LONGEST_BAR)
         self._name = max(min(room - self._bar, _longest_name(frame)), 13)  # an address is never cut
@@ -100,7 +109,9 @@ class View:
             yield from self._device(_title(gpu), gpu.row, "bold", [] if tiles else gpu.row.throttles)
             for fault in gpu.faults:
                 yield partial(
-                    Text, f"  {MEANINGS.get(fault) or printable(fault)}", _STATE_STYLES.get(gpu.row.state, "")
+                    Text,
+                    f"  {MEANINGS[Fault(fault)] if fault in MEANINGS else printable(fault)}",
+                    _STATE_STYLES.get(gpu.row.state, ""),
                 )
             for tile in tiles:
                 yield from self._device(f"  {tile.name}", tile, "", tile.throttles)

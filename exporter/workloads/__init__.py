@@ -1,1 +1,1 @@
-"""Who holds and who uses each GPU."""
+"""The accounts of who holds and who uses each GPU. They do no I/O."""

@@ -3,12 +3,9 @@
 from exporter.families.engines import TASK
 from exporter.families.errors import CATEGORY, TYPE
 from exporter.families.throttle import REASON
-from exporter.model import Kind, Metric
+from exporter.model import OWNERS, POD_UID, Kind, Metric
 
 CLAIM = "k8s.resourceclaim.name"
-POD_UID = "k8s.pod.uid"
-POD_LABEL = "k8s.pod.label."
-OWNERS = {kind: f"k8s.{kind.lower()}.name" for kind in ("Deployment", "ReplicaSet", "StatefulSet", "DaemonSet", "Job")}
 
 _TOTAL = Kind.INCREMENT
 ALLOCATION = Metric(

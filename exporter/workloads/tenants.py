@@ -3,24 +3,19 @@
 import fnmatch
 import re
 from collections.abc import Collection, Sequence
-from typing import TYPE_CHECKING, Protocol
+from typing import Protocol
 
-from exporter.config.settings import Settings
-from exporter.kubernetes_api import KubernetesApi
+from exporter.kubernetes.podresources import Allocation
+from exporter.kubernetes.pods import Directory
 from exporter.model import Card, Labels, Workload
-from exporter.workloads.kubelet import Kubelet
 from exporter.workloads.metrics import CLAIM
-from exporter.workloads.podresources import Allocation
-from exporter.workloads.pods import Directory
-from exporter.workloads.watch import PodWatch
-
-if TYPE_CHECKING:
-    from exporter.simulator.world import World
 
 Holders = dict[Workload, Labels]  # with the further labels of hw.gpu.allocation
 
 
 class AllocationSource(Protocol):
+    """Whoever says which containers hold which GPUs: the kubelet, or the simulator."""
+
     up: bool | None
 
     def ask(self) -> None: ...
@@ -29,11 +24,18 @@ class AllocationSource(Protocol):
 
 
 class Tenants:
+    """Says who holds each GPU, and which pods count as tenants."""
+
+    bills_namespaces = True
+    sole_user: Workload | None = None  # to whom every DRM client belongs
+
     def __init__(
         self, kubelet: AllocationSource | None, directory: Directory | None, ignored: Sequence[str], own: Workload
     ) -> None:
         """`own` is the exporter's pod, and in a sidecar the container that it speaks for."""
-        self.kubelet, self.directory, self.own = kubelet, directory, own
+        self.kubelet = kubelet
+        self.directory = directory
+        self.own = own
         self._ignored = re.compile("|".join(map(fnmatch.translate, ignored)) or "(?!)")
 
     def ask(self) -> None:
@@ -61,23 +63,15 @@ class Tenants:
         }
 
     def close(self) -> None:
-        if isinstance(self.directory, PodWatch):
+        if self.directory:
             self.directory.close()
 
 
-def open_tenants(settings: Settings, world: "World | None") -> Tenants:
-    own = Workload(settings.pod_namespace, settings.pod_name, settings.sidecar_container)
-    if settings.sidecar:
-        return Tenants(None, None, (), own)
-    kubelet: AllocationSource | None = None
-    directory: Directory | None = None
-    if world and not settings.kubelet_socket:
-        from exporter.simulator.cluster import SimulatedCluster
+class SidecarTenants(Tenants):
+    """In a sidecar, all use is one pod's. It knows nothing of the others in its namespace, so it bills none."""
 
-        kubelet = directory = SimulatedCluster(world, settings.kubernetes_pod_labels)
-    else:
-        if settings.kubelet_socket != "":
-            kubelet = Kubelet(settings.kubelet_socket, settings.interval)
-        if settings.kubernetes_watch_pods:
-            directory = PodWatch(KubernetesApi(), settings.node_name, settings.kubernetes_pod_labels)
-    return Tenants(kubelet, directory, settings.kubernetes_ignore_pods, own)
+    bills_namespaces = False
+
+    def __init__(self, own: Workload) -> None:
+        super().__init__(None, None, (), own)
+        self.sole_user = own

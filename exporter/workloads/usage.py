@@ -6,7 +6,7 @@ from typing import NamedTuple
 from exporter.families.base import Usage
 from exporter.kernel import cgroup
 from exporter.model import Workload
-from exporter.workloads.tenants import Tenants
+from exporter.workloads.tenants import SidecarTenants, Tenants
 
 OTHER = Workload()
 _NAMING_SECONDS = 60.0  # a container that the pod watch has not named by then is none of Kubernetes's
@@ -26,7 +26,7 @@ class Use(NamedTuple):
 
 
 class Split(NamedTuple):
-    """One GPU in one sample."""
+    """Who used what of one GPU in one sample."""
 
     elapsed: float | None  # the seconds that `uses` covers; None if busy time is unknown
     uses: dict[Workload, Use]
@@ -66,10 +66,10 @@ def _combine(reports: list[Usage]) -> dict[str, Use]:
 
 
 class Splitter:
-    """For one GPU."""
+    """Splits one GPU's use and energy between workloads."""
 
-    def __init__(self, tenants: Tenants, *, sidecar: bool) -> None:
-        self._tenants, self._sidecar = tenants, sidecar
+    def __init__(self, tenants: Tenants, *, sidecar: bool = False) -> None:
+        self._tenants = SidecarTenants(tenants.own) if sidecar else tenants
         self._nameless_since: dict[str, float] = {}
         self._idle_use = Use({}, None)  # with 0 for each kind of memory that this GPU's clients show
         self._weights: dict[Workload | None, float] = {}
@@ -106,12 +106,13 @@ class Splitter:
         self, active: set[str], owners: Collection[str], holders: Collection[Workload], now: float
     ) -> dict[str, Workload | None]:
         """None is a container that has no name yet. Those that neither hold nor use the GPU are left out."""
-        if self._sidecar:
-            return dict.fromkeys(owners, self._tenants.own)
+        if self._tenants.sole_user:
+            return dict.fromkeys(owners, self._tenants.sole_user)
         directory = self._tenants.directory
         watched = bool(directory and directory.up is not False)
         names: dict[str, Workload | None] = {}
-        before, self._nameless_since = self._nameless_since, {}
+        before = self._nameless_since
+        self._nameless_since = {}
         for owner in owners:
             name: Workload | None = OTHER
             if owner.startswith(cgroup.JOB):
@@ -135,7 +136,7 @@ def _shares(weights: dict[Workload | None, float], holders: Collection[Workload]
     total = sum(weights.values())
     shares = {name: weight / total for name, weight in weights.items() if name is not None} if total else {}
     unclaimed = weights.get(None, 0.0) / total if total else float(bool(holders))
-    heirs = holders or ([OTHER] if unclaimed else [])
-    for heir in heirs:
-        shares[heir] = shares.get(heir, 0.0) + unclaimed / len(heirs)
+    recipients = holders or ([OTHER] if unclaimed else [])
+    for recipient in recipients:
+        shares[recipient] = shares.get(recipient, 0.0) + unclaimed / len(recipients)
     return shares

@@ -2,7 +2,7 @@
 
 import pytest
 
-from exporter.outputs.routes import Response
+from exporter.outputs.web.routes import Response
 from tests.support.certificates import Authority
 from tests.support.exporter import Exporter, eventually, free_port, run
 from tests.support.listener import get, hashed, listening

@@ -6,9 +6,9 @@ import http.client
 
 import bcrypt
 
-from exporter.outputs.listener import Listener
-from exporter.outputs.routes import Response
-from exporter.outputs.webconfig import WebConfigFile
+from exporter.outputs.web.listener import Listener
+from exporter.outputs.web.routes import Response
+from exporter.outputs.web.webconfig import WebConfigFile
 
 LARGE = bytes(16 << 20)  # more than the kernel buffers
 

@@ -1,7 +1,7 @@
 """Feed the main process's parts with made-up reports, on a clock of the test's own."""
 
-from exporter.sampling.ledger import Ledger
-from exporter.sampling.protocol import Report
+from exporter.state.ledger import Ledger
+from exporter.worker.protocol import Report
 
 ADDRESS = "0000:03:00.0"
 INTERVAL = 5.0

@@ -8,11 +8,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from exporter.families import errors, power, throttle
+from exporter.kubernetes.podresources import Allocation
+from exporter.kubernetes.pods import Directory, Pod
 from exporter.model import Card, Workload
 from exporter.workloads import metrics
 from exporter.workloads.attribution import Account, Attribution
-from exporter.workloads.podresources import Allocation
-from exporter.workloads.pods import Directory, Pod
 from exporter.workloads.tenants import Tenants
 from tests.support.readings import ADDRESS, INTERVAL, Feed, select
 

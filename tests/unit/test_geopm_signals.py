@@ -4,6 +4,8 @@ import time
 
 import pytest
 
+from exporter.app import open_node, worker_options
+from exporter.config import scenario
 from exporter.config.settings import Settings
 from exporter.config.values import UsageError
 from exporter.families.base import Unavailable
@@ -11,9 +13,7 @@ from exporter.geopm import controls
 from exporter.geopm.board import Board, Reading
 from exporter.geopm.signals import SIGNALS, find_signal
 from exporter.levelzero.constants import Result
-from exporter.sampling.edges import open_node
-from exporter.sampling.sampler import worker_options
-from exporter.simulator import driver, scenario
+from exporter.simulator import driver
 from exporter.simulator.answers import Answers, Refusal
 from exporter.simulator.parts import Part
 

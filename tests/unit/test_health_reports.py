@@ -2,10 +2,10 @@
 
 import pytest
 
-from exporter.health import reporter
 from exporter.health.verdict import state_of
-from exporter.kubernetes_api import KubernetesApi
-from exporter.model import Gpu, Snapshot, Workload
+from exporter.kubernetes.api import KubernetesApi
+from exporter.model import GpuView, Snapshot, Workload
+from exporter.outputs import node_health
 from tests.support.apiserver import ApiServer, pod
 from tests.support.exporter import eventually
 
@@ -17,19 +17,22 @@ def api(tmp_path, monkeypatch):
     with ApiServer(tmp_path, [pod("ml", "train")]) as server:
         monkeypatch.setenv("KUBECONFIG", server.env["KUBECONFIG"])
         monkeypatch.delenv("KUBERNETES_SERVICE_HOST", raising=False)
-        monkeypatch.setattr(reporter, "_RETRY_SECONDS", 0.1)
+        monkeypatch.setattr(node_health, "_RETRY_SECONDS", 0.1)
         yield server
 
 
 @pytest.fixture
 def health(api):
-    health = reporter.Reporter(KubernetesApi(), "node-1", None)
+    health = node_health.NodeHealth(KubernetesApi(), "node-1", None)
+    health.start()
     yield health
     eventually(lambda: health.up is True)
 
 
 def snapshot(*faults, holders=TRAINER, up=True):
-    return Snapshot(1_800_000_000, "node-1", {}, (Gpu("0000:03:00.0", {}, up, state_of(faults), faults, {}, holders),))
+    return Snapshot(
+        1_800_000_000, "node-1", {}, (GpuView("0000:03:00.0", {}, up, state_of(faults), faults, {}, holders),)
+    )
 
 
 def events(api, count):

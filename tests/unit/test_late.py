@@ -3,6 +3,8 @@
 import subprocess
 import sys
 
+import pytest
+
 from tests.support.exporter import ROOT
 
 CHECK = """
@@ -23,9 +25,20 @@ def test_serve_loads_no_large_library_unasked():
 
 def test_the_worker_loads_even_less():
     unwanted = (*LARGE, "prometheus_client", "logging", "dataclasses", "exporter.simulator")
-    assert python(CHECK.format(module="exporter.sampling.worker", unwanted=unwanted)).split() == []
+    assert python(CHECK.format(module="exporter.worker.worker", unwanted=unwanted)).split() == []
 
 
 def test_a_stand_in_becomes_the_real_module():
     code = "import exporter.commands.serve, http.client; print(type(http.client.HTTPSConnection('localhost')._context))"
     assert python(code).strip() == "<class 'ssl.SSLContext'>"
+
+
+@pytest.mark.parametrize("ours", ["exporter.outputs.prometheus", "exporter.commands.serve"])
+def test_another_user_of_prometheus_client_gets_a_whole_one(ours):
+    code = f"""
+import {ours}, prometheus_client, urllib.request
+server, _ = prometheus_client.start_http_server(0, "127.0.0.1")
+opener = urllib.request.build_opener(urllib.request.ProxyHandler({{}}))
+print(opener.open(f"http://127.0.0.1:{{server.server_port}}/metrics").read().decode())
+"""
+    assert "python_info" in python(code)

@@ -9,8 +9,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from exporter.outputs import listener
-from exporter.outputs.routes import plain
+from exporter.outputs.web import listener
+from exporter.outputs.web.routes import plain
 from tests.support.exporter import eventually
 from tests.support.listener import LARGE, get, listening
 

@@ -15,12 +15,21 @@ TEXT = (ROOT / "docs/migrating.md").read_text()
 LABELS = {metric.prometheus: {*map(prometheus_name, metric.labels)} for metric in METRICS.values()}
 COMMON_LABELS = {*map(prometheus_name, (ADDRESS, CONTAINER, NAMESPACE, NODE, POD, TILE, "hw.id"))}
 
+# The names that each release of XPU Manager declares, without their prefix.
 XPUM_1 = """
     engine_ratio engine_group_ratio per_engine_ratio eu_active_ratio eu_stall_ratio eu_idle_ratio power_watts
     energy_joules_total temperature_celsius max_temperature_celsius frequency_mhz memory_used_bytes memory_ratio
     memory_bandwidth_ratio memory_read_bytes_total memory_write_bytes_total pcie_read_bytes_total
     pcie_write_bytes_total resets_total programming_errors_total driver_errors_total cache_errors_total
     non_compute_errors_total fabric_tx_bytes_total xelink_throughput topology_link xelink_port_status
+"""
+XPUMD = """
+    gpu_info gpu_utilization_ratio gpu_io_bytes_total gpu_io_rate_bytes_per_second
+    gpu_bandwidth_limit_bytes_per_second gpu_bandwidth_utilization_ratio energy_joules_total power_watts
+    power_limit_watts temperature_celsius frequency_hertz frequency_request_hertz frequency_limit_hertz
+    frequency_samples frequency_throttle_status memory_size_bytes memory_usage_bytes memory_utilization_ratio
+    memory_free_bytes memory_io_bytes_total memory_io_rate_bytes_per_second memory_bandwidth_limit_bytes_per_second
+    memory_bandwidth_utilization_ratio errors_total status
 """
 
 
@@ -57,13 +66,12 @@ def test_flags_exist():
     assert {code[2:] for code in our_code() if code.startswith("--")} <= DECLARATIONS.keys()
 
 
-def test_each_of_xpu_manager_1s_27_families_has_a_row():
-    assert len(XPUM_1.split()) == 27
+def test_each_of_xpu_manager_1s_families_has_a_row():
     assert sorted(old_names("Metrics")) == sorted(f"xpum_{name}" for name in XPUM_1.split())
 
 
-def test_each_of_xpumds_25_metrics_has_a_row():
-    assert len(set(old_names("XPU Manager 2.x (xpumd)"))) == 25
+def test_each_of_xpumds_metrics_has_a_row():
+    assert sorted(old_names("XPU Manager 2.x (xpumd)")) == sorted(f"hw_{name}" for name in XPUMD.split())
 
 
 def test_each_geopm_signal_has_one_row():

@@ -2,9 +2,9 @@
 
 import pytest
 
-from exporter.kubernetes_api import KubernetesApi
-from exporter.workloads.pods import read_pod
-from exporter.workloads.watch import PodWatch
+from exporter.kubernetes.api import KubernetesApi
+from exporter.kubernetes.pods import read_pod
+from exporter.kubernetes.watch import PodWatcher
 from tests.support.apiserver import ApiServer, pod
 from tests.support.exporter import Exporter, eventually
 from tests.support.kubelet import Kubelet, container
@@ -21,7 +21,8 @@ def api(tmp_path, monkeypatch):
 
 @pytest.fixture
 def watch(api):
-    watch = PodWatch(KubernetesApi(), "node-1", [])
+    watch = PodWatcher(KubernetesApi(), "node-1", [])
+    watch.start()
     eventually(lambda: bool(api.watchers))
     yield watch
     watch.close()

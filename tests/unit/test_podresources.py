@@ -4,7 +4,7 @@ import random
 
 from google.protobuf.message import DecodeError
 
-from exporter.workloads import podresources
+from exporter.kubernetes import podresources
 from tests.support.kubelet import RECORDED, claim, container, encode, pod
 
 

@@ -8,9 +8,9 @@ import pytest
 from prometheus_client import exposition
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 
-from exporter.model import Gpu, Kind, Metric, Series, Snapshot, Status, Workload
-from exporter.outputs import page
+from exporter.model import GpuView, Kind, Metric, Series, Snapshot, Status, Workload
 from exporter.outputs.prometheus import Renderer
+from exporter.outputs.web import page
 from tests.support.exporter import Series as Scrape
 
 # In the order of their Prometheus names.
@@ -81,7 +81,7 @@ def test_a_snapshot_is_rendered_once():
 def test_the_page_escapes_what_drivers_and_pods_say():
     odd = "<script>"
     families = {"power": Status("failing", cause=odd)}
-    gpu = Gpu("0000:03:00.0", {"hw.model": odd}, True, "ok", (), families, (Workload("ml", odd, "main"),))
+    gpu = GpuView("0000:03:00.0", {"hw.model": odd}, True, "ok", (), families, (Workload("ml", odd, "main"),))
     html = page.render(Snapshot(0, odd, {}, (gpu,), odd)).decode()
     assert odd not in html
     assert html.count("&lt;script&gt;") == 5

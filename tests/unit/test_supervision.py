@@ -3,21 +3,20 @@
 import subprocess
 import threading
 
+from exporter.app import worker_options
 from exporter.config.settings import Settings
 from exporter.kernel.sysfs import Sysfs
 from exporter.sampling import supervisor
-from exporter.sampling.backoff import Quarantine
 from exporter.sampling.inventory import Inventory
-from exporter.sampling.sampler import worker_options
-from exporter.sampling.sweep import Sweeper, Turnstile
+from exporter.sampling.quarantine import Quarantine
+from exporter.worker.sweep import StealableLock, Sweeper
 from tests.support.exporter import eventually
 
 
 def test_a_job_that_hangs_holds_up_no_other_and_is_never_entered_twice():
     sweeper, release, calls = Sweeper(), threading.Event(), []
     jobs = [("hung", lambda: (calls.append("hung"), release.wait())), ("well", lambda: calls.append("well"))]
-    while calls.count("well") < 3:
-        sweeper.run(jobs, 0.3)
+    eventually(lambda: sweeper.run(jobs, 0.3) or calls.count("well") >= 3)
     assert calls.count("hung") == 1
     assert "hung" in sweeper.busy
     release.set()
@@ -38,7 +37,7 @@ def test_a_repeat_that_hangs_does_not_hold_up_the_next_run():
 
 
 def test_the_turnstile_takes_turns_but_passes_one_who_stays():
-    patient, hasty, inside = Turnstile(60), Turnstile(0.05), []
+    patient, hasty, inside = StealableLock(60), StealableLock(0.05), []
 
     def enter(turnstile):
         turnstile.enter()()
@@ -57,19 +56,19 @@ def test_the_turnstile_takes_turns_but_passes_one_who_stays():
 
 def test_a_family_is_set_aside_at_its_second_crash_and_for_longer_each_time():
     quarantine, power = Quarantine(interval=5), ("a", "power")
-    assert [quarantine.accuse([power], now) for now in (0, 1)] == [None, power]
+    assert [quarantine.record_crash([power], now) for now in (0, 1)] == [None, power]
     assert (quarantine.current(60), quarantine.current(62)) == ([power], [])
-    assert quarantine.accuse([power], 70)
+    assert quarantine.record_crash([power], 70)
     assert (quarantine.current(189), quarantine.current(191)) == ([power], [])
-    assert quarantine.accuse([("b", "power")], 200)
-    assert not quarantine.accuse([("b", "fans")], 200)
-    assert not quarantine.accuse([power], 100_000)
+    assert quarantine.record_crash([("b", "power")], 200)
+    assert not quarantine.record_crash([("b", "fans")], 200)
+    assert not quarantine.record_crash([power], 100_000)
 
 
 def test_a_gpu_that_was_being_read_beside_the_culprit_is_not_set_aside():
     quarantine, culprit, bystander = Quarantine(interval=5), ("b", "engines"), ("a", "engines")
-    quarantine.accuse([culprit], 0)
-    assert quarantine.accuse([bystander, culprit], 1) == culprit
+    quarantine.record_crash([culprit], 0)
+    assert quarantine.record_crash([bystander, culprit], 1) == culprit
     assert quarantine.current(2) == [culprit]
 
 

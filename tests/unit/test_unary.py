@@ -5,8 +5,8 @@ import threading
 
 import pytest
 
-from exporter.workloads.podresources import METHOD
-from exporter.workloads.unary import CallError, Client
+from exporter.kubernetes.grpc_client import CallError, Client
+from exporter.kubernetes.podresources import METHOD
 from tests.support.kubelet import RECORDED, Kubelet, recorded_pods
 
 

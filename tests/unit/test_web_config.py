@@ -13,7 +13,7 @@ import bcrypt
 import pytest
 
 from exporter.config.values import UsageError
-from exporter.outputs.webconfig import WebConfigFile
+from exporter.outputs.web.webconfig import WebConfigFile
 from tests.support.certificates import Authority
 from tests.support.listener import get, hashed, listening
 

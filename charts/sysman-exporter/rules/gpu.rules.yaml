@@ -263,9 +263,8 @@ groups:
       - alert: IntelGPUThermalThrottling
         expr: |-
           max by (cluster, k8s_node_name, pci_bdf) (
-            rate(hw_gpu_throttle_time_seconds_total{
-              hw_id=~".+:.+", hw_gpu_throttle_reason=~"thermal|prochot|ratl|vr_thermalert"
-            }[5m])
+            rate(hw_gpu_throttle_time_seconds_total{hw_id=~".+:.+",
+              hw_gpu_throttle_reason=~"thermal|prochot|ratl|vr_thermalert"}[5m])
           ) > 0.2
         for: 10m
         keep_firing_for: 3m

@@ -1,0 +1,232 @@
+"""
+Puts the exporter together from its settings. Only this module chooses between a real and a simulated node, and between
+running for a node and as a sidecar.
+
+To add a service, write a class with `start` and `stop`, and add it to the list in `Exporter`.
+"""
+
+import contextlib
+import logging
+import os
+import time
+from collections.abc import Callable, Iterator, Sequence
+from typing import TYPE_CHECKING, Any, Protocol
+
+from exporter import __version__
+from exporter.config.settings import Settings
+from exporter.config.values import UsageError
+from exporter.families.base import Node
+from exporter.kernel.processes import sees_every_process
+from exporter.kernel.sysfs import Sysfs
+from exporter.kubernetes.api import KubernetesApi, has_credentials
+from exporter.kubernetes.kubelet import Kubelet
+from exporter.kubernetes.pods import Directory
+from exporter.kubernetes.watch import PodWatcher
+from exporter.model import NODE, Workload
+from exporter.outputs.node_health import NodeHealth
+from exporter.outputs.otlp import OtlpOutput
+from exporter.outputs.otlp_settings import otlp_settings
+from exporter.outputs.web.listener import Listener
+from exporter.outputs.web.routes import Routes
+from exporter.outputs.web.webconfig import WebConfigFile
+from exporter.sampling.loop import Loop
+from exporter.sampling.sampler import NodeSampler
+from exporter.worker.node import real_node, start_driver
+from exporter.worker.protocol import Options
+from exporter.workloads.tenants import AllocationSource, SidecarTenants, Tenants
+
+if TYPE_CHECKING:
+    from exporter.geopm.board import Board
+
+log = logging.getLogger(__name__)
+
+STOP_SECONDS = 4.0  # for all services together
+
+
+class Service(Protocol):
+    """Something that runs beside the others. Its constructor starts no thread."""
+
+    def start(self) -> None: ...
+
+    def stop(self, deadline: float) -> None:
+        """Returns by that time of the monotonic clock, even if it has not finished."""
+
+
+class Backend(Protocol):
+    """A node's driver, kernel and pods: the real ones, or the simulator's."""
+
+    sysfs: Sysfs
+    worker_module: str  # what a worker process runs
+    simulation: dict[str, Any] | None  # what that needs to make the same node
+
+    def node(self, options: Options) -> Node:
+        """The driver and the kernel, for use in this process. The driver is not yet started."""
+
+    def sees_every_process(self) -> bool: ...
+
+    def made_up_pods(self, labels: Sequence[str]) -> tuple[AllocationSource, Directory] | None: ...
+
+
+class RealBackend:
+    """The machine that the exporter runs on."""
+
+    def __init__(self, settings: Settings) -> None:
+        self.sysfs = Sysfs(settings.path_sysfs)
+        self.worker_module = "exporter.worker"
+        self.simulation: dict[str, Any] | None = None
+        self._procfs = settings.path_procfs
+
+    def node(self, options: Options) -> Node:
+        return real_node(options)
+
+    def sees_every_process(self) -> bool:
+        return sees_every_process(self._procfs)
+
+    def made_up_pods(self, labels: Sequence[str]) -> None:
+        return None
+
+
+def _backend(settings: Settings, simulation: dict[str, Any] | None) -> Backend:
+    if not simulation:
+        return RealBackend(settings)
+    from exporter.simulator.backend import SimulatedBackend
+    from exporter.simulator.world import World
+
+    return SimulatedBackend(World({"epoch": time.monotonic(), **simulation}))
+
+
+class Parts:
+    """What a sampler is made of, and the services that it depends on. A simulation's clock starts here."""
+
+    def __init__(self, settings: Settings, backend: Backend | None = None) -> None:
+        self.settings = settings
+        self.backend = backend or _backend(settings, settings.simulate)
+        self.services: list[Service] = []
+        self.uses_api_server = False
+        self.options = Options(
+            families=settings.families,
+            interval=settings.interval,
+            polled=not settings.on_demand,
+            loader=settings.ze_loader,
+            sysfs=settings.path_sysfs,
+            procfs=settings.path_procfs,
+            all_processes=(
+                self.backend.sees_every_process() if settings.all_processes is None else settings.all_processes
+            ),
+            sidecar=settings.sidecar,
+            simulation=self.backend.simulation,
+            marker=-1,
+            module=self.backend.worker_module,
+        )
+        own = Workload(settings.pod_namespace, settings.pod_name, settings.sidecar_container)
+        if settings.sidecar:
+            self.tenants: Tenants = SidecarTenants(own)
+            self.instance = f"{own.namespace}/{own.pod}"  # a node has one exporter, but any number of sidecars
+        else:
+            self.tenants = Tenants(*self._pod_sources(), settings.kubernetes_ignore_pods, own)
+            self.instance = settings.node_name
+
+    def _pod_sources(self) -> tuple[AllocationSource | None, Directory | None]:
+        settings = self.settings
+        if not settings.kubelet_socket and (made_up := self.backend.made_up_pods(settings.kubernetes_pod_labels)):
+            return made_up
+        kubelet = None if settings.kubelet_socket == "" else Kubelet(settings.kubelet_socket, settings.interval)
+        if not settings.kubernetes_watch_pods:
+            return kubelet, None
+        watcher = PodWatcher(KubernetesApi(), settings.node_name, settings.kubernetes_pod_labels)
+        self.services.append(watcher)
+        self.uses_api_server = True
+        return kubelet, watcher
+
+    def sampler(self) -> NodeSampler:
+        return NodeSampler(self.settings, self.options, self.backend.sysfs, self.tenants)
+
+
+class CannotListen(Exception):
+    """The address to serve on is taken, or is not this machine's."""
+
+
+class Exporter:
+    """The services of `serve`, in the order in which they start."""
+
+    def __init__(self, settings: Settings, on_failure: Callable[[], None]) -> None:
+        """`on_failure` is called if sampling ends. Raises UsageError and CannotListen."""
+        otlp = otlp_settings(os.environ)
+        web_config = WebConfigFile(settings.web_config_file)
+        if not (otlp or settings.web_listen_address):
+            raise UsageError("there is no output: set --web.listen-address or OTEL_EXPORTER_OTLP_ENDPOINT")
+        parts = Parts(settings)
+        if (parts.uses_api_server or settings.kubernetes_report_health) and not has_credentials():
+            raise UsageError("kubernetes.watch-pods and kubernetes.report-health need a service account or KUBECONFIG")
+        if parts.backend.simulation:
+            log.warning("the GPUs are simulated, and every reading is made up")
+        sampler = parts.sampler()
+        self.loop = Loop(sampler, settings, on_end=on_failure)
+        self.services = parts.services
+        if address := settings.web_listen_address:
+            self.services.append(_listener(address, web_config, self.loop))
+        if settings.kubernetes_report_health:
+            node_health = NodeHealth(KubernetesApi(), settings.node_name, parts.tenants.directory)
+            self.loop.listeners.append(node_health.observe)
+            sampler.sources["apiserver"] = lambda: node_health.up
+            self.services.append(node_health)
+        if otlp:
+            output = OtlpOutput(otlp, _resource(settings.node_name, parts.instance), self.loop)
+            sampler.sources["otlp"] = lambda: output.pusher.up
+            self.services.append(output)
+        self.services.append(self.loop)  # last, so that it stops first and the outputs have its last snapshot
+
+
+def _listener(address: tuple[str, int], web_config: WebConfigFile, loop: Loop) -> Listener:
+    try:
+        listener = Listener(address, web_config, Routes(loop).answer)
+    except (OSError, UnicodeError) as error:
+        raise CannotListen(f"can't listen on {address[0]}:{address[1]}: {getattr(error, 'strerror', error)}") from None
+    log.info("sysman-exporter %s serves %s/metrics", __version__, listener.url)
+    return listener
+
+
+def _resource(node: str, instance: str) -> dict[str, str]:
+    return {
+        "service.name": "sysman-exporter",
+        "service.version": __version__,
+        "service.instance.id": instance,
+        NODE: node,
+    }
+
+
+@contextlib.contextmanager
+def running(services: Sequence[Service]) -> Iterator[None]:
+    """Starts the services in order. Those that have started are stopped in reverse, within one deadline."""
+    started: list[Service] = []
+    try:
+        for service in services:
+            service.start()
+            started.append(service)
+        yield
+    finally:
+        deadline = time.monotonic() + STOP_SECONDS
+        for service in reversed(started):
+            service.stop(deadline)
+
+
+def worker_options(settings: Settings) -> Options:
+    return Parts(settings).options
+
+
+def open_node(options: Options) -> Node:
+    """Opens the driver in this process. That blocks on a card that hangs, and works only once."""
+    node = _backend(Settings(), options.simulation).node(options)
+    start_driver(node)
+    return node
+
+
+def open_whole_node(settings: Settings) -> Node:
+    """For a command that calls the driver itself, as it does even in a sidecar."""
+    return open_node(worker_options(settings)._replace(sidecar=False))
+
+
+def open_board(settings: Settings) -> "Board":
+    from exporter.geopm.board import Board
+
+    return Board(open_whole_node(settings), settings.gpus)

@@ -1,0 +1,84 @@
+"""The kubelet's pod-resources reply, and which Intel GPUs it names."""
+
+import re
+from collections.abc import Iterator
+from functools import cache
+from typing import Any, NamedTuple
+
+from exporter.model import Workload
+
+METHOD = "/v1.PodResourcesLister/List"
+
+_TENANT_RESOURCES = ("gpu.intel.com/i915", "gpu.intel.com/xe")  # not the monitoring resources
+_DRA_DRIVER = "gpu.intel.com"
+_CDI_PREFIX = "intel.com/gpu="
+_DRA_DEVICE = re.compile(r"([0-9a-f]{4,8})-([0-9a-f]{2})-([0-9a-f]{2})-([0-7])-0x[0-9a-f]+")
+
+# The fields that are needed, by number. A name in brackets is repeated; `bytes` leaves odd text to us.
+_MESSAGES = {
+    "Reply": {1: ("pods", "[Pod]")},
+    "Pod": {1: ("name", "bytes"), 2: ("namespace", "bytes"), 3: ("containers", "[Container]")},
+    "Container": {1: ("name", "bytes"), 2: ("devices", "[Devices]"), 5: ("claims", "[Claim]")},
+    "Devices": {1: ("resource", "bytes"), 2: ("ids", "[bytes]")},
+    "Claim": {2: ("name", "bytes"), 4: ("resources", "[Claimed]")},
+    "Claimed": {1: ("cdi", "[Cdi]"), 2: ("driver", "bytes"), 4: ("device", "bytes")},
+    "Cdi": {1: ("name", "bytes")},
+}
+
+
+class Allocation(NamedTuple):
+    """One container's hold on one GPU."""
+
+    workload: Workload
+    device: str  # a DRM card's name, or a PCI address
+    claim: str = ""
+
+
+@cache
+def _reply_class() -> Any:
+    from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
+
+    field = descriptor_pb2.FieldDescriptorProto
+    file = descriptor_pb2.FileDescriptorProto(name="podresources.proto", syntax="proto3")
+    for message_name, fields in _MESSAGES.items():
+        message = file.message_type.add(name=message_name)
+        for number, (name, kind) in fields.items():
+            entry = message.field.add(name=name, number=number, type=field.TYPE_BYTES, label=field.LABEL_OPTIONAL)
+            if kind.startswith("["):
+                entry.label = field.LABEL_REPEATED
+            if kind.strip("[]") != "bytes":
+                entry.type = field.TYPE_MESSAGE
+                entry.type_name = f".{kind.strip('[]')}"
+    pool = descriptor_pool.DescriptorPool()
+    pool.Add(file)
+    return message_factory.GetMessageClass(pool.FindMessageTypeByName("Reply"))
+
+
+def _text(value: bytes) -> str:
+    return value.decode(errors="replace")
+
+
+def parse(reply: bytes) -> list[Allocation]:
+    """Sorted, and each once. Raises protobuf's DecodeError."""
+    return sorted(
+        {
+            Allocation(Workload(_text(pod.namespace), _text(pod.name), _text(container.name)), device, claim)
+            for pod in _reply_class().FromString(reply).pods
+            for container in pod.containers
+            for device, claim in _devices(container)
+        }
+    )
+
+
+def _devices(container: Any) -> Iterator[tuple[str, str]]:
+    for devices in container.devices:
+        if _text(devices.resource) in _TENANT_RESOURCES:
+            yield from ((_text(slot).partition("-")[0], "") for slot in devices.ids)  # card1-0
+    for claim in container.claims:
+        for claimed in claim.resources:
+            if claimed.driver:
+                names = [_text(claimed.device)] if _text(claimed.driver) == _DRA_DRIVER else []
+            else:  # before Kubernetes 1.31 there are only CDI names
+                names = [_text(cdi.name).removeprefix(_CDI_PREFIX) for cdi in claimed.cdi]
+            for match in filter(None, map(_DRA_DEVICE.fullmatch, names)):
+                yield "{}:{}:{}.{}".format(*match.groups()), _text(claim.name)

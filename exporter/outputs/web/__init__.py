@@ -1,0 +1,1 @@
+"""The HTTP server: its limits, its guards and its routes."""

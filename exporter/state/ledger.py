@@ -1,0 +1,171 @@
+"""One GPU's readings and running totals. It outlasts the workers that feed it."""
+
+import time
+from typing import Any
+
+from exporter.families import FAMILIES
+from exporter.families.base import OwnerUsage, Readings, Usage
+from exporter.families.device import INFO
+from exporter.families.health import FAULT
+from exporter.model import Kind, Labels, Metric, Series, State, Status
+from exporter.state.series import Values
+from exporter.state.totals import CountTotal, FlowTotal
+from exporter.worker.protocol import Report, slow_period
+
+_DECLARED = {metric.name: (metric, family.name) for family in FAMILIES.values() for metric in family.metrics}
+_KEPT_PERIODS = 1.5  # a reading survives one miss, and goes with the second
+
+
+class Cell:
+    """One series of a GPU."""
+
+    __slots__ = ("expires", "labels", "metric", "rate", "series", "slow", "total", "value")
+
+    def __init__(self, metric: Metric, labels: Labels, series: Series) -> None:
+        self.metric = metric
+        self.labels = labels
+        self.series = series
+        self.value = self.expires = 0.0
+        self.slow = False
+        self.total: FlowTotal | CountTotal | None = None
+        self.rate: Cell | None = None
+
+
+class Ledger:
+    """Takes the worker's reports of one GPU, and gives its series."""
+
+    def __init__(self, labels: Labels, interval: float) -> None:
+        self._labels = labels
+        self._interval = interval
+        self._holder: Labels = ()
+        self._cells: dict[Metric, dict[Labels, Cell]] = {}
+        self._published: list[Cell] = []
+        self._unshown: list[Cell] = []
+        self._numbered: list[Cell] = []
+        self._worked: set[str] = set()
+        self.statuses: dict[str, Status] = {}
+        self.gains: dict[Cell, float] = {}  # what the counters gained in this sample
+        self.usage: list[Usage] = []
+        self._last_usage: Usage | None = None
+        self._last_time = 0.0  # of a report or a rest
+
+    def cells(self, metric: Metric) -> dict[Labels, Cell]:
+        return self._cells.get(metric, {})
+
+    def begin(self) -> None:
+        """Start a sample, which may bring any number of reports."""
+        self.gains = {}
+        self.usage = []
+
+    def apply(self, report: Report, now: float) -> None:
+        if report.definitions or not report.first_number:
+            defined = [self._cell(_DECLARED[name][0], labels) for name, labels in report.definitions]
+            self._numbered[report.first_number :] = defined
+        for family, status in report.statuses.items():
+            self._note_status(family, Status.unpacked(status))
+        if report.slow_values is not None:
+            self._withdraw([metric for metric in self._cells if metric.fleeting], slow=True)
+            self._enter(report.slow_values, now, slow_period(self._interval))
+            for number in report.slow_values:
+                self._numbered[number].slow = True
+        self._enter(report.values, now, self._interval)
+        self._last_usage = report.usage and Usage(*report.usage)
+        self._last_time = now
+        if self._last_usage:
+            self.usage.append(self._last_usage)
+
+    def rest(self, now: float) -> None:
+        """The GPU was left asleep: its readings do not age, and its clients hold their memory and do no work."""
+        elapsed = now - self._last_time
+        self._last_time = now
+        for cells in self._cells.values():
+            for cell in cells.values():
+                if cell.expires:
+                    cell.expires += elapsed
+        if usage := self._last_usage:
+            owners = {
+                owner: OwnerUsage(dict.fromkeys(busy, 0.0), memory) for owner, (busy, memory) in usage.owners.items()
+            }
+            self.usage.append(usage._replace(elapsed=elapsed, owners=owners, busiest={}))
+
+    def _cell(self, metric: Metric, labels: Labels) -> Cell:
+        cells = self._cells.setdefault(metric, {})
+        if labels not in cells:
+            cell = cells[labels] = Cell(metric, labels, self._series(metric, labels))
+            if metric.kind is Kind.FLOW:
+                cell.total = FlowTotal(min(self._interval / 2, 0.3))
+                cell.rate = self._cell(metric.rate, labels) if metric.rate else None
+            elif metric.kind is Kind.COUNT:
+                cell.total = CountTotal()
+            if metric not in (INFO, FAULT):  # these are put together from more than the worker knows
+                self._published.append(cell)
+            if metric.counter:
+                self._unshown.append(cell)
+        return cells[labels]
+
+    def _series(self, metric: Metric, labels: Labels) -> Series:
+        return Series(metric, self._labels + labels + (self._holder if metric.holder else ()), time.time())
+
+    def _note_status(self, family: str, status: Status) -> None:
+        if status.state == State.OK:
+            before = self.statuses.get(family)
+            if before and before.source != status.source:  # one source may have tiles where the other has none
+                rates = {metric.rate for metric in FAMILIES[family].metrics}
+                self._withdraw([metric for metric in FAMILIES[family].metrics if metric not in rates], slow=False)
+            self._worked.add(family)
+        elif status.state == State.UNSUPPORTED and family in self._worked and not FAMILIES[family].of_processes:
+            status = status._replace(state=State.FAILING)  # the driver says the same of a file that it can't read
+        self.statuses = {**self.statuses, family: status}
+
+    def _withdraw(self, metrics: list[Metric], *, slow: bool) -> None:
+        for metric in metrics:
+            for cell in self.cells(metric).values():
+                if cell.slow == slow:
+                    cell.expires = 0.0
+
+    def _enter(self, readings: Readings, now: float, period: float) -> None:
+        numbered = self._numbered
+        gains = self.gains
+        expires = now + _KEPT_PERIODS * period
+        reading: Any
+        for number, reading in readings.items():
+            cell = numbered[number]
+            cell.expires = 0.0 if reading is None else expires
+            if reading is None:
+                continue
+            if not cell.metric.counter:
+                cell.value = reading
+                continue
+            if cell.total is None:
+                gain = reading
+            elif isinstance(cell.total, FlowTotal):
+                gain = cell.total.gain(reading)
+                if cell.rate and cell.total.rate is not None:
+                    cell.rate.value = cell.total.rate
+                    cell.rate.expires = expires
+            else:
+                gain = cell.total.gain(reading, now)
+            if gain > 0:
+                cell.value += gain
+                gains[cell] = gains.get(cell, 0.0) + gain
+
+    def rediscovered(self) -> None:
+        """The kernel driver has started afresh, and its counts with it."""
+        for cell in self._published:
+            if isinstance(cell.total, CountTotal):
+                cell.total.rediscovered = True
+
+    def hold(self, holder: Labels) -> None:
+        if holder != self._holder:
+            self._holder = holder
+            for cell in self._published:
+                if cell.metric.holder:
+                    cell.series = self._series(cell.metric, cell.labels)
+
+    def publish(self, into: Values, now: float) -> None:
+        for cell in self._published:
+            if cell.expires > now:
+                into[cell.series] = cell.value
+        if self._unshown:
+            into.update({cell.series: 0.0 for cell in self._unshown if cell.expires > now})
+            self._unshown = [cell for cell in self._unshown if cell.expires <= now]

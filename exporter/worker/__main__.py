@@ -1,0 +1,5 @@
+"""Runs a worker on the real node."""
+
+from exporter.worker.worker import main
+
+main()

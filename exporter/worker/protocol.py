@@ -1,0 +1,139 @@
+"""
+What the main process and the worker say to each other, over two pipes.
+
+The main process sends `Options` and gets a `Greeting`; then each `Request` gets a `Reply`. They travel as plain tuples.
+"""
+
+import marshal
+import os
+import select
+import time
+from typing import Any, NamedTuple
+
+from exporter.families.base import Flow, Readings, Usage
+from exporter.model import NODE_MODE, SIDECAR_MODE, Labels, Mode
+
+PlainStatus = tuple[Any, ...]
+MARKER_SLOTS = 4096
+SWEEP_BYTE = 0
+BURST_BYTE = 1
+
+
+class Options(NamedTuple):
+    """What a worker is told at its start."""
+
+    families: list[str]
+    interval: float
+    polled: bool
+    loader: str
+    sysfs: str
+    procfs: str
+    all_processes: bool
+    sidecar: bool
+    simulation: dict[str, Any] | None
+    # A shared file that tells, after a crash, what was being read. Each GPU has two bytes, for the sweep and for a
+    # family's own thread; each is a family's position, counted from 1.
+    marker: int
+    module: str = "exporter.worker"  # what the worker process runs
+
+    @property
+    def mode(self) -> Mode:
+        return SIDECAR_MODE if self.sidecar else NODE_MODE
+
+    @property
+    def uses_driver(self) -> bool:
+        return bool(self.loader) and self.mode.reads_gpus
+
+
+class Greeting(NamedTuple):
+    """What a worker found when it started the driver."""
+
+    problem: PlainStatus | None
+    listed: list[str]
+    versions: tuple[str, str]  # of the loader and the driver
+
+
+class Request(NamedTuple):
+    """An order to take one sample of each GPU."""
+
+    wait: float
+    cards: list[tuple[int, tuple[Any, ...]]] | None  # marker slot and card; None if they are as before
+    set_aside: list[tuple[str, str]]  # address and family
+    expectations: dict[str, str] = {}  # noqa: RUF012 - by address, the value of an `Expectation`
+
+
+class Report(NamedTuple):
+    """One sample of one GPU. Series go by number, and each number is defined once."""
+
+    address: str
+    alive: bool
+    duration: float
+    first_number: int
+    definitions: list[tuple[str, Labels]]
+    values: Readings
+    slow_values: Readings | None
+    statuses: dict[str, PlainStatus]  # those that changed
+    usage: Usage | None
+    worked: bool | None = None  # see `Use.worked`
+
+    def packed(self) -> tuple[Any, ...]:
+        """As plain tuples, which is all that marshal takes."""
+        values = {number: tuple(value) if type(value) is Flow else value for number, value in self.values.items()}
+        usage: Any = self.usage
+        if self.usage:
+            usage = (*self.usage[:3], {owner: tuple(use) for owner, use in self.usage.owners.items()}, *self.usage[4:])
+        return tuple(self._replace(values=values, usage=usage))  # type: ignore[arg-type]
+
+
+class Reply(NamedTuple):
+    """The samples that have been taken since the last reply, and the worker's own state."""
+
+    reports: list[tuple[Any, ...]]
+    stuck: list[str]  # GPUs with a call that has not returned
+    in_use: list[str]  # GPUs that some process has open
+    cpu_seconds: float
+    memory_bytes: int
+    counting: tuple[str, ...] = ()  # GPUs whose engine counters are open
+
+
+def slow_period(interval: float) -> float:
+    """How often limits, ECC and link state are read."""
+    return min(60.0, 12 * interval)
+
+
+class Channel:
+    """One side's ends of the two pipes. Raises EOFError once the other side has gone."""
+
+    def __init__(self, reading: int, writing: int) -> None:
+        self._reading = reading
+        self._writing = writing
+        self._buffer = bytearray()
+        self._poll = select.poll()
+        self._poll.register(reading, select.POLLIN)
+
+    def send(self, message: tuple[Any, ...], timeout: float | None = None) -> None:
+        body = marshal.dumps(tuple(message))
+        rest = memoryview(len(body).to_bytes(4) + body)
+        while rest:
+            try:
+                rest = rest[os.write(self._writing, rest) :]
+            except BlockingIOError:
+                room = select.poll()
+                room.register(self._writing, select.POLLOUT)
+                if not room.poll(timeout and timeout * 1000):
+                    raise EOFError from None
+            except BrokenPipeError:
+                raise EOFError from None
+
+    def receive(self, timeout: float | None = None) -> Any:
+        """The next message, or None if it is not whole in time."""
+        deadline = time.monotonic() + (timeout or 0)
+        while len(self._buffer) < (end := 4 + int.from_bytes(self._buffer[:4])):
+            if not self._poll.poll(None if timeout is None else max(deadline - time.monotonic(), 0) * 1000):
+                return None
+            if not (chunk := os.read(self._reading, 65536)):
+                raise EOFError
+            self._buffer += chunk
+        message = marshal.loads(self._buffer[4:end])
+        del self._buffer[:end]
+        return message

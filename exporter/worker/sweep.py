@@ -1,0 +1,109 @@
+"""
+Runs one job a GPU so that a call that hangs costs only its own GPU.
+
+One thread works through the jobs, which is cheaper than a thread each. Whenever it makes no progress, another takes
+over the rest. No GPU ever has two threads in it.
+"""
+
+import threading
+import time
+from collections import deque
+from collections.abc import Callable
+
+Job = tuple[str, Callable[[], None]]
+
+_PATIENCE = 0.1
+
+
+class Sweeper:
+    """The threads that run the jobs."""
+
+    def __init__(self) -> None:
+        self.busy: set[str] = set()
+        self._jobs: deque[Job] = deque()
+        self._awaited: set[str] = set()
+        self._lock = threading.Lock()
+        self._work = threading.Condition(self._lock)
+        self._done = threading.Condition(self._lock)
+        self._idle = 0
+
+    def run(self, jobs: list[Job], wait: float) -> None:
+        """Start each job whose name is not busy, and wait that long at most for them to end."""
+        deadline = time.monotonic() + wait
+        patience = min(_PATIENCE, wait / (len(jobs) + 1))
+        with self._lock:
+            jobs = [job for job in jobs if job[0] not in self.busy]
+            self._awaited = {name for name, _ in jobs}
+            self.busy |= self._awaited
+            self._jobs += jobs
+            waiting = len(self._jobs)
+            while self._awaited and (left := deadline - time.monotonic()) > 0:
+                if waiting and len(self._jobs) == waiting:
+                    self._hire()
+                waiting = len(self._jobs)
+                self._done.wait(min(patience, left) if waiting else left)
+
+    def repeat(self, jobs: list[Job], moments: list[float]) -> None:
+        """
+        Run the jobs at each of these times, until the next `run`. Nobody watches over that, which halves the
+        wake-ups: a job that hangs holds up the others' repeats, and the next `run` goes on without it.
+        """
+        awaited = self._awaited
+
+        def go() -> None:
+            for moment in moments:
+                time.sleep(max(moment - time.monotonic(), 0))
+                for name, job in jobs:
+                    with self._lock:
+                        if self._awaited is not awaited:
+                            return
+                        if name in self.busy:
+                            continue
+                        self.busy.add(name)
+                    try:
+                        job()
+                    finally:
+                        self.busy.discard(name)
+
+        with self._lock:
+            self._jobs.append(("", go))
+            self._hire()
+
+    def _hire(self) -> None:
+        if self._idle:
+            self._work.notify()
+        else:
+            threading.Thread(target=self._serve, daemon=True).start()
+
+    def _serve(self) -> None:
+        while True:
+            with self._lock:
+                while not self._jobs:
+                    self._idle += 1
+                    self._work.wait()
+                    self._idle -= 1
+                name, job = self._jobs.popleft()
+            try:
+                job()
+            finally:
+                with self._lock:
+                    self.busy.discard(name)
+                    if name in self._awaited:
+                        self._awaited.discard(name)
+                        if not self._awaited:
+                            self._done.notify()
+
+
+class StealableLock:
+    """Lets one thread in at a time, but stops waiting for one that stays inside too long."""
+
+    def __init__(self, patience: float) -> None:
+        self._patience = patience
+        self._lock = threading.Lock()
+
+    def enter(self) -> Callable[[], None]:
+        """Gives the function by which to leave."""
+        while not (lock := self._lock).acquire(timeout=self._patience):
+            if lock is self._lock:
+                self._lock = threading.Lock()
+        return lock.release

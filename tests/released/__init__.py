@@ -1,0 +1,1 @@
+"""What a release offers, as recorded from it. Every later release has to go on offering it."""

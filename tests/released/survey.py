@@ -1,0 +1,164 @@
+"""
+Lists what the checkout in the working directory offers to its users.
+
+To record a release, run this file from a checkout of it: `python PATH/survey.py > PATH/COMMIT.txt`.
+Each line is one promise: its kind, its name, and what has to stay true of it.
+"""
+
+import argparse
+import ast
+import importlib
+import inspect
+import json
+import re
+import sys
+from pathlib import Path
+
+import yaml
+
+CHART = Path("charts/sysman-exporter")
+_NODE = {
+    "node": "max1550x2,b60,flex140",
+    "vfs": 1,
+    "pods": [
+        {"name": "a", "gpus": [0, 2], "owner": "Deployment/a", "labels": {"team": "x"}},
+        {"name": "b", "gpus": 1, "job": 7},
+    ],
+    "events": [
+        {"gpu": 0, "error": {"type": "corrected", "category": "cache"}},
+        {"gpu": 1, "fault": "memory_health"},
+    ],
+}
+
+
+def settings():
+    from exporter.config.settings import DECLARATIONS
+
+    for name, declaration in DECLARATIONS.items():
+        yield "setting", name, json.dumps(declaration.default)
+
+
+def variables():
+    """Those whose value makes a difference."""
+    from exporter.config import sources
+    from exporter.config.settings import DECLARATIONS
+    from exporter.config.values import UsageError
+    from exporter.outputs.otlp_settings import otlp_settings
+
+    def outcome(more):
+        environment = {"OTEL_EXPORTER_OTLP_ENDPOINT": "http://localhost"} | more
+        try:
+            return sources.gather(argparse.Namespace(), environment, {}), otlp_settings(environment)
+        except UsageError:
+            return None
+
+    names = {each for one in DECLARATIONS.values() for each in (one.variable, one.also) if each}
+    names |= {*re.findall(r"\b(?:OTEL|XPUM)_\w+", "".join(page.read_text() for page in Path("docs").glob("*.md")))}
+    for name in sorted(names):
+        if any(outcome({name: text}) != outcome({}) for text in ("\x01", "true", "none")):
+            yield "variable", name
+
+
+def commands():
+    from exporter.cli import COMMANDS
+
+    for name in COMMANDS:
+        yield "command", name
+        parser = argparse.ArgumentParser(add_help=False)
+        getattr(importlib.import_module(f"exporter.commands.{name}"), "add_arguments", id)(parser)
+        for action in parser._actions:
+            for flag in action.option_strings or [action.metavar]:
+                yield "argument", name, flag
+                yield from (("argument", name, flag, choice) for choice in action.choices or ())
+
+
+def metrics():
+    from exporter.catalogue import METRICS
+
+    for metric in METRICS.values():
+        kind = "counter" if metric.counter else metric.kind.name.lower()
+        yield "metric", metric.name, metric.prometheus, metric.unit or "-", kind
+        yield from (("attribute", metric.name, label) for label in metric.labels)
+        yield from [("holder", metric.name)] * metric.holder
+
+
+def served(folder):
+    """The routes that answer, and the labels that a simulated node's series have."""
+    from tests.support.exporter import Exporter
+
+    (folder / "node.yaml").write_text(json.dumps(_NODE))
+    flags = "--interval=200ms", "--families.enable=each_engine,eu,stalls", "--kubernetes.pod-labels=team"
+    with Exporter(f"--simulate={folder / 'node.yaml'}", *flags) as exporter:
+        late = {"hw_gpu_eu_stalls_ratio", "hw_gpu_eu_occupancy_ratio", "hw_gpu_workload_utilization_ratio"}
+        series = exporter.until(lambda series: late <= series.names())
+        paths = re.findall(r'"(/[\w/]*)"', "".join(path.read_text() for path in Path("exporter").rglob("routes.py")))
+        yield from (("route", path) for path in sorted(set(paths)) if exporter.get(path)[0] == 200)
+    yield from sorted({("label", sample.name, label) for sample in series.samples for label in sample.labels})
+
+
+def chart():
+    def paths(values, prefix):
+        for key, value in values.items():
+            yield "value", prefix + key
+            yield from paths(value, f"{prefix}{key}.") if isinstance(value, dict) else ()
+
+    yield from paths(yaml.safe_load((CHART / "values.yaml").read_text()), "")
+    for group in yaml.safe_load((CHART / "rules/gpu.rules.yaml").read_text())["groups"]:
+        yield from (("rule", rule.get("alert") or rule["record"]) for rule in group["rules"])
+
+
+def parameters(function):
+    """As in `a b= *rest k: l:= **more`: = marks a default, and : a parameter that goes only by its name."""
+    marks = {"VAR_POSITIONAL": "*{}", "VAR_KEYWORD": "**{}", "KEYWORD_ONLY": "{}:"}
+    return [
+        marks.get(each.kind.name, "{}").format(each.name) + "=" * (each.default is not each.empty)
+        for each in inspect.signature(function).parameters.values()
+    ]
+
+
+def _defined(body):
+    """The public names that some statements define, each with its statement."""
+    for statement in body:
+        targets = getattr(statement, "targets", [getattr(statement, "target", None)])
+        names = [each.id for target in filter(None, targets) for each in ast.walk(target) if isinstance(each, ast.Name)]
+        for name in [statement.name] if hasattr(statement, "name") else names:
+            if not name.startswith("_") and name not in ("log", "T"):
+                yield name, statement
+
+
+def python():
+    for path in sorted(Path("exporter").rglob("*.py")):
+        if path.name == "__main__.py":
+            continue
+        module = importlib.import_module(".".join(path.with_suffix("").parts).removesuffix(".__init__"))
+        yield "name", f"{module.__name__}:"
+        for name, statement in _defined(ast.parse(path.read_text()).body):
+            where, value = f"{module.__name__}:{name}", getattr(module, name)
+            if not isinstance(statement, ast.ClassDef):
+                yield ("call", where, *parameters(value)) if isinstance(statement, ast.FunctionDef) else ("name", where)
+                continue
+            makers = (value.__init__, value.__new__)
+            is_made = any(map(inspect.isfunction, makers)) and not hasattr(value, "__members__")
+            yield (
+                ("call", where, *parameters(value))
+                if is_made and "_is_protocol" not in vars(value)
+                else ("name", where)
+            )
+            for member, inner in _defined(statement.body):
+                if isinstance(inner, ast.FunctionDef) and callable(getattr(value, member)):
+                    yield "call", f"{where}.{member}", *parameters(getattr(value, member))
+                elif hasattr(value, member):
+                    yield "name", f"{where}.{member}"
+
+
+def lines(promises):
+    return list(dict.fromkeys(" ".join(promise) for promise in promises))
+
+
+if __name__ == "__main__":
+    import tempfile
+
+    sys.path[0] = ""
+    with tempfile.TemporaryDirectory() as scratch:
+        for part in (commands(), settings(), variables(), metrics(), served(Path(scratch)), chart(), python()):
+            print(*lines(part), sep="\n")
