@@ -25,7 +25,7 @@ REMEDIES = {
     Need.LOADER: "Install a Level Zero loader with zesInit (libze1), name it with --ze-loader, or use the image.",
     Need.DRIVER: "Install an Intel Level Zero driver (libze-intel-gpu1) that knows the card, or use the image.",
     Need.KERNEL: "Load i915 or xe, from a kernel that knows the card; dmesg says why it did not bind.",
-    Need.DEVICE: "Give it read and write access to /dev/dri (chart: gpuAccess, and renderGroup for privileges=nonroot).",
+    Need.DEVICE: "Let it read and write /dev/dri (chart: gpuAccess, and renderGroup for privileges=nonroot).",
     Need.ROOT: "Run as user 0 (chart: privileges=root or privileges=sysadmin).",
     Need.PERF: "Run as user 0 with CAP_SYS_ADMIN (chart: privileges=sysadmin; for utilization, privileges=fdinfo).",
     Need.SYS_ADMIN: "Run as user 0 with CAP_SYS_ADMIN (chart: privileges=sysadmin).",

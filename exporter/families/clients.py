@@ -4,6 +4,7 @@ import time
 from typing import NamedTuple
 
 from exporter.families.base import ClientLoad, Device, Family, OwnerUsage, Reader, Readings, Unavailable, Usage
+from exporter.families.use import AWAKE_THROUGHOUT
 from exporter.kernel import fdinfo
 from exporter.kernel.client_folders import ClientFolders
 from exporter.model import Need, Source, State, Status
@@ -11,7 +12,6 @@ from exporter.model import Need, Source, State, Status
 _MOST_MISSES = 3  # samples for which a client may be unreadable, or below its highest count, and still be the same one
 _SECOND_LOOK_SECONDS = 0.03
 _LUMPY_SECONDS = 600.0  # for how long after one lump more are expected
-_AWAKE_THROUGHOUT = 0.9
 _LUMPS = "this kernel adds a client's busy time only when its work is interrupted, so there is no utilization"
 
 EngineSeconds = dict[str, float]  # by class of engine, summed over the class's engines
@@ -237,7 +237,7 @@ class Clients(Reader):
             found or self._silent or device.node.sees_one_pod or device.card.parent
         )
         lumpy = time.monotonic() < self._lumpy_until or (
-            device.use.clients_worked is False and (device.use.awake_share or 0.0) > _AWAKE_THROUGHOUT
+            device.use.clients_worked is False and (device.use.awake_share or 0.0) > AWAKE_THROUGHOUT
         )
         complete = gap is None and certain and all(one.has_owner for one in found.values())
         device.usage = tally.usage(elapsed, complete=complete, timed=self._timed, lumpy=lumpy)

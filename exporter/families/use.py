@@ -15,6 +15,7 @@ from exporter.kernel.files import Folder
 from exporter.kernel.gt import Gt
 from exporter.model import Expectation
 
+AWAKE_THROUGHOUT = 0.9
 _LEAST_COUNTED_SHARE = 0.001
 _LEAST_AWAKE_SHARE = 0.01  # reading a GT takes it out of C6 too
 _ROUNDING_SECONDS = 0.005
@@ -79,8 +80,9 @@ class Use:
             return self.counted_share > _LEAST_COUNTED_SHARE
         if self.clients_worked:
             return True
-        if self.has_no_client and not self._serves_guests and self.expectation is Expectation.IDLE:
-            return False  # though another monitor may hold the GT awake
+        is_vacant = self.has_no_client and not self._serves_guests and self.expectation is Expectation.IDLE
+        if is_vacant and (self.awake_share is None or self.awake_share > AWAKE_THROUGHOUT):
+            return False  # another monitor holds the GT awake; a client that came and went would not have done that
         if self.awake_share is not None:
             return self.awake_share > _LEAST_AWAKE_SHARE
         return self._clock_runs

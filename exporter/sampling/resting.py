@@ -19,6 +19,7 @@ from exporter.worker.sweep import Job, Sweeper
 
 _SETTLING_SECONDS = 0.5  # beyond the kernel's own delay, for the card to suspend
 _LONGEST_LOOK = 0.5
+_LONGEST_BETWEEN_DROWSES = 60.0
 _LONGEST_USUAL_HOLD = 120.0
 _LONGEST_HOLD = 3600.0
 
@@ -138,11 +139,11 @@ class Resting:
         sleeper.was_idle = answered and report.worked is False
         if report.worked:
             self._counters_of(sleeper.card).note_work(now, self._interval)
-        elif sleeper.suspended or (now >= sleeper.next_drowse and self._could_sleep(sleeper)):
+        elif sleeper.suspended or (sleeper.reads > 1 and now >= sleeper.next_drowse and self._could_sleep(sleeper)):
             # Samples that come faster than the kernel's delay would keep the card awake for good.
             sleeper.woken_for = report.duration + sleeper.autosuspend_seconds + _SETTLING_SECONDS
             sleeper.drowsy_until = now + sleeper.woken_for
-            sleeper.next_drowse = now + max(self._idle_interval, 2 * sleeper.woken_for)
+            sleeper.next_drowse = now + max(min(self._idle_interval, _LONGEST_BETWEEN_DROWSES), 2 * sleeper.woken_for)
 
     def _could_sleep(self, sleeper: _Sleeper) -> bool:
         return not self._counters_of(sleeper.card).open and sleeper.may_suspend
