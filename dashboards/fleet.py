@@ -18,7 +18,7 @@ HELD = fleet.gauge("hw_gpu_allocation", GPU)
 HOLDERS = fleet.gauge("hw_gpu_allocation", f"{GPU}, {POD}")
 BUSY = f"avg by ({GPU}) ({fleet.rate('hw_gpu_busy_time_seconds_total', TILE, GENERAL, window='5m')})"
 POWER = fleet.gauge("hw_power_watts", GPU)
-UNWELL = fleet.gauge("hw_status", GPU, 'hw_state!="ok"')
+UNWELL = fleet.gauge("hw_status", GPU, 'hw_state=~"degraded|failed"')
 CORE = 'hw_sensor_location="gpu"'
 
 

@@ -37,8 +37,9 @@ def reading(title: str, description: str, queries: dict[str, str], unit: str, em
 
 def verdict(read: Callable[[str, str, str], str]) -> str:
     """A key of HEALTH for each GPU."""
-    failed, degraded = (read("hw_status", GPU, f'hw_state="{state}"') for state in ("failed", "degraded"))
-    return f"2 * ({failed} == 1) or {degraded}"
+    states = ("failed", "degraded", "unknown")
+    failed, degraded, unknown = (read("hw_status", GPU, f'hw_state="{state}"') for state in states)
+    return f"2 * ({failed} == 1) or {degraded} == 1 or -1 * ({unknown} == 1) or {degraded}"
 
 
 def overview() -> list[Panel]:

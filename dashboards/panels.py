@@ -14,7 +14,7 @@ States = Mapping[int, tuple[str, str]]  # a value's text and colour
 
 DATASOURCE = model.DataSourceRef(type_val="prometheus", uid="${datasource}")
 NEEDS_RULES = "No data. Are the recording rules loaded?"
-HEALTH: States = {0: ("ok", "green"), 1: ("degraded", "orange"), 2: ("failed", "red")}
+HEALTH: States = {-1: ("unknown", "purple"), 0: ("ok", "green"), 1: ("degraded", "orange"), 2: ("failed", "red")}
 HOT: Steps = ((85, "orange"), (95, "red"))
 
 

@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING, Any, Protocol
 from exporter import __version__
 from exporter.config.settings import Settings
 from exporter.config.values import UsageError
+from exporter.families import FAMILIES
 from exporter.families.base import Node
 from exporter.kernel.processes import sees_every_process
 from exporter.kernel.sysfs import Sysfs
@@ -32,7 +33,7 @@ from exporter.outputs.web.webconfig import WebConfigFile
 from exporter.sampling.loop import Loop
 from exporter.sampling.sampler import NodeSampler
 from exporter.worker.node import real_node, start_driver
-from exporter.worker.protocol import Options
+from exporter.worker.protocol import Options, hang_seconds
 from exporter.workloads.tenants import AllocationSource, SidecarTenants, Tenants
 
 if TYPE_CHECKING:
@@ -117,6 +118,7 @@ class Parts:
             simulation=self.backend.simulation,
             marker=-1,
             module=self.backend.worker_module,
+            hang_seconds=hang_seconds(settings.interval),
         )
         own = Workload(settings.pod_namespace, settings.pod_name, settings.sidecar_container)
         if settings.sidecar:
@@ -160,6 +162,11 @@ class Exporter:
             raise UsageError("kubernetes.watch-pods and kubernetes.report-health need a service account or KUBECONFIG")
         if parts.backend.simulation:
             log.warning("the GPUs are simulated, and every reading is made up")
+        unwatched = [name for name in settings.families_disable if FAMILIES[name].finds_faults]
+        if unwatched and settings.gives_verdicts:
+            log.warning(
+                "verdicts will miss the faults that these families find, which are off: %s", ", ".join(unwatched)
+            )
         sampler = parts.sampler()
         self.loop = Loop(sampler, settings, on_end=on_failure)
         self.services = parts.services

@@ -90,7 +90,16 @@ def _run(arguments: list[str]) -> int:
     return int(command.run(settings, flags))
 
 
+def _fill_closed_descriptors() -> None:
+    """Or the next file to be opened would be taken for one of the standard three."""
+    while (descriptor := os.open(os.devnull, os.O_RDWR)) <= 2:
+        os.set_inheritable(descriptor, True)
+    os.close(descriptor)
+
+
 def main() -> int:
+    _fill_closed_descriptors()
+    sys.stdout = sys.stdout or open(1, "w", closefd=False)  # noqa: SIM115
     try:
         status = _run(sys.argv[1:])
         sys.stdout.flush()
@@ -102,4 +111,11 @@ def main() -> int:
     except BrokenPipeError:  # as under `head`
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 128 + signal.SIGPIPE
+    except OSError as error:  # such as a full disk under the output
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        print(
+            f"sysman-exporter: {error.filename + ': ' if error.filename else ''}{error.strerror or error}",
+            file=sys.stderr,
+        )
+        return 1
     return status

@@ -1,16 +1,22 @@
 """Log lines in logfmt or JSON. A repeated fault is logged once and then summarised, and no secret is logged."""
 
+import contextlib
 import json
 import logging
 import os
 import re
 import sys
+import threading
 import time
-from collections.abc import Callable
+from collections import deque
+from collections.abc import Callable, Iterator
 from urllib.parse import unquote
 
 SUMMARY_SECONDS = 600.0
+VERDICT = {"verdict": True}  # as a record's `extra`: it is never held back, and is the last to be dropped
 _MOST_FAULTS = 1000
+_MOST_WAITING = 1000  # lines of each kind
+_LAST_LINES_SECONDS = 0.5
 _VARYING = re.compile(r"0x[0-9a-f]+|[0-9]+\.[0-9]+|[0-9]{5,}")  # in libraries' messages: objects, delays and ports
 _IN_URL = re.compile(r"(?<=://)[^/\s]+(?=@)|(?<=\?)[\w.-]+=[^\s'\"]+")  # a user and password, or a query
 
@@ -65,7 +71,7 @@ class Repeats(logging.Filter):
         self._faults: dict[str, tuple[float, int]] = {}
 
     def filter(self, record: logging.LogRecord) -> bool:
-        if record.levelno < logging.WARNING:
+        if record.levelno < logging.WARNING or hasattr(record, "verdict"):
             return True
         key = record.getMessage() if record.name.startswith("exporter.") else _VARYING.sub("", record.getMessage())
         now = self._clock()
@@ -78,6 +84,61 @@ class Repeats(logging.Filter):
         self._faults[key] = (now, 0)
         record.repeats = held
         return True
+
+
+class _Background(logging.Handler):
+    """Queues lines for a thread of its own, so that a standard error that nobody reads holds up nothing else."""
+
+    def __init__(self, direct: logging.Handler) -> None:
+        super().__init__()
+        self.formatter = direct.formatter
+        self.filters = direct.filters
+        self._verdicts: deque[tuple[int, str]] = deque(maxlen=_MOST_WAITING)
+        self._others: deque[tuple[int, str]] = deque(maxlen=_MOST_WAITING)
+        self._count = 0
+        self._written = 0
+        self._changed = threading.Condition()
+
+    def emit(self, record: logging.LogRecord) -> None:
+        line = self.format(record)
+        with self._changed:
+            self._count += 1
+            (self._verdicts if hasattr(record, "verdict") else self._others).append((self._count, line))
+            self._changed.notify_all()
+
+    def write_lines(self) -> None:
+        while True:
+            with self._changed:
+                self._changed.wait_for(lambda: self._count > self._written)
+                waiting = sorted([*self._verdicts, *self._others])
+                self._verdicts.clear()
+                self._others.clear()
+            lines = [line for _, line in waiting]
+            if dropped := waiting[-1][0] - self._written - len(lines):
+                message = f"{dropped} lines were dropped, because standard error was not read"
+                lines.insert(0, self.format(logging.LogRecord(__name__, logging.WARNING, "", 0, message, (), None)))
+            with contextlib.suppress(OSError), open(2, "wb", closefd=False) as stream:
+                stream.write("".join(f"{line}\n" for line in lines).encode())
+            with self._changed:
+                self._written = waiting[-1][0]
+                self._changed.notify_all()
+
+    def finish(self) -> None:
+        with self._changed:
+            self._changed.wait_for(lambda: self._written == self._count, _LAST_LINES_SECONDS)
+
+
+@contextlib.contextmanager
+def in_background() -> Iterator[None]:
+    """From here on, logging never blocks. Call `configure` first. The last lines get a moment to be written."""
+    root = logging.getLogger()
+    handler = _Background(root.handlers[0])
+    root.handlers = [handler]
+    threading.Thread(target=handler.write_lines, name="log", daemon=True).start()
+    try:
+        yield
+    finally:
+        handler.finish()
 
 
 def configure(level: str, style: str) -> None:

@@ -151,6 +151,7 @@ class Status(NamedTuple):
     indirect: bool = False  # the card was not asked, so the readings do not show that it answers
     standby: bool = False  # Sysman is not asked while the GPU is idle, but would be
     by_choice: bool = False  # the usual install leaves out the privilege that it lacks
+    own_trouble: bool = False  # the exporter is short of something, and the GPU may be fine
 
     def packed(self) -> tuple[Any, ...]:
         """Without enumerations, which can't be sent to another process."""
@@ -168,6 +169,7 @@ class Health(StrEnum):
     OK = "ok"
     DEGRADED = "degraded"
     FAILED = "failed"
+    UNKNOWN = "unknown"  # nothing shows whether it is well
 
 
 class Fault(StrEnum):
@@ -234,6 +236,10 @@ class Workload(NamedTuple):
     container: str = ""
     job: str = ""
 
+    @property
+    def name(self) -> str:
+        return f"Slurm job {self.job}" if self.job else "/".join(filter(None, self))
+
     def labels(self) -> Labels:
         named = zip((NAMESPACE, POD, CONTAINER, "slurm.job.id"), self, strict=True)
         return tuple(pair for pair in named if pair[1]) or (("hw.gpu.workload", "other"),)
@@ -249,6 +255,7 @@ class GpuView(NamedTuple):
     faults: tuple[Fault, ...]
     families: Mapping[str, Status]
     holders: tuple[Workload, ...]
+    why: str = ""  # the particulars of its faults, or why nothing is known
 
 
 class Snapshot(NamedTuple):
@@ -260,3 +267,8 @@ class Snapshot(NamedTuple):
     gpus: tuple[GpuView, ...] = ()
     problem: str = ""  # why the driver gives nothing
     versions: Mapping[str, str] = {}
+    read_at: Mapping[str, float] = {}  # by address, when its readings were taken
+    stale: Mapping[Series, float] = {}  # the series of GPUs that are late, each with that time
+    sources: Mapping[str, Status] = {}  # how the driver, sysfs, the kubelet and the others that are in use work
+    families: tuple[str, ...] = ()  # those that are on
+    left_out: Mapping[str, str] = {}  # the GPUs that are not read, each with the reason

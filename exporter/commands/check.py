@@ -7,10 +7,11 @@ Exit status: 0 if all are healthy, 1 if one has a fault, 2 if that is unknown.
 import argparse
 
 from exporter.commands import remote
+from exporter.commands.running import on_this_machine
 from exporter.config.settings import ASKING, Settings
 from exporter.families.device import UP
 from exporter.families.health import FAULT, STATUS
-from exporter.outputs.web.webconfig import WebConfigFile
+from exporter.model import Health
 
 SETTINGS = ASKING
 
@@ -21,20 +22,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     remote.add_arguments(parser, "the exporter to ask (default: this machine, at --web.listen-address)")
 
 
-def _own(settings: Settings, arguments: argparse.Namespace) -> remote.Remote:
-    """The exporter that has our settings, as it has when we run in its pod."""
-    if not settings.web_listen_address:
-        raise remote.RemoteError("there is nobody to ask, since web.listen-address is empty")
-    host, port = settings.web_listen_address
-    host = {"": "127.0.0.1", "0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
-    address = f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
-    pinned = "" if arguments.ca_file else WebConfigFile(settings.web_config_file).current().certificate
-    return remote.Remote(f"https://{address}" if pinned else address, arguments, pinned)
-
-
 def run(settings: Settings, arguments: argparse.Namespace) -> int:
     try:
-        samples = (remote.Remote(arguments.url, arguments) if arguments.url else _own(settings, arguments)).scrape()
+        exporter = remote.Remote(arguments.url, arguments) if arguments.url else on_this_machine(settings, arguments)
+        samples = exporter.scrape()
     except remote.RemoteError as error:
         print(error)
         return UNKNOWN
@@ -46,7 +37,11 @@ def run(settings: Settings, arguments: argparse.Namespace) -> int:
         print("; ".join(f"{address}: {', '.join(reasons)}" for address, reasons in faults.items()))
         return FAULTY
     up = {sample.labels["pci_bdf"]: sample.value for sample in samples if sample.name == UP.prometheus}
-    if unread := [address for address, value in up.items() if not value]:
+    unknown = {address: not value for address, value in up.items()}  # an older exporter has no such state
+    for sample in samples:
+        if sample.name == STATUS.prometheus and sample.labels.get("hw_state") == Health.UNKNOWN:
+            unknown[sample.labels["pci_bdf"]] = bool(sample.value)
+    if unread := [address for address, is_unknown in unknown.items() if is_unknown]:
         print(f"no readings from {', '.join(unread)}")
         return UNKNOWN
     if not any(sample.name == STATUS.prometheus for sample in samples):

@@ -1,4 +1,4 @@
-"""For the commands that read this machine's GPUs for a moment."""
+"""Runs a sampler for the commands that read this machine's GPUs for a moment."""
 
 import contextlib
 import sys
@@ -11,27 +11,50 @@ from exporter.model import Snapshot
 from exporter.sampling.sampler import NodeSampler
 
 _START_SECONDS = 10.0
+_PAUSE_SECONDS = 0.1
+_MOST_CRASHES = 3
+
+
+def _is_hopeless(sampler: NodeSampler, deadline: float) -> bool:
+    return time.monotonic() > deadline or sampler.supervisor.restarts["crash"] >= _MOST_CRASHES
 
 
 @contextlib.contextmanager
-def started(settings: Settings) -> Iterator[tuple[NodeSampler, Snapshot]]:
-    """A sampler, and the first snapshot for which its worker has answered, if it does in time."""
+def started(settings: Settings, seconds: float = _START_SECONDS) -> Iterator[tuple[NodeSampler, Snapshot]]:
+    """A sampler, and the first snapshot for which its driver has started, if it does within that time."""
     parts = app.Parts(settings)
     with app.running(parts.services), contextlib.closing(parts.sampler()) as sampler:
-        deadline = time.monotonic() + _START_SECONDS
+        deadline = time.monotonic() + seconds
         snapshot = sampler.sample(patient=True)
-        while (
-            not sampler.supervisor.answered and time.monotonic() < deadline and not sampler.supervisor.restarts["crash"]
-        ):
-            time.sleep(0.1)
+        while not _is_hopeless(sampler, deadline):
+            worker = sampler.supervisor.current
+            if worker and sampler.supervisor.answered and not worker.is_starting:
+                break
+            time.sleep(_PAUSE_SECONDS)
             snapshot = sampler.sample(patient=True)
         yield sampler, snapshot
 
 
 def second_sample(sampler: NodeSampler, settings: Settings) -> Snapshot:
-    """One interval later, so that it has rates. There is no deadline to keep, so a slow GPU is waited for."""
+    """One interval later, so that it has rates."""
     time.sleep(settings.interval)
     return sampler.sample(patient=True)
+
+
+@contextlib.contextmanager
+def settled(settings: Settings, seconds: float) -> Iterator[tuple[NodeSampler, Snapshot, str]]:
+    """A sampler, a snapshot in which each GPU has been read twice, and what that still lacks after so many seconds."""
+    deadline = time.monotonic() + seconds
+    with started(settings, seconds) as (sampler, snapshot):
+        while snapshot.gpus:
+            snapshot = second_sample(sampler, settings)
+            if sampler.supervisor.hung.issuperset(sampler.lacking(2)) or _is_hopeless(sampler, deadline):
+                break
+        hung = sampler.supervisor.hung
+        late = [address for address in sampler.lacking(2) if address not in hung]
+        lacks = [f"a call to {', '.join(sorted(hung))} does not return"] if hung else []
+        lacks += [f"{', '.join(late)} could not be read in time; a longer --timeout may help"] if late else []
+        yield sampler, snapshot, "; ".join(lacks)
 
 
 def why_nothing(snapshot: Snapshot) -> str:

@@ -1,10 +1,11 @@
-"""Take two samples one interval apart (here 1s by default), and print the second."""
+"""Take two samples one interval apart (here 1s by default), and print the second. A slow GPU is waited for."""
 
 import argparse
 import json
 import sys
 
 from exporter.commands import local
+from exporter.config import driver_timeout
 from exporter.config.settings import SAMPLING, Settings
 from exporter.outputs.prometheus import Renderer, sample
 
@@ -14,13 +15,13 @@ DEFAULTS = {"interval": "1s", "idle.interval": "0", "log.level": "error"}
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--format", choices=("text", "json"), default="text", help="Prometheus text, or JSON")
+    driver_timeout.add_argument(parser, "1m")
 
 
 def run(settings: Settings, arguments: argparse.Namespace) -> int:
-    with local.started(settings) as (sampler, snapshot):
-        if snapshot.gpus:
-            snapshot = local.second_sample(sampler, settings)
-    cause = local.why_nothing(snapshot) if sampler.mode.reads_gpus else ""
+    with local.settled(settings, driver_timeout.seconds(arguments, "1m")) as (sampler, snapshot, lacks):
+        cause = local.why_nothing(snapshot) if sampler.mode.reads_gpus else ""
+        cause = "; ".join(filter(None, (cause, lacks)))
     if not cause or any(gpu.up for gpu in snapshot.gpus):  # hwmon may give something without the driver
         if arguments.format == "json":
             series = [sample(series, float(value))._asdict() for series, value in snapshot.values.items()]

@@ -13,6 +13,7 @@ import time
 from exporter import app
 from exporter.commands import local
 from exporter.config import values
+from exporter.config.driver_timeout import DriverTimeout
 from exporter.config.settings import OPENING, Settings
 from exporter.config.values import UsageError
 from exporter.families.base import Unavailable
@@ -42,7 +43,7 @@ def _domains(board: Board) -> str:
     return "\n".join(lines)
 
 
-def _stream(reading: Reading, wait: invocation.DriverTimeout, period: float, count: int, *, timed: bool) -> None:
+def _stream(reading: Reading, wait: DriverTimeout, period: float, count: int, *, timed: bool) -> None:
     """A count of 0 is no limit. Once it has begun, it outlasts a reading or two that fail. Raises Unavailable."""
     if timed:
         wait(reading.take)
@@ -79,7 +80,7 @@ def run(settings: Settings, arguments: argparse.Namespace) -> int:
         raise UsageError("expected NAME DOMAIN INDEX, such as `read GPU_POWER gpu 0`, or --domain or --info alone")
     if arguments.count is not None and arguments.every is None:
         raise UsageError("--count needs --every")
-    wait = invocation.DriverTimeout(arguments)
+    wait = DriverTimeout(arguments)
     period = settings.interval
     count = 1
     if arguments.every is not None:

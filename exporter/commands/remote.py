@@ -2,10 +2,13 @@
 
 import argparse
 import base64
+import contextlib
 import http.client
+import json
 import re
 import ssl
 from pathlib import Path
+from typing import Any
 from urllib.parse import unquote, urlsplit
 
 from prometheus_client.parser import text_string_to_metric_families
@@ -20,6 +23,10 @@ _HINTS = {401: "; give --credentials-file", 403: "; give --cert-file and --key-f
 
 class RemoteError(Exception):
     """The exporter did not give a usable answer. Its text says why."""
+
+    def __init__(self, message: str = "", status: int = 0) -> None:
+        super().__init__(message)
+        self.status = status  # of HTTP; 0 if that was not the trouble
 
 
 def add_arguments(parser: argparse.ArgumentParser, url_help: str) -> None:
@@ -45,7 +52,7 @@ class Remote:
         except ValueError:
             raise UsageError("--url: expected an address such as http://127.0.0.1:9401") from None
         self.name = f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}"  # without a password
-        self._path = parts.path.rstrip("/").removesuffix("/metrics") + "/metrics"
+        self._prefix = parts.path.rstrip("/").removesuffix("/metrics")
         credentials = f"{unquote(parts.username)}:{unquote(parts.password or '')}".encode() if parts.username else b""
         self._tls = None
         try:
@@ -64,8 +71,7 @@ class Remote:
             raise UsageError(f"a certificate, key or credentials file can't be used: {error}") from None
         self._headers = {"Authorization": f"Basic {base64.b64encode(credentials).decode()}"} if credentials else {}
 
-    def scrape(self) -> list[Sample]:
-        """Raises RemoteError."""
+    def _get(self, path: str) -> bytes:
         if self._tls:
             connection: http.client.HTTPConnection = http.client.HTTPSConnection(
                 self._host, self._port, timeout=_TIMEOUT, context=self._tls
@@ -73,21 +79,32 @@ class Remote:
         else:
             connection = http.client.HTTPConnection(self._host, self._port, timeout=_TIMEOUT)
         try:
-            connection.request("GET", self._path, headers=self._headers)
+            connection.request("GET", self._prefix + path, headers=self._headers)
             response = connection.getresponse()
             if response.status != 200:
-                raise RemoteError(
-                    f"{self.name} answered with status {response.status}{_HINTS.get(response.status, '')}"
-                )
-            families = list(text_string_to_metric_families(response.read(_MOST_BYTES).decode()))
+                hint = _HINTS.get(response.status, "")
+                raise RemoteError(f"{self.name} answered with status {response.status}{hint}", response.status)
+            return response.read(_MOST_BYTES)
         except (OSError, http.client.HTTPException) as error:
             raise RemoteError(
                 f"{self.name} does not answer: {getattr(error, 'strerror', None) or repr(error)}"
             ) from None
-        except (ValueError, IndexError):
-            families = []
         finally:
             connection.close()
+
+    def document(self, path: str) -> dict[str, Any]:
+        """What one of the API's routes gives. Raises RemoteError."""
+        with contextlib.suppress(ValueError):
+            if isinstance(found := json.loads(self._get(path)), dict) and "node" in found:
+                return found
+        raise RemoteError(f"{self.name} is not a sysman-exporter")
+
+    def scrape(self) -> list[Sample]:
+        """Raises RemoteError."""
+        try:
+            families = list(text_string_to_metric_families(self._get("/metrics").decode()))
+        except (ValueError, IndexError):
+            families = []
         samples = [Sample(one.name, one.labels, one.value) for family in families for one in family.samples]
         if not any(sample.name == "sysman_exporter_build_info" for sample in samples):
             raise RemoteError(f"{self.name} is not a sysman-exporter that has taken a sample")

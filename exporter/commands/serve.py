@@ -6,7 +6,7 @@ import os
 import signal
 from collections.abc import Callable
 
-from exporter import app
+from exporter import app, logs
 from exporter.config.settings import Settings
 
 log = logging.getLogger(__name__)
@@ -32,13 +32,14 @@ def _stop_pipe() -> tuple[int, Callable[[], None]]:
 
 def run(settings: Settings, arguments: argparse.Namespace) -> int:
     stop_asked, ask_to_stop = _stop_pipe()
-    try:
-        exporter = app.Exporter(settings, on_failure=ask_to_stop)
-    except app.CannotListen as error:
-        log.error("%s", error)
-        return 1
-    with app.running(exporter.services):
-        os.read(stop_asked, 1)
-        failed = not exporter.loop.healthy
-    log.info("stopped")
+    with logs.in_background():
+        try:
+            exporter = app.Exporter(settings, on_failure=ask_to_stop)
+        except app.CannotListen as error:
+            log.error("%s", error)
+            return 1
+        with app.running(exporter.services):
+            os.read(stop_asked, 1)
+            failed = not exporter.loop.healthy
+        log.info("stopped")
     os._exit(int(failed))  # threads may be stuck on neighbours that hang, and have nothing to save

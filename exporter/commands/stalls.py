@@ -16,7 +16,8 @@ from typing import Any, TypeVar
 
 from exporter import app
 from exporter.commands import local
-from exporter.config import values
+from exporter.config import driver_timeout, values
+from exporter.config.driver_timeout import DriverTimeout
 from exporter.config.settings import OPENING, Settings
 from exporter.config.values import UsageError, quoted
 from exporter.families import stalls
@@ -79,12 +80,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     add("--top", type=_whole_number(0), default=20, metavar="N", help="addresses to list; 0 for all (default 20)")
     add("--format", choices=("text", "json"), default="text")
+    driver_timeout.add_argument(parser)
 
 
 def _choose(node: Node, wanted: str | int) -> Card:
     inventory = Inventory(node.sysfs, None)
     inventory.refresh()
-    inventory.choose(node.handles)
+    inventory.choose(())
     cards = [card for card in inventory.known.values() if not card.parent]
     if not cards:
         raise Unavailable(State.UNSUPPORTED, node.problem.cause if node.problem else "this node has no Intel GPU")
@@ -106,13 +108,13 @@ def _patiently(attempt: Callable[[], T]) -> T:
             time.sleep(0.03)
 
 
-def _collect(streams: list[Stream], seconds: float) -> tuple[Counts, float]:
+def _collect(streams: list[Stream], seconds: float, wait: DriverTimeout) -> tuple[Counts, float]:
     counts: Counts = defaultdict(Counter)
     started = time.monotonic()
     with contextlib.suppress(KeyboardInterrupt):
         while (left := started + seconds - time.monotonic()) > 0:
             time.sleep(min(left, _READ_SECONDS))
-            for table in (table for stream in streams for table in stream.drain({"IP", *_COLUMNS})):
+            for table in wait(lambda: [each for stream in streams for each in stream.drain({"IP", *_COLUMNS})]):
                 addresses = table.pop("IP")
                 for name, column in table.items():
                     for address, samples in zip(addresses, column, strict=True):
@@ -126,17 +128,20 @@ def _summary(counts: Counter[str]) -> dict[str, Any]:
     return {"active": counts["active"], "stalled": sum(reasons.values()), "reasons": reasons}
 
 
-def _profile(device: Device, arguments: argparse.Namespace) -> dict[str, Any]:
-    source = stalls.source(device)
-    groups = [group for group in _patiently(source.groups) if arguments.tile in (None, group.tile.number or 0)]
+def _profile(device: Device, arguments: argparse.Namespace, wait: DriverTimeout) -> dict[str, Any]:
+    source = wait(lambda: stalls.source(device))
+    groups = [
+        group for group in wait(lambda: _patiently(source.groups)) if arguments.tile in (None, group.tile.number or 0)
+    ]
     if not groups:
         raise UsageError(f"--tile: {device.card.address} has no tile {arguments.tile}")
     with contextlib.ExitStack() as stack:
         streams = []
         for group in groups:
-            streams.append(_patiently(partial(source.open, group, *stalls.shape(group, arguments.rate))))
-            stack.callback(streams[-1].close)
-        counts, seconds = _collect(streams, arguments.duration)
+            opening = partial(source.open, group, *stalls.shape(group, arguments.rate))
+            streams.append(wait(partial(_patiently, opening)))
+            stack.callback(wait, streams[-1].close)
+        counts, seconds = _collect(streams, arguments.duration, wait)
     total: Counter[str] = Counter()
     for each in counts.values():
         total.update(each)
@@ -177,13 +182,14 @@ def _print(profile: dict[str, Any]) -> None:
 
 
 def run(settings: Settings, arguments: argparse.Namespace) -> int:
-    node = app.open_whole_node(settings)
+    wait = DriverTimeout(arguments)
+    node = wait(lambda: app.open_whole_node(settings))
     try:
         device = Device(node, _choose(node, arguments.gpu))
     except Unavailable as error:
         return local.fail(str(error))
     try:
-        profile = _profile(device, arguments)
+        profile = _profile(device, arguments, wait)
     except FAILURES as error:
         status = device.explain(error)
         print(

@@ -19,15 +19,15 @@ from collections.abc import Generator
 from rich.console import Console
 from rich.text import Text
 
-from exporter.commands import local, remote
-from exporter.config.settings import SAMPLING, Settings
+from exporter.commands import local, remote, running
+from exporter.config.settings import ASKING, SAMPLING, Settings
 from exporter.model import Snapshot
 from exporter.outputs.prometheus import sample
 from exporter.top import screen, view
 from exporter.top.frame import Frame, Frames
 from exporter.top.screen import News
 
-SETTINGS = SAMPLING
+SETTINGS = (*SAMPLING, *ASKING)
 DEFAULTS = {"interval": "1s", "log.level": "error"}
 
 Feed = Generator[News, None, None]
@@ -48,7 +48,7 @@ _PICTURE = """<svg viewBox="0 0 {width} {height}" xmlns="http://www.w3.org/2000/
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    remote.add_arguments(parser, "a running exporter to show, in place of this machine's GPUs")
+    running.add_arguments(parser)
     parser.add_argument("--svg", action="store_true", help="print one frame as a picture")
 
 
@@ -121,7 +121,8 @@ def _watch(feed: Feed, console: Console) -> None:
 
 
 def run(settings: Settings, arguments: argparse.Namespace) -> int:
-    feed = _remote(remote.Remote(arguments.url, arguments), settings.interval) if arguments.url else _local(settings)
+    exporter, _ = running.find(settings, arguments)
+    feed = _remote(exporter, settings.interval) if exporter else _local(settings)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")
     console = Console()
@@ -134,7 +135,7 @@ def run(settings: Settings, arguments: argparse.Namespace) -> int:
         _print_picture(frame)
     elif frame.gpus or not problem:
         _print(frame, console, view.full_width(frame))
-    if problem and arguments.url:
+    if problem and exporter:
         print(f"sysman-exporter: {view.printable(problem)}", file=sys.stderr)
         return 1
     return local.fail(problem) if problem else 0

@@ -14,12 +14,12 @@ from functools import partial
 
 from exporter import app
 from exporter.commands import local
+from exporter.config.driver_timeout import DriverTimeout
 from exporter.config.settings import OPENING, Settings
 from exporter.config.values import UsageError
 from exporter.families.base import Unavailable
 from exporter.geopm import controls, invocation, savefile, signals
 from exporter.geopm.board import Board, Place, chips_of
-from exporter.geopm.invocation import DriverTimeout
 from exporter.levelzero.api import LevelZeroError
 from exporter.model import State
 

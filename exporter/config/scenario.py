@@ -59,7 +59,7 @@ def _size(text: str) -> int:
 
 
 def _call(text: str) -> str:
-    if text not in FUNCTIONS:
+    if text not in FUNCTIONS and text != "sysfs":
         raise ValueError(f"{quoted(text)} is not a function that the exporter calls{nearest(text, FUNCTIONS)}")
     return text
 
@@ -126,13 +126,15 @@ def _pod(value: object, where: str, functions: int) -> dict[str, Any]:
 
 def _event(value: object, where: str, gpus: list[str]) -> dict[str, Any]:
     parsers: Parsers = {"gpu": _number(0, len(gpus) - 1, int), "tile": _number(0, 1, int)}
-    parsers |= {"fault": values.choice(FAULTS), "call": _call}
+    parsers |= {"fault": values.choice(FAULTS), "call": _call, "delay": values.duration("0", "1h")}
     event: dict[str, Any] = _timed(value, where, parsers, ("gpu",), ("set", "error"))
     model = MODELS[gpus[event["gpu"]]]
     if event.keys().isdisjoint(("set", "error", "fault")):
         raise UsageError(f"{where}: expected set, error or fault")
     if "call" in event and "fault" not in event:
         raise UsageError(f"{where}: call needs a fault")
+    if ("delay" in event) != (event.get("fault") == "slow"):
+        raise UsageError(f"{where}: the fault slow and a delay go together")
     if event.get("fault") == "fabric_down" and not model.ports:
         raise UsageError(f"{where}: fault: a {gpus[event['gpu']]} has no fabric")
     if event.get("tile", 0) >= model.tiles:

@@ -8,7 +8,7 @@ GIB = 1 << 30
 TASK_CLASSES = {"compute": ("ccs",), "render": ("rcs",), "copy": ("bcs",), "media": ("vcs", "vecs")}
 FAULTS = (
     *("hang", "crash", "failing", "low_power", "unplug", "wedged", "survivability"),
-    *("memory_health", "fabric_down", "telemetry_lost", "error_dip", "profiler", "suspended"),
+    *("memory_health", "fabric_down", "telemetry_lost", "error_dip", "profiler", "suspended", "slow"),
 )
 # Sysman's reasons, each with the lowest of its bits, and the kernel's, each with its name there.
 THROTTLE_BITS = {reason: mask & -mask for reason, mask in throttle.MASKS.items() if reason != "any"}

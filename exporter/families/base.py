@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, TypeVar, cast
 
 from exporter.families.products import XE_HPC, product
 from exporter.families.use import Use
-from exporter.kernel import gt, pci
+from exporter.kernel import files, gt, pci
 from exporter.kernel.files import Folder
 from exporter.kernel.privileges import Privileges
 from exporter.kernel.processes import Processes
@@ -112,6 +112,8 @@ class Node:
         self.uses_driver = True
         self.handles: dict[str, int] = {}  # Sysman's devices by address
         self.problem: Status | None = None  # why Sysman has none
+        self.not_started: Status | None = None  # while the driver is late, or is left alone
+        self.hidden: dict[str, str] = {}  # the cards that are kept from the driver, each with the cause
         self.fabric_ids: dict[int, str] = {}
 
     def why_dropped(self, card: Card) -> Unavailable | None:
@@ -167,8 +169,10 @@ class Device:
     @property
     def handle(self) -> int:
         """Raises Unavailable, with the likely cause, if Sysman does not list this GPU."""
-        if (handle := self.node.handles.get(self.card.address)) is None:
-            raise self._unlisted()
+        if self.node.not_started or (handle := self.node.handles.get(self.card.address)) is None:
+            absence = self._unlisted()
+            absence.status = absence.status._replace(indirect=True)
+            raise absence
         return handle
 
     def _unlisted(self) -> Unavailable:
@@ -180,6 +184,10 @@ class Device:
             return Unavailable(State.UNSUPPORTED, "neither i915 nor xe has taken the card", Need.KERNEL)
         if not self.node.uses_driver:
             return Unavailable(State.UNSUPPORTED, "Level Zero is turned off")
+        if waiting := self.node.not_started:
+            return Unavailable(waiting.state, waiting.cause)
+        if card.address in self.node.hidden:
+            return Unavailable(State.FAILING, f"it is kept from the driver: {self.node.hidden[card.address]}")
         if problem and not self.ze.has("zesInit"):
             return Unavailable(problem.state, problem.cause, problem.need)
         if self._late:
@@ -229,6 +237,9 @@ class Device:
             return error.status
         code = error.code if isinstance(error, LevelZeroError) else getattr(error, "errno", None)
         listing = isinstance(error, LevelZeroError) and error.function.startswith("zesDeviceEnum")
+        if code in (Result.ERROR_OUT_OF_HOST_MEMORY, *files.SHORTAGES) or isinstance(error, MemoryError):
+            cause = f"the exporter itself is short of memory or descriptors ({error})"
+            return Status(State.FAILING, Source.NONE, cause, relist=listing, own_trouble=True)
         if code in (Result.ERROR_INSUFFICIENT_PERMISSIONS, errno.EACCES, errno.EPERM):
             return Status(
                 State.FORBIDDEN, Source.NONE, str(error), Need.PERF if self.node.privileges.root else Need.ROOT
@@ -283,6 +294,7 @@ class Family(NamedTuple):
     vital: bool = True  # its readings come from the card each time, so they show that it answers
     virtual: bool = False  # a VF has readings of its own; other families would repeat the parent's
     identifies: bool = False  # it says what the GPU is, so it can't be turned off, and its trouble is the whole GPU's
+    finds_faults: bool = False  # a verdict misses something while it is off
     of_processes: bool = False  # it reads the GPU's users, and goes on whether or not the GPU answers
 
 

@@ -119,4 +119,4 @@ def _reader(device: Device) -> Reader:
     return Sources(device, Errors, CrashDumps) if device.card.driver == "xe" else Errors(device)
 
 
-FAMILY = Family("errors", "RAS errors and resets", (ERRORS, LIFETIME), _reader, firmware=True)
+FAMILY = Family("errors", "RAS errors and resets", (ERRORS, LIFETIME), _reader, firmware=True, finds_faults=True)

@@ -62,6 +62,8 @@ class Fabric(Reader):
         return self.device.explain(failure) if failure else SYSMAN
 
     def read_slow(self, out: Readings) -> None:
+        statuses: list[int] = []
+
         def read_port(port: Port) -> None:
             try:
                 state = self.ze.get("zesFabricPortGetState", port.handle)
@@ -70,7 +72,11 @@ class Fabric(Reader):
                 port.failure = error
                 return
             port.disabled = state.status == PortStatus.DISABLED
-            out[self._fault] = out.get(self._fault) or state.status == PortStatus.FAILED or None
+            statuses.append(state.status)
+            if PortStatus.FAILED in statuses:
+                out[self._fault] = True
+            elif len(statuses) == len(self._ports) and PortStatus.UNKNOWN not in statuses:
+                out[self._fault] = None
             if state.status != PortStatus.UNKNOWN:
                 name = "ok" if state.status == PortStatus.HEALTHY else label(PortStatus, state.status)
                 out[self.device.series(INFO, port.name, name, self._peer(state), tile=port.tile)] = 1
@@ -89,4 +95,4 @@ class Fabric(Reader):
         return f"{address}/{state.remotePortId.attachId}" if connected else ""
 
 
-FAMILY = Family("fabric", "Xe Link ports", (IO, ERRORS, INFO), Fabric)
+FAMILY = Family("fabric", "Xe Link ports", (IO, ERRORS, INFO), Fabric, finds_faults=True)

@@ -1,4 +1,9 @@
-"""The device's own state. Other families report faults too, and `exporter.health.verdict` weighs them all."""
+"""
+The device's own state. Other families report faults too, and `exporter.health.verdict` weighs them all.
+
+A fault's series reads True while it holds, and None as evidence that it does not.
+A reader that can't tell leaves it out.
+"""
 
 from exporter import model
 from exporter.families.base import SYSFS, SYSMAN, Device, Family, Reader, Readings, Unavailable
@@ -8,7 +13,7 @@ from exporter.levelzero.api import LevelZeroError
 from exporter.levelzero.constants import ResetReason, Result, StateFlag
 from exporter.model import Fault, Kind, Metric, Need, Status
 
-STATUS = Metric("hw.status", "", Kind.UPDOWN, "1 on one of ok, degraded and failed.", ("hw.type", "hw.state"))
+STATUS = Metric("hw.status", "", Kind.UPDOWN, "1 on one of ok, degraded, failed and unknown.", ("hw.type", "hw.state"))
 FAULT = Metric("hw.gpu.fault", "", Kind.GAUGE, "1 for each reason why the GPU is not ok.", ("hw.gpu.fault.reason",))
 
 
@@ -30,11 +35,12 @@ class State(Reader):
             out[self._survivability] = True
             return SYSMAN
         wedged = state.reset & ResetReason.WEDGED or more.flags & StateFlag.WEDGED or self._wedged_on_xe()
-        out[self._wedged] = bool(wedged) or None
+        if wedged is not None:
+            out[self._wedged] = bool(wedged) or None
         out[self._survivability] = bool(more.flags & StateFlag.SURVIVABILITY) or None
         return SYSMAN
 
-    def _wedged_on_xe(self) -> bool:
+    def _wedged_on_xe(self) -> bool | None:
         """Sysman learns of this only from an event. A card that has just told it of its memory is not wedged."""
         device = self.device
         suspect = device.card.driver == "xe" and device.statuses.get("memory") != SYSMAN
@@ -51,7 +57,8 @@ class KernelState(Reader):
         self._wedged = device.series(FAULT, Fault.WEDGED)
 
     def read(self, out: Readings) -> Status:
-        out[self._wedged] = self.device.node.sysfs.refuses_requests(self.device.card) or None
+        if (wedged := self.device.node.sysfs.refuses_requests(self.device.card)) is not None:
+            out[self._wedged] = wedged or None
         return SYSFS
 
 

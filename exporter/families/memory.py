@@ -57,10 +57,12 @@ class Memory(Reader):
             _Tile(handles[tile], *(device.series(metric, tile=tile) for metric in (USAGE, LIMIT, UTILIZATION)))
             for tile in handles
         ]
+        self._modules = sum(map(len, handles.values()))
         self._fault = device.series(FAULT, Fault.MEMORY)
 
     def read(self, out: Readings) -> Status:
         used: list[int] = []
+        healths: list[int] = []
 
         def read_tile(tile: _Tile) -> None:
             size = free = 0
@@ -68,7 +70,11 @@ class Memory(Reader):
                 state = self.ze.get("zesMemoryGetState", handle)
                 size += state.size
                 free += state.free
-                out[self._fault] = out.get(self._fault) or state.health in _UNWELL or None
+                healths.append(state.health)
+                if state.health in _UNWELL:
+                    out[self._fault] = True
+                elif healths == [MemoryHealth.OK] * self._modules:
+                    out[self._fault] = None
             if not size or free > size:
                 raise Unavailable(State.FAILING, "the driver gives impossible memory sizes")
             out[tile.limit] = size
@@ -140,4 +146,6 @@ def _reader(device: Device) -> Reader:
     return VirtualMemory(device) if device.card.parent else Sources(device, Memory, KernelMemory)
 
 
-FAMILY = Family("memory", "Device memory", (USAGE, LIMIT, UTILIZATION), _reader, firmware=True, virtual=True)
+FAMILY = Family(
+    "memory", "Device memory", (USAGE, LIMIT, UTILIZATION), _reader, firmware=True, virtual=True, finds_faults=True
+)

@@ -106,5 +106,10 @@ class Pcie(Reader):
 
 
 FAMILY = Family(
-    "pcie", "The PCIe link", (IO, GENERATION, GENERATION_LIMIT, LANES, LANES_LIMIT, ERRORS), Pcie, vital=False
+    "pcie",
+    "The PCIe link",
+    (IO, GENERATION, GENERATION_LIMIT, LANES, LANES_LIMIT, ERRORS),
+    Pcie,
+    vital=False,
+    finds_faults=True,
 )

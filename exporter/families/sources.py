@@ -45,7 +45,8 @@ class Sources(Reader):
     def _most_telling(self, failures: list[Exception]) -> Exception:
         """A source that fails says more than one that the card lacks."""
         passing = [failure for failure in failures if self.device.explain(failure).state not in _LASTING]
-        return (passing or failures)[0].with_traceback(None)
+        own = [failure for failure in passing if not self.device.explain(failure).indirect]
+        return (own or passing or failures)[0].with_traceback(None)
 
     def look_again(self) -> None:
         """Look for the sources that were not found."""

@@ -165,4 +165,4 @@ def _measure(locations: list[Location], out: Readings) -> tuple[dict[str, float]
     return found, failure
 
 
-FAMILY = Family("temperature", "Temperatures and their limits", (TEMPERATURE, LIMIT), Temperature)
+FAMILY = Family("temperature", "Temperatures and their limits", (TEMPERATURE, LIMIT), Temperature, finds_faults=True)

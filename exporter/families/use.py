@@ -46,6 +46,7 @@ class Use:
         self._clock_runs: bool | None = None
         self._idle_times: _IdleTimes | None = None
         self._slack = 0.0
+        self._fell_idle = False  # for a good part of the time since the last sample
 
     def begin(self, expectation: Expectation, function: Folder, gts: list[Gt]) -> None:
         """
@@ -54,7 +55,7 @@ class Use:
         """
         self.expectation = expectation
         self.counted_share = self.awake_share = self.clients_worked = self._clock_runs = None
-        self.has_no_client = False
+        self.has_no_client = self._fell_idle = False
         if self.holds_counters:  # they keep an xe GT out of C6, and they tell more
             return
         self._serves_guests = bool(function.number_or_none("sriov_numvfs"))
@@ -69,6 +70,7 @@ class Use:
             now = self._idle_times = _read_idle_times(function, gts)
         if before and now:
             self.awake_share = _awake_share(before, now, self._slack)
+            self._fell_idle = (_awake_share(before, now, 0.0) or 0.0) <= AWAKE_THROUGHOUT
         self._slack = 0.0 if before else _HANDOVER_SECONDS
 
     @property
@@ -81,7 +83,7 @@ class Use:
         if self.clients_worked:
             return True
         is_vacant = self.has_no_client and not self._serves_guests and self.expectation is Expectation.IDLE
-        if is_vacant and (self.awake_share is None or self.awake_share > AWAKE_THROUGHOUT):
+        if is_vacant and not self._fell_idle:
             return False  # another monitor holds the GT awake; a client that came and went would not have done that
         if self.awake_share is not None:
             return self.awake_share > _LEAST_AWAKE_SHARE

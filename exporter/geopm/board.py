@@ -56,7 +56,11 @@ class Board:
         inventory.refresh()
         self.narrowed = wanted is not None
         listed = []
-        for device in (Device(node, card) for card in inventory.choose(node.handles) if not card.parent):
+        for device in (
+            Device(node, card)
+            for card in inventory.choose(() if inventory.present else node.handles)
+            if not card.parent
+        ):
             try:
                 listed.append((device, _is_integrated(device)))
             except Unavailable as cause:

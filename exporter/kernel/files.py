@@ -4,6 +4,7 @@ import errno
 import os
 
 _LONGEST = 65536
+SHORTAGES = (errno.EMFILE, errno.ENFILE, errno.ENOMEM)  # these are our own trouble, and never a GPU's
 
 
 def read(path: str) -> str:
@@ -82,3 +83,17 @@ class Folder:
 def resident_bytes() -> int:
     """This process's resident memory."""
     return int(read_or("/proc/self/statm", "0 0").split()[1]) * os.sysconf("SC_PAGE_SIZE")
+
+
+def shortage() -> str:
+    """What this process lacks, if it can't open a few more files."""
+    opened = []
+    try:
+        for _ in range(4):
+            opened.append(os.open(os.devnull, os.O_RDONLY))
+    except OSError as error:
+        return f"the exporter itself can't open files: {error.strerror}"
+    finally:
+        for descriptor in opened:
+            os.close(descriptor)
+    return ""

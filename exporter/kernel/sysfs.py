@@ -1,10 +1,11 @@
 """Finds the PCI functions that are Intel GPUs, and gives access to each one's files."""
 
+import contextlib
 import errno
 import fcntl
 import os
 
-from exporter.kernel import files, hwmon, pci
+from exporter.kernel import files, hwmon, landlock, pci
 from exporter.kernel.files import Folder
 from exporter.model import Card
 
@@ -22,27 +23,51 @@ _CRESCENT_ISLAND = range(0x674C, 0x6751)  # xe takes these device ids whatever t
 class Sysfs:
     """The GPUs that one sysfs shows."""
 
+    trouble = ""  # why the last listing failed
+
     def __init__(self, root: str) -> None:
         self._root = root
         self._devices = f"{root}/bus/pci/devices"
         self._known: dict[tuple[str, int], Card | None] = {}
 
     def cards(self) -> list[Card]:
-        """The GPUs in address order. A function's ids are read once, and its binding each time."""
+        """
+        The GPUs in address order. A function's ids are read once, and its binding each time.
+
+        A listing that fails tells nothing, so it gives the last one's, and sets `trouble`.
+        """
         try:
-            with os.scandir(self._devices) as entries:
-                present = [(entry.name, entry.inode()) for entry in entries]
-        except OSError:
-            return []
+            self._known = self._list()
+            self.trouble = ""
+        except OSError as error:
+            self.trouble = f"{self._devices} can't be listed: {error.strerror}"
+        return sorted(card for card in self._known.values() if card)
+
+    def _list(self) -> dict[tuple[str, int], Card | None]:
+        with os.scandir(self._devices) as entries:
+            present = [(entry.name, entry.inode()) for entry in entries]
         known = {}
         for key in present:
             try:
                 card = self._known[key] if key in self._known else self._identify(key[0])
-            except (OSError, ValueError):  # it is being added or removed, or it is too early to tell
+            except ValueError:  # it is too early to tell
                 continue
-            known[key] = card and self._with_binding(card)
-        self._known = known
-        return sorted(card for card in known.values() if card)
+            except OSError as error:
+                if error.errno in files.SHORTAGES:
+                    raise
+                if (
+                    error.errno == errno.ENOENT
+                    or files.link_name(f"{self._devices}/{key[0]}/driver") not in DRM_DRIVERS
+                ):
+                    continue  # it is being added or removed
+                card = Card(key[0])
+            known[key] = card and self._with_binding(self._with_device_id(card))
+        return known
+
+    def _with_device_id(self, card: Card) -> Card:
+        """A GPU whose files could not be read at first is still a GPU."""
+        device_id = card.device_id or int(files.read_or(f"{self._devices}/{card.address}/device") or "0", 16)
+        return card if device_id == card.device_id else card._replace(device_id=device_id)
 
     def _identify(self, address: str) -> Card | None:
         folder = f"{self._devices}/{address}"
@@ -65,7 +90,9 @@ class Sysfs:
         survivability = os.access(f"{folder}/survivability_mode", os.F_OK)
         try:
             generation = os.stat(f"{folder}/drm").st_ino
-        except OSError:
+        except OSError as error:
+            if error.errno in files.SHORTAGES:
+                raise
             generation = 0
         if card.render and (generation, survivability) == (card.generation, card.survivability):
             return card
@@ -114,17 +141,26 @@ class Sysfs:
             return error
         return None
 
-    def refuses_requests(self, card: Card) -> bool:
-        """Whether the kernel driver has declared the card wedged. No file tells, and asking wakes a sound card."""
+    def refuses_requests(self, card: Card) -> bool | None:
+        """
+        Whether the kernel driver has declared the card wedged, or None if its answer does not tell.
+
+        No file tells, and asking wakes a sound card.
+        """
         if card.driver not in _WEDGE_PROBES:
-            return False
+            return None
         request, refusal = _WEDGE_PROBES[card.driver]
-        try:
-            with open(f"/dev/dri/{card.render}", "rb", buffering=0) as node:
-                try:
-                    fcntl.ioctl(node, request, bytes(64))
-                except OSError as error:
-                    return error.errno == refusal
-        except OSError:
-            pass
-        return False
+        with contextlib.suppress(OSError), open(f"/dev/dri/{card.render}", "rb", buffering=0) as node:
+            try:
+                fcntl.ioctl(node, request, bytes(64))
+            except OSError as error:
+                return error.errno == refusal or None
+            return False
+        return None
+
+    def can_hide(self) -> bool:
+        return landlock.is_available()
+
+    def hide(self, cards: list[Card]) -> None:
+        """Keep a driver that this thread starts from opening these cards. Raises OSError."""
+        landlock.deny([f"/dev/dri/{name}" for card in cards for name in (card.name, card.render) if name])

@@ -49,7 +49,7 @@ NAMES = {
     "exporter.families.bursts:Source": "StreamSource",
     "exporter.families.throttle:Tile": "ThrottledTile",
     "exporter.geopm.board:Board.open": "exporter.app:open_board",
-    "exporter.geopm.invocation:Patience": "DriverTimeout",
+    "exporter.geopm.invocation:Patience": "exporter.config.driver_timeout:DriverTimeout",
     "exporter.kubernetes.watch:PodWatch": "exporter.old_names.adapters:PodWatch",
     "exporter.levelzero.streams:Tile": "CoreTile",
     "exporter.model:Gpu": "GpuView",

@@ -31,14 +31,23 @@ class Condition(NamedTuple):
 def describe(gpu: GpuView) -> str:
     if not gpu.faults:
         return f"GPU {gpu.address} is healthy again"
-    return f"GPU {gpu.address} " + " and ".join(f"{MEANINGS[fault]} ({fault})" for fault in gpu.faults)
+    faults = " and ".join(f"{MEANINGS[fault]} ({fault})" for fault in gpu.faults)
+    return f"GPU {gpu.address} {faults}" + (f": {gpu.why}" if gpu.why else "")
+
+
+def _is_known(gpu: GpuView, snapshot: Snapshot) -> bool:
+    """Without a fault, a GPU has to have been read as well."""
+    return bool(gpu.faults) or (gpu.state != Health.UNKNOWN and (gpu.up or gpu.address in snapshot.read_at))
 
 
 def condition_of(snapshot: Snapshot) -> Condition:
     if unwell := [gpu for gpu in snapshot.gpus if gpu.faults]:
         reason = "GPUFailed" if any(gpu.state == Health.FAILED for gpu in unwell) else "GPUDegraded"
         return Condition("False", reason, "; ".join(map(describe, unwell)))
-    if not any(gpu.up for gpu in snapshot.gpus):
+    if unknown := [gpu for gpu in snapshot.gpus if not _is_known(gpu, snapshot)]:
+        said = (f"Nothing is known of GPU {gpu.address}: {gpu.why or 'it gives no readings'}" for gpu in unknown)
+        return Condition("Unknown", "NoReadings", "; ".join(said))
+    if not snapshot.gpus:
         return Condition("Unknown", "NoReadings", snapshot.problem or "No GPU gives readings")
     return Condition("True", "GPUsHealthy", "No GPU has a fault")
 
@@ -74,7 +83,7 @@ class NodeHealth:
         for gpu in snapshot.gpus:
             holders = {(holder.namespace, holder.pod) for holder in gpu.holders}
             # A GPU that can't be read has not been seen to recover.
-            if gpu.faults != self._faults.get(gpu.address, ()) and (gpu.faults or gpu.up):
+            if gpu.faults != self._faults.get(gpu.address, ()) and _is_known(gpu, snapshot):
                 self._faults[gpu.address] = gpu.faults
                 self._queue(gpu, {"kind": "Node", "name": self._node, "uid": self._node}, snapshot.time)
                 # The fault may have ended its holder within this very interval.

@@ -44,6 +44,7 @@ class Pusher:
         self.up: bool | None = None
         self._endings = Endings()
         self._sent: Snapshot | None = None
+        self._fresh_at: dict[Series, float] = {}  # when each stale series was last sent under a snapshot's time
         self._last: Snapshot | None = None
         self._stopping = threading.Event()
         self._thread: threading.Thread | None = None
@@ -76,12 +77,28 @@ class Pusher:
     def _export(self, snapshot: Snapshot, send: Callable[[dict[Series, float], float], bool]) -> None:
         if snapshot is not self._sent:
             was_up = self.up
-            self.up = send(self._endings.points(snapshot), snapshot.time)
+            self.up = all(send(points, taken) for taken, points in self._by_time(snapshot).items())
             if self.up:
                 if was_up is False:
                     log.info("the OTLP endpoint takes exports again")
                 self._sent = snapshot
                 self._endings.delivered(snapshot)
+
+    def _by_time(self, snapshot: Snapshot) -> dict[float, dict[Series, float]]:
+        """A slow GPU's readings go under their own time. Backends refuse any that is not newer than the last one."""
+        points = self._endings.points(snapshot)
+        groups = {snapshot.time: points}
+        sent = self._sent
+        for series, taken in snapshot.stale.items():
+            value = points.pop(series)
+            if not sent or taken > max(sent.stale.get(series, sent.time), self._fresh_at.get(series, 0.0)):
+                groups.setdefault(taken, {})[series] = value
+        if sent:
+            self._fresh_at = {
+                series: self._fresh_at.get(series, 0.0) if series in sent.stale else sent.time
+                for series in snapshot.stale
+            }
+        return groups
 
     def stop(self, last: Snapshot, patience: float) -> None:
         self._last = last

@@ -23,18 +23,20 @@ class Inventory:
         self.left_out: dict[str, str] = {}  # why
         self.chosen: list[Card] = []
         self.hardware: object = None  # differs whenever a new worker would find something else
-        self._present: list[Card] = []
+        self.present: list[Card] = []
         self._listed: set[str] = set()
         self._stale = True
 
     def refresh(self) -> None:
         present = self.sysfs.cards()
-        self._stale |= present != self._present
-        self._present = present
+        if self.sysfs.trouble and self.hardware:
+            return
+        self._stale |= present != self.present
+        self.present = present
         self.hardware = (tuple(present), tuple(self.sysfs.telemetry()))
 
     def choose(self, listed: Iterable[str]) -> list[Card]:
-        """The cards to read. `listed` are the addresses that the driver knows, which sysfs need not show."""
+        """The cards to read. `listed` are addresses that are known otherwise, which sysfs need not show."""
         if self._stale or not self._listed.issuperset(listed):
             self._listed.update(listed)
             self._sort_out()
@@ -42,13 +44,15 @@ class Inventory:
         return self.chosen
 
     def _sort_out(self) -> None:
-        present = {card.address: card for card in self._present}
+        present = {card.address: card for card in self.present}
         # A virtual function that goes was taken away on purpose.
         known = {address: card for address, card in self.known.items() if not card.parent}
         self._listed -= self.known.keys() - known.keys() - present.keys()
         for address in self._listed - known.keys() - present.keys():
             known[address] = Card(address)
-        self.gone = {address for address, card in known.items() if card.device_id and address not in present}
+        self.gone = {
+            address for address, card in known.items() if (card.device_id or card.driver) and address not in present
+        }
         for address, card in present.items():
             if address in known and known[address].render and not card.driver:
                 self.gone.add(address)  # its driver has let go of it

@@ -69,11 +69,14 @@ class Loop:
         self._sample()
         due = time.monotonic() + min(WARM_UP_SECONDS, self._interval)
         while True:
-            self._wake.wait(None if self._on_demand and self.ready.is_set() else max(due - time.monotonic(), 0))
+            # Listeners report health, and nobody may ever ask.
+            waits_for_demand = self._on_demand and self.ready.is_set() and not self.listeners
+            self._wake.wait(None if waits_for_demand else max(due - time.monotonic(), 0))
             if self._stopping:
                 self._sampler.close()
                 return
-            due = max(due, time.monotonic() - self._interval / 4) + self._interval
+            now = time.monotonic()
+            due = max(min(due, now), now - self._interval / 4) + self._interval
             self._sample()
             self.ready.set()
 

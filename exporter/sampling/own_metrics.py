@@ -30,7 +30,9 @@ FAMILY_STATUS = Metric(
     "1 on the state of each family on each GPU, with where its readings come from.",
     (ADDRESS, "family", "state", "source"),
 )
-SAMPLE_TIMESTAMP = Metric("sysman_exporter.sample.timestamp", "s", Kind.GAUGE, "When a GPU was last read.", (ADDRESS,))
+SAMPLE_TIMESTAMP = Metric(
+    "sysman_exporter.sample.timestamp", "s", Kind.GAUGE, "When a GPU's readings were taken.", (ADDRESS,)
+)
 SAMPLE_DURATION = Metric("sysman_exporter.sample.duration", "s", Kind.GAUGE, "How long that took.", (ADDRESS,))
 RESTARTS = Metric(
     "sysman_exporter.worker.restarts",

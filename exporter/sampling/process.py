@@ -5,6 +5,7 @@ import signal
 import subprocess
 import sys
 import time
+from collections import Counter
 from collections.abc import Mapping
 
 import exporter
@@ -12,6 +13,7 @@ from exporter.model import Card, Expectation, Source, Status
 from exporter.worker.protocol import (
     BURST_BYTE,
     MARKER_SLOTS,
+    START_BYTE,
     SWEEP_BYTE,
     Channel,
     Greeting,
@@ -23,6 +25,7 @@ from exporter.worker.protocol import (
 
 _PROCESS_NAME = "exporter.sampling.worker"  # only for people and scripts that look for it with ps
 _SEND_SECONDS = 5.0
+_STALL_SECONDS = 3.0  # in one call, after which it is worth asking which card holds up a start
 _OUTSIDE_SIGNALS = (-signal.SIGKILL, -signal.SIGTERM, -signal.SIGINT, -signal.SIGHUP)
 
 
@@ -32,6 +35,7 @@ class WorkerProcess:
     def __init__(self, options: Options, hardware: object) -> None:
         """`hardware` is what the inventory showed when it started."""
         self.hardware = hardware
+        self.hidden = options.hidden
         self.started = time.monotonic()
         self.greeting: Greeting | None = None
         self.asked: float | None = None  # when the request that it has not answered was sent
@@ -39,6 +43,8 @@ class WorkerProcess:
         self.sysman_coverage: set[tuple[str, ...]] = set()
         self.found_nothing: set[tuple[str, str]] = set()  # GPUs and families for which the driver listed no handle
         self._statuses: dict[str, dict[str, Status]] = {}
+        self.reports: Counter[str] = Counter()  # how many it has given of each GPU
+        self.crashed_in_start = False  # known after `exit_report`
         self._slots: dict[str, int] = {}
         self._cards: list[Card] | None = None
         self._marker = os.memfd_create("marker")
@@ -69,8 +75,26 @@ class WorkerProcess:
     def problem(self) -> Status | None:
         return Status.unpacked(self.greeting.problem) if self.greeting and self.greeting.problem else None
 
+    @property
+    def is_starting(self) -> bool:
+        return bool(self.greeting and self.greeting.starting)
+
+    @property
+    def start_is_stalled(self) -> bool:
+        return self.is_starting and self.reply.start_stalled >= min(_STALL_SECONDS, self._options.hang_seconds)
+
+    @property
+    def lacks_driver(self) -> bool:
+        """Whether it serves the kernel's readings alone, for want of a start."""
+        return self.is_starting or bool(self._options.driver_off)
+
+    @property
+    def unread(self) -> set[str]:
+        """The GPUs that it is reading for the first time."""
+        return {*self.reply.slow} - self.reports.keys()
+
     def greet(self, wait: float) -> Greeting | None:
-        """What it says once the driver is open."""
+        """What it says once the driver is open, or is late."""
         if not self._introduced:
             self._introduced = True
             self._channel.send(self._options, _SEND_SECONDS)
@@ -84,6 +108,8 @@ class WorkerProcess:
         set_aside: list[tuple[str, str]],
         wait: float,
         plan: Mapping[str, Expectation] | None = None,
+        *,
+        only_unread: bool = False,
     ) -> list[Report] | None:
         """The GPUs' reports, or None if it has not answered. A late answer is taken in place of a new one."""
         changed = False
@@ -93,15 +119,19 @@ class WorkerProcess:
             self.asked = time.monotonic()
             numbered = [(self._slots.setdefault(card.address, 2 * len(self._slots)), tuple(card)) for card in cards]
             expectations = {address: expectation.value for address, expectation in (plan or {}).items()}
-            request = Request(wait * 0.8, numbered if changed else None, set_aside, expectations)
+            request = Request(wait * 0.8, numbered if changed else None, set_aside, expectations, only_unread)
             self._channel.send(request, _SEND_SECONDS)
         if (message := self._channel.receive(wait)) is None:
             return None
         stuck = self.reply.stuck
         self.reply = Reply(*message)
         self.asked = None
+        if self.reply.greeting:
+            self.greeting = Greeting(*self.reply.greeting)
+            self.reports.clear()
         reports = [Report(*report) for report in self.reply.reports]
         for report in reports:
+            self.reports[report.address] += 1
             for family, status in report.statuses.items():
                 self._statuses.setdefault(report.address, {})[family] = Status.unpacked(status)
                 changed = True
@@ -141,6 +171,9 @@ class WorkerProcess:
             and address not in self.reply.stuck
             and code not in _OUTSIDE_SIGNALS
         ]
+        # A slow GPU is in the middle of a reading most of the time, so that says little.
+        suspects = [suspect for suspect in suspects if suspect[0] not in self.reply.slow] or suspects
+        self.crashed_in_start = bool(marks[START_BYTE]) and code not in _OUTSIDE_SIGNALS
         return f"exit status {code}" if code >= 0 else signal.strsignal(-code) or f"signal {-code}", suspects
 
     def kill(self) -> None:

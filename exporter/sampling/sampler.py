@@ -7,7 +7,7 @@ from collections.abc import Callable
 from exporter.config.settings import Settings
 from exporter.health.verdict import Verdict
 from exporter.kernel.sysfs import Sysfs
-from exporter.model import Expectation, Snapshot
+from exporter.model import Expectation, Series, Snapshot, State, Status
 from exporter.sampling import own_metrics
 from exporter.sampling.inventory import Inventory
 from exporter.sampling.resting import Resting
@@ -20,7 +20,9 @@ from exporter.workloads.tenants import Tenants
 
 log = logging.getLogger(__name__)
 
+_WORKS = Status(State.OK)
 _PATIENT_SECONDS = 2.5
+_ON_DEMAND_SECONDS = 5.0  # somebody waits for this very sample, and the next may be far off
 
 
 class NodeSampler:
@@ -50,12 +52,20 @@ class NodeSampler:
         self.tenants.ask()
         self.inventory.refresh()
         self._resting.make_plan(self.inventory.choose(()), now)
-        reports = self.supervisor.sample(max(self.supervisor.wait, _PATIENT_SECONDS if patient else 0))
+        least_wait = _ON_DEMAND_SECONDS if self._settings.on_demand else _PATIENT_SECONDS if patient else 0
+        reports = self.supervisor.sample(max(self.supervisor.wait, least_wait))
         self._follow_inventory()
         self._take(reports, now)
         values: Values = {}
-        self._conclude(now, values)
-        return self._snapshot(values)
+        stale: dict[Series, float] = {}
+        self._conclude(now, values, stale)
+        return self._snapshot(values, stale)
+
+    def lacking(self, reports: int) -> list[str]:
+        """The GPUs that have not yet given that many reports, with the driver if it is to be had."""
+        worker = self.supervisor.current
+        counts = worker.reports if worker and not worker.is_starting else {}
+        return [card.address for card in self.inventory.chosen if counts.get(card.address, 0) < reports]
 
     def _follow_inventory(self) -> None:
         settings = self._settings
@@ -69,7 +79,12 @@ class NodeSampler:
             if (gpu := before.get(address)) is None:
                 verdict = Verdict(settings.health_error_hold) if settings.gives_verdicts else None
                 gpu = TrackedGpu(
-                    settings.node_name, card, settings.interval, verdict, simulated=bool(self._options.simulation)
+                    settings.node_name,
+                    card,
+                    settings.interval,
+                    verdict,
+                    simulated=bool(self._options.simulation),
+                    hang_seconds=self._options.hang_seconds,
                 )
             self._gpus[address] = gpu
             gpu.card = card
@@ -84,15 +99,19 @@ class NodeSampler:
         worker = self.supervisor.current
         self._resting.note_counters(worker.reply.counting if worker else (), now)
         if worker and self.supervisor.answered:
-            read = {*(report.address for report in reports), *worker.reply.stuck}
-            for address, expectation in self._resting.plan.items():
-                if expectation in (Expectation.RESTING, Expectation.DROWSY) and address in self._gpus.keys() - read:
+            read = {report.address for report in reports if report.values or not report.alive}
+            for address in self._gpus.keys() - read - {*worker.reply.stuck}:
+                if address in worker.reply.slow:
+                    if worker.reports[address]:  # else a hang could hide behind one new worker after another
+                        self._gpus[address].wait(now)
+                elif self._resting.plan.get(address) in (Expectation.RESTING, Expectation.DROWSY):
                     self._gpus[address].rest(now)
 
-    def _conclude(self, now: float, values: Values) -> None:
+    def _conclude(self, now: float, values: Values, stale: dict[Series, float]) -> None:
         worker = self.supervisor.current
         gone = self.inventory.gone
-        asked = self.supervisor.answered and not self.supervisor.problem
+        hung = self.supervisor.hung
+        problem = self.supervisor.problem
         holders = self.tenants.holders([gpu.card for gpu in self._gpus.values()], gone)
         for address, gpu in self._gpus.items():  # in address order, so a physical function is before its VFs
             if worker and worker.hardware == self.inventory.hardware:
@@ -103,34 +122,60 @@ class NodeSampler:
                 now,
                 tuple(held),
                 gone=address in gone,
-                asked=asked,
-                stuck=bool(worker and address in worker.reply.stuck),
+                asked=self.supervisor.answered,
+                stuck=address in hung,
                 parent_up=bool(parent and parent.view.up),
                 suspended=self._resting.is_suspended(address),
+                problem=problem.cause if problem else "",
             )
             self._attribution.settle(address, gpu.labels, gpu.ledger, held, now)
             if self.mode.reads_gpus:
                 gpu.ledger.hold(self._attribution.holder_labels(held) if self._settings.holder_labels else ())
-                gpu.publish(values, now)
+                gpu.publish(values, now, stale)
         self._attribution.publish(values, now)
 
-    def _snapshot(self, values: Values) -> Snapshot:
+    def _source_statuses(self) -> dict[str, Status]:
+        """Of those that are in use."""
+        found = {}
+        if self.mode.reads_gpus:
+            if self._settings.ze_loader:
+                found["driver"] = self.supervisor.problem or _WORKS
+            if trouble := self.inventory.sysfs.trouble:
+                found["sysfs"] = Status(State.FAILING, cause=trouble, own_trouble=True)
+            elif not self._settings.ze_loader:
+                found["sysfs"] = self.supervisor.problem or _WORKS
+        for name, up in [*self.tenants.sources().items(), *((name, ask()) for name, ask in self.sources.items())]:
+            if up is not None and found.get(name, _WORKS) is _WORKS:  # a source with two users needs both
+                found[name] = _WORKS if up else Status(State.FAILING, cause="it does not answer; the log says why")
+        return found
+
+    def _snapshot(self, values: Values, stale: dict[Series, float]) -> Snapshot:
         supervisor = self.supervisor
-        worker = self.supervisor.current
+        worker = supervisor.current
         problem = supervisor.problem.cause if supervisor.problem else ""
         if problem and problem != self._problem:
             log.warning("no readings from the driver: %s", problem)
         self._problem = problem
+        sources = self._source_statuses()
+        if self.mode.reads_gpus and self.inventory.sysfs.trouble:
+            log.warning("GPUs that come or go can't be seen: %s", self.inventory.sysfs.trouble)
         versions = own_metrics.versions(worker.greeting.versions if worker and worker.greeting else ("", ""))
-        own_source = "driver" if self._settings.ze_loader else "sysfs"
-        sources = {own_source: not problem if self.mode.reads_gpus else None, **self.tenants.sources()}
-        for name, ask in self.sources.items():
-            if (up := ask()) is not None and sources.get(name) is not False:  # a source with two users needs both
-                sources[name] = up
+        working = {name: status is _WORKS for name, status in sources.items()}
         usage = (supervisor.cpu_seconds, worker.reply.memory_bytes if worker else 0)
-        self._own.publish(values, versions, sources, supervisor.restarts, usage)
-        gpus = tuple(gpu.view for gpu in self._gpus.values())
-        return Snapshot(time.time(), self._settings.node_name, values, gpus, problem, versions)
+        self._own.publish(values, versions, working, supervisor.restarts, usage)
+        return Snapshot(
+            time.time(),
+            self._settings.node_name,
+            values,
+            tuple(gpu.view for gpu in self._gpus.values()),
+            problem,
+            versions,
+            {address: gpu.read_at for address, gpu in self._gpus.items() if gpu.read_at},
+            stale,
+            sources,
+            tuple(self._options.families),
+            self.inventory.left_out,
+        )
 
     def close(self) -> None:
         self.supervisor.close()

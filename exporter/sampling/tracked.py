@@ -4,12 +4,14 @@ import logging
 import time
 from collections.abc import Iterator
 
+from exporter import logs
 from exporter.families import FAMILIES
 from exporter.families.device import INFO, SUSPENDED, UP
 from exporter.families.health import FAULT, STATUS
 from exporter.families.products import product
+from exporter.health.liveness import Liveness
 from exporter.health.verdict import STATES, Verdict, state_of
-from exporter.model import ADDRESS, NODE, Card, GpuView, Health, Labels, Metric, Series, State, Workload
+from exporter.model import ADDRESS, NODE, Card, Fault, GpuView, Health, Labels, Metric, Series, State, Workload
 from exporter.sampling.own_metrics import FAMILY_STATUS, SAMPLE_DURATION, SAMPLE_TIMESTAMP
 from exporter.state.ledger import Ledger
 from exporter.state.series import Gauges, Values
@@ -21,7 +23,16 @@ log = logging.getLogger(__name__)
 class TrackedGpu:
     """One GPU's ledger and verdict, and the series that state them."""
 
-    def __init__(self, node: str, card: Card, interval: float, verdict: Verdict | None, *, simulated: bool) -> None:
+    def __init__(
+        self,
+        node: str,
+        card: Card,
+        interval: float,
+        verdict: Verdict | None,
+        *,
+        simulated: bool,
+        hang_seconds: float = 10.0,
+    ) -> None:
         self.card = card
         self._interval = interval
         self._verdict = verdict
@@ -29,7 +40,7 @@ class TrackedGpu:
         own: Labels = ((NODE, node), (ADDRESS, card.address))
         self.labels = (*own, ("hw.id", card.address))
         self.ledger = Ledger(self.labels, interval)
-        self.view = GpuView(card.address, {}, False, Health.OK, (), {}, ())
+        self.view = GpuView(card.address, {}, False, Health.UNKNOWN, (), {}, ())
         self._identity: Labels = ()
         self._described: tuple[Card, Labels] = (card, ())
         self._info = self._describe()
@@ -37,8 +48,12 @@ class TrackedGpu:
         self._statuses = Gauges(own)
         self._timing = [Series(metric, own, time.time()) for metric in (SAMPLE_TIMESTAMP, SAMPLE_DURATION)]
         self._timings: Values = {}
-        self._alive_until = 0.0
-        self._misses = 0
+        self._liveness = Liveness(interval, hang_seconds)
+        self._own_trouble = ""
+        self._has_been_known = False
+        self._is_late = False
+        self._began = 0.0  # of its last sample with a reading, by the monotonic clock
+        self.read_at: float | None = None  # the same as a Unix time
         self._suspended: bool | None = None
         self._generation = card.generation
 
@@ -49,17 +64,27 @@ class TrackedGpu:
         if report.slow_values is not None:
             live = [labels for labels, cell in self.ledger.cells(INFO).items() if cell.expires > now]
             self._identity = live[0] if live else self._identity
-        if report.alive:
-            self._alive_until = now + 1.5 * self._interval
-            self._misses = -1
-            self._timings = dict(zip(self._timing, (time.time(), report.duration), strict=True))
+        self._own_trouble = report.own_trouble
+        if not report.alive:
+            self._liveness.note_no_answer(now, failing=report.failing)
+            return
+        self._liveness.note_answer(now, asked_everything=report.asked_everything)
+        self._began = max(self._began, report.began or now)
+        self._is_late = now - self._began > self._interval / 2
+        self.read_at = time.time() - (time.monotonic() - self._began)
+        self._timings = dict(zip(self._timing, (self.read_at, report.duration), strict=True))
 
     def rest(self, now: float) -> None:
         """It was left asleep in this sample."""
         self.ledger.rest(now)
-        if self.view.up:
-            self._alive_until = now + 1.5 * self._interval
-            self._misses = -1
+        self._liveness.keep(now)
+        self._is_late = False
+
+    def wait(self, now: float) -> None:
+        """It is slow, and gave no report in this sample."""
+        self.ledger.wait(now)
+        self._liveness.keep(now)
+        self._is_late = True
 
     def returned(self) -> None:
         """A worker that has opened the card as it is now has taken over."""
@@ -75,17 +100,23 @@ class TrackedGpu:
         stuck: bool,
         parent_up: bool,
         suspended: bool | None = None,
+        problem: str = "",
     ) -> None:
-        """`asked` is whether a working driver was asked for this GPU in this sample."""
+        """`asked` is whether a worker answered in this sample, and `problem` why the driver gives nothing."""
+        liveness = self._liveness
         if gone:
-            self._alive_until = 0.0
+            liveness.note_gone()
             self._generation = -1
-        up = now < self._alive_until or (parent_up and not gone)
-        self._misses = self._misses + 1 if asked or self._misses < 0 else self._misses
-        silent = not up and self._misses >= 2 and (stuck or bool(self._timings))
+        elif stuck:
+            liveness.note_hang()
+        silent = bool(liveness.unresponsive)
+        follows_parent = parent_up and not (gone or silent)
+        up = liveness.is_up(now) or follows_parent
         faults = self._verdict.faults(self.ledger, self.card, now, gone=gone, silent=silent) if self._verdict else ()
+        state = state_of(faults, known=bool(self._verdict) and (liveness.is_known(now) or follows_parent))
+        why = self._why_unknown(problem, asked=asked) if state is Health.UNKNOWN else self._particulars(faults)
         families = {} if gone else self.ledger.statuses
-        if not up and (stuck or self._timings):  # what worked no longer does
+        if not up and (silent or self._timings):  # what worked no longer does
             families = {
                 name: status
                 for name, status in families.items()
@@ -94,13 +125,27 @@ class TrackedGpu:
         if (self.card, self._identity) != self._described:
             self._described = (self.card, self._identity)
             self._info = self._describe()
-        view = GpuView(self.card.address, self._info, up, state_of(faults), faults, families, holders)
+        view = GpuView(self.card.address, self._info, up, state, faults, families, holders, why)
         if view != self.view or suspended != self._suspended:
             self._log_changes(view)
             self._suspended = suspended
             self.view = view
             self._facts.replace(self._fact_readings())
             self._statuses.replace(self._status_readings())
+
+    def _particulars(self, faults: tuple[Fault, ...]) -> str:
+        if not (faults and self._verdict):
+            return ""
+        details = self._verdict.details | {Fault.UNRESPONSIVE: self._liveness.unresponsive}
+        return "; ".join(filter(None, map(details.get, faults)))
+
+    def _why_unknown(self, problem: str, *, asked: bool) -> str:
+        if not self._verdict:
+            return "the family health is off"
+        causes = (status.cause for name, status in self.ledger.statuses.items() if FAMILIES[name].identifies)
+        if not asked:
+            return problem or "the worker has not answered"
+        return self._own_trouble or next(causes, "") or "it has given no reading"
 
     def _describe(self) -> dict[str, str]:
         card = self.card
@@ -131,9 +176,10 @@ class TrackedGpu:
 
     def _log_changes(self, new: GpuView) -> None:
         old = self.view
-        if new.faults != old.faults:
-            level = logging.WARNING if new.faults else logging.INFO
-            log.log(level, "%s is %s%s", new.address, new.state, f": {', '.join(new.faults)}" if new.faults else "")
+        is_new = (new.state, new.faults) != (old.state, old.faults) or (bool(new.faults) and new.why != old.why)
+        if is_new and (self._has_been_known or new.faults):
+            log.warning("%s", _verdict_line(new), extra=logs.VERDICT)
+        self._has_been_known |= new.state is not Health.UNKNOWN
         for family, status in new.families.items():
             before = old.families.get(family)
             if status.cause and status != before:
@@ -141,9 +187,21 @@ class TrackedGpu:
                 level = logging.WARNING if matters and not status.by_choice else logging.DEBUG
                 log.log(level, "%s on %s is %s: %s", family, new.address, status.state, status.cause)
 
-    def publish(self, into: Values, now: float) -> None:
+    def publish(self, into: Values, now: float, stale: dict[Series, float] | None = None) -> None:
+        """`stale` gets the readings that are from an earlier sample, with their time."""
         into.update(self._facts.values)
-        if self.view.up:
+        if self.view.up and self._is_late and self.read_at and stale is not None:
+            readings: Values = {}
+            self.ledger.publish(readings, now)
+            into.update(readings)
+            stale.update(dict.fromkeys(readings, self.read_at))
+        elif self.view.up:
             self.ledger.publish(into, now)
         into.update(self._statuses.values)
         into.update(self._timings)
+
+
+def _verdict_line(gpu: GpuView) -> str:
+    line = f"{gpu.address} is {gpu.state}" + (f": {', '.join(gpu.faults)}" if gpu.faults else "")
+    line += f" ({gpu.why})" if gpu.why else ""
+    return line + (f"; held by {', '.join(holder.name for holder in gpu.holders)}" if gpu.holders else "")

@@ -1,7 +1,6 @@
 """The loader's function table over a simulated node: handles, lists and faults. `answers` fills the structures."""
 
 import os
-import time
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
@@ -52,13 +51,13 @@ class Driver:
 
     def zesInit(self, flags: int) -> int:
         if self._devices is None:
-            for gpu in self._world.gpus:
-                while gpu.fault("hang", self._world.now()):
-                    time.sleep(0.02)
+            gpus = [gpu for gpu in self._world.gpus if gpu.address not in self._world.hidden]
+            for gpu in gpus:
+                gpu.hold_up("zesInit", self._world.now)
+                if gpu.fault("crash", now := self._world.now(), "zesInit") and not gpu.fault("crash", now):
+                    os.abort()
             now = self._world.now()
-            self._devices = [
-                self._handle(Part(gpu)) for gpu in reversed(self._world.gpus) if not gpu.fault("unplug", now)
-            ]
+            self._devices = [self._handle(Part(gpu)) for gpu in reversed(gpus) if not gpu.fault("unplug", now)]
         return Result.SUCCESS if self._devices else Result.ERROR_UNINITIALIZED
 
     def zesDriverGet(self, count: Any, array: Any) -> int:
@@ -105,8 +104,7 @@ class Driver:
 
     def _fault(self, name: str, part: Part) -> int:
         gpu = part.gpu
-        while gpu.fault("hang", self._world.now(), name):
-            time.sleep(0.02)
+        gpu.hold_up(name, self._world.now)
         now = self._world.now()
         # Unless the scenario names a call, it is the temperatures that crash.
         if gpu.fault("crash", now, name) and (name == "zesTemperatureGetState" or not gpu.fault("crash", now)):

@@ -83,6 +83,7 @@ class GpuFiles:
         """A file that the kernel has to ask the card for."""
 
         def read() -> int:
+            self._gpu.hold_up("sysfs", self._clock)
             now = self._clock()
             if self._gpu.is_unreachable(now):
                 raise OSError(errno.EIO, "Input/output error")

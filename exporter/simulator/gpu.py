@@ -8,6 +8,8 @@ a new worker finds them where the last one left them.
 import bisect
 import math
 import threading
+import time
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from exporter.config.simulated_models import TASK_CLASSES, THROTTLE_BITS, Model
@@ -81,6 +83,14 @@ class SimulatedGpu:
             and (tile is None or event.get("tile", tile) == tile)
             for event in self._faults
         )
+
+    def hold_up(self, call: str, clock: Callable[[], float]) -> None:
+        """Wait for as long as the scenario makes this call slow, or hang. The kernel's files have to be named."""
+        now = clock()
+        for event in self._faults:
+            is_meant = event.get("call", "" if call == "sysfs" else call) == call
+            if is_meant and event["at"] <= now < event["until"] and event["fault"] in ("slow", "hang"):
+                time.sleep(min(event.get("delay", 1e9), event["until"] - now))
 
     def is_unreachable(self, now: float) -> bool:
         """Whether the kernel can't read it either."""

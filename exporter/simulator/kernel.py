@@ -65,6 +65,12 @@ class SimulatedSysfs(Sysfs):
     def refuses_requests(self, card: Card) -> bool:
         return self._gpu(card).fault("wedged", self._world.now())
 
+    def can_hide(self) -> bool:
+        return True
+
+    def hide(self, cards: list[Card]) -> None:
+        self._world.hidden = {card.address for card in cards}
+
 
 class SimulatedProcesses(Processes):
     """One process with one DRM client for each container."""

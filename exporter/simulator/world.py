@@ -14,6 +14,7 @@ class World:
     def __init__(self, spec: dict[str, Any]) -> None:
         """GPU `i` is `card<i>` on bus `3 + i`. Virtual functions are numbered after all the GPUs."""
         self.spec = spec
+        self.hidden: set[str] = set()  # the GPUs that this process's driver may not open
         self._epoch: float = spec["epoch"]
         count = len(spec["gpus"])
         vfs = spec["vfs"]

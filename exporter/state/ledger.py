@@ -7,7 +7,7 @@ from exporter.families import FAMILIES
 from exporter.families.base import OwnerUsage, Readings, Usage
 from exporter.families.device import INFO
 from exporter.families.health import FAULT
-from exporter.model import Kind, Labels, Metric, Series, State, Status
+from exporter.model import Fault, Kind, Labels, Metric, Series, State, Status
 from exporter.state.series import Values
 from exporter.state.totals import CountTotal, FlowTotal
 from exporter.worker.protocol import Report, slow_period
@@ -46,6 +46,9 @@ class Ledger:
         self.statuses: dict[str, Status] = {}
         self.gains: dict[Cell, float] = {}  # what the counters gained in this sample
         self.usage: list[Usage] = []
+        self.fault_evidence: dict[Fault, bool] = {}  # what this sample has shown to hold, or not to
+        self.is_waiting = False  # in this sample, for a report that is late
+        self._fault_numbers: dict[int, Fault] = {}
         self._last_usage: Usage | None = None
         self._last_time = 0.0  # of a report or a rest
 
@@ -56,11 +59,20 @@ class Ledger:
         """Start a sample, which may bring any number of reports."""
         self.gains = {}
         self.usage = []
+        self.fault_evidence = {}
+        self.is_waiting = False
 
     def apply(self, report: Report, now: float) -> None:
         if report.definitions or not report.first_number:
             defined = [self._cell(_DECLARED[name][0], labels) for name, labels in report.definitions]
             self._numbered[report.first_number :] = defined
+            self._fault_numbers = {
+                number: Fault(cell.labels[0][1]) for number, cell in enumerate(self._numbered) if cell.metric is FAULT
+            }
+        for readings in (report.slow_values or {}, report.values):
+            for number, fault in self._fault_numbers.items():
+                if number in readings:
+                    self.fault_evidence[fault] = bool(readings[number])
         for family, status in report.statuses.items():
             self._note_status(family, Status.unpacked(status))
         if report.slow_values is not None:
@@ -74,14 +86,23 @@ class Ledger:
         if self._last_usage:
             self.usage.append(self._last_usage)
 
-    def rest(self, now: float) -> None:
-        """The GPU was left asleep: its readings do not age, and its clients hold their memory and do no work."""
+    def wait(self, now: float) -> None:
+        """The GPU's next report is on its way, so its readings stay."""
+        self.is_waiting = True
+        self._prolong(now)
+
+    def _prolong(self, now: float) -> float:
         elapsed = now - self._last_time
         self._last_time = now
         for cells in self._cells.values():
             for cell in cells.values():
                 if cell.expires:
                     cell.expires += elapsed
+        return elapsed
+
+    def rest(self, now: float) -> None:
+        """The GPU was left asleep: its readings do not age, and its clients hold their memory and do no work."""
+        elapsed = self._prolong(now)
         if usage := self._last_usage:
             owners = {
                 owner: OwnerUsage(dict.fromkeys(busy, 0.0), memory) for owner, (busy, memory) in usage.owners.items()

@@ -13,7 +13,8 @@ from exporter.health.verdict import MEANINGS
 from exporter.model import Fault
 from exporter.top.frame import Frame, GpuRows, Row
 
-_STATE_STYLES = {"ok": "green", "degraded": "bold yellow", "failed": "bold red", "unread": "bold red"}
+_STATE_STYLES = {"ok": "green", "degraded": "bold yellow", "failed": "bold red", "unknown": "bold red"}
+_STATE_STYLES["unread"] = _STATE_STYLES["unknown"]  # an older exporter's GPU without readings
 _MODEL_PADDING = re.compile(r"Intel|\((R|TM)\)|Data Center GPU|Graphics")
 # The columns after the bar, as heading and width. The last two are aligned to the left.
 _FIGURES = {"BUSY": 4, "MEM GiB": 7, "WATTS": 7, "TEMP": 4, "MHz": 4}
@@ -88,7 +89,7 @@ class View:
         states = Counter(gpu.row.state for gpu in gpus)
         parts += [
             Text(f"{states[name]} {name}", _STATE_STYLES[name])
-            for name in ("failed", "unread", "degraded")
+            for name in ("failed", "unknown", "unread", "degraded")
             if states[name]
         ]
         if throttled := sum(bool(gpu.row.throttles) for gpu in gpus):

@@ -54,15 +54,20 @@ def _discover(node: Node) -> Status | None:
         devices = [device for driver in ze.items("zesDriverGet") for device in ze.items("zesDeviceGet", driver)]
     except LevelZeroError as error:
         return _why_none(node, f"Level Zero found no Intel driver, or no GPU that it may open ({error})")
+    handles = {}
     for device in devices:
         try:
-            node.handles[api.pci_address(ze.get("zesDevicePciGetProperties", device).address)] = device
+            handles[api.pci_address(ze.get("zesDevicePciGetProperties", device).address)] = device
         except LevelZeroError:  # it is then reported like any GPU that only sysfs shows
             continue
-    return None if node.handles else _why_none(node, "Level Zero lists no GPU")
+    node.handles = handles
+    return None if handles else _why_none(node, "Level Zero lists no GPU")
 
 
 def _why_none(node: Node, cause: str) -> Status:
     """A driver that is installed and has dropped every card looks like none at all."""
-    dropped = (node.why_dropped(card) for card in node.sysfs.cards() if not card.parent)
-    return next((why.status for why in dropped if why), Status(State.UNSUPPORTED, Source.NONE, cause, Need.DRIVER))
+    dropped = (
+        node.why_dropped(card) for card in node.sysfs.cards() if not card.parent and card.address not in node.hidden
+    )
+    need = Need.NOTHING if node.hidden else Need.DRIVER
+    return next((why.status for why in dropped if why), Status(State.UNSUPPORTED, Source.NONE, cause, need))

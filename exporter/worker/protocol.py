@@ -17,6 +17,7 @@ PlainStatus = tuple[Any, ...]
 MARKER_SLOTS = 4096
 SWEEP_BYTE = 0
 BURST_BYTE = 1
+START_BYTE = MARKER_SLOTS - 1  # 1 while the driver starts
 
 
 class Options(NamedTuple):
@@ -35,6 +36,9 @@ class Options(NamedTuple):
     # family's own thread; each is a family's position, counted from 1.
     marker: int
     module: str = "exporter.worker"  # what the worker process runs
+    hang_seconds: float = 10.0  # see `hang_seconds`
+    hidden: dict[str, str] = {}  # noqa: RUF012 - the cards to keep from the driver, each with the cause
+    driver_off: str = ""  # why the driver is not to be started
 
     @property
     def mode(self) -> Mode:
@@ -51,6 +55,7 @@ class Greeting(NamedTuple):
     problem: PlainStatus | None
     listed: list[str]
     versions: tuple[str, str]  # of the loader and the driver
+    starting: bool = False  # a later reply will bring the real one
 
 
 class Request(NamedTuple):
@@ -60,6 +65,7 @@ class Request(NamedTuple):
     cards: list[tuple[int, tuple[Any, ...]]] | None  # marker slot and card; None if they are as before
     set_aside: list[tuple[str, str]]  # address and family
     expectations: dict[str, str] = {}  # noqa: RUF012 - by address, the value of an `Expectation`
+    only_unread: bool = False  # a GPU that has given one report is left alone
 
 
 class Report(NamedTuple):
@@ -75,6 +81,10 @@ class Report(NamedTuple):
     statuses: dict[str, PlainStatus]  # those that changed
     usage: Usage | None
     worked: bool | None = None  # see `Use.worked`
+    began: float | None = None  # by the monotonic clock, which all processes share
+    failing: bool = False  # it is not alive because its calls give errors
+    own_trouble: str = ""  # it is not alive because the worker lacks something
+    asked_everything: bool = True  # else the driver had not started, or was kept from this GPU
 
     def packed(self) -> tuple[Any, ...]:
         """As plain tuples, which is all that marshal takes."""
@@ -89,11 +99,19 @@ class Reply(NamedTuple):
     """The samples that have been taken since the last reply, and the worker's own state."""
 
     reports: list[tuple[Any, ...]]
-    stuck: list[str]  # GPUs with a call that has not returned
+    stuck: list[str]  # GPUs with a call that has not returned for `hang_seconds`
     in_use: list[str]  # GPUs that some process has open
     cpu_seconds: float
     memory_bytes: int
     counting: tuple[str, ...] = ()  # GPUs whose engine counters are open
+    slow: tuple[str, ...] = ()  # GPUs that are late but moving, or were left out because they are slow
+    start_stalled: float = 0.0  # for how long the driver's start has been in one call
+    greeting: tuple[Any, ...] | None = None  # once a late start has ended
+
+
+def hang_seconds(interval: float) -> float:
+    """How long one call has to last, or all of a GPU's calls have to fail, before that GPU is unresponsive."""
+    return min(max(2 * interval, 3.0), 10.0)
 
 
 def slow_period(interval: float) -> float:

@@ -5,12 +5,16 @@ from collections.abc import Callable, Collection
 
 from exporter.families.base import SYSMAN, Device, Family, Reader, Readings
 from exporter.families.use import clock_runs
+from exporter.kernel import files
 from exporter.kernel.gt import Gt
 from exporter.model import Expectation, Source, State, Status
 from exporter.worker.protocol import PlainStatus, Report, slow_period
 from exporter.worker.sweep import StealableLock
 
-_QUARANTINED = Status(State.FAILING, Source.NONE, "it crashed the driver repeatedly, and is left alone for a while")
+_QUARANTINED = Status(
+    State.FAILING, Source.NONE, "it crashed the driver repeatedly, and is left alone for a while", indirect=True
+)
+_LONGEST_POLL = 0.02  # of an interval; a GPU whose polls take longer holds up the others'
 
 
 class FamilyOnGpu:
@@ -45,15 +49,29 @@ class GpuReader:
             if family.virtual or not device.card.parent
         ]
         self._polled: list[tuple[FamilyOnGpu, Reader]] = []
-        self._samples = self._defined = 0
+        self.samples = self._defined = 0
         self._next_slow = 0.0
         self._was_alive = False
         self._gts: list[Gt] = []
-        self._read_at = self._passed_at = 0.0
+        self._read_at = 0.0
+        self._passed_at = 0.0
+        self._duration = 0.0  # of the last sample
+        self._slow_polls = 0  # in a row
+        self._no_polls_until = 0.0
+
+    @property
+    def _is_slow(self) -> bool:
+        """The first two samples also find the handles, and take longer."""
+        return self.samples > 2 and self._duration > max(self.device.node.interval / 2, 0.5)
+
+    @property
+    def needs_pause(self) -> bool:
+        """A slow GPU is left alone for as long as its sample took, so that we never take over half its time."""
+        return self._is_slow and self.device.node.polled and time.monotonic() < self._read_at + 2 * self._duration
 
     def passes(self, expectation: Expectation) -> bool:
         """Whether to leave the GPU alone in this sample. An i915 card shows new work without being woken."""
-        if not self._samples or expectation not in (Expectation.RESTING, Expectation.DROWSY):
+        if not self.samples or expectation not in (Expectation.RESTING, Expectation.DROWSY):
             return False
         if expectation is Expectation.DROWSY and self.device.card.driver == "i915" and clock_runs(self._gts):
             return False
@@ -65,14 +83,15 @@ class GpuReader:
         started = time.monotonic()
         device.rested_seconds = max(self._passed_at - self._read_at, 0.0)
         self._read_at = started
+        asked_everything = not device.node.not_started and device.physical.address not in device.node.hidden
         self._gts = self._gts or device.gts()
         device.use.begin(expectation, device.folder, self._gts)
         # The second sample is a slow one too, because the GPUs have then heard of each other.
         slow_values: Readings | None = None
-        if started >= self._next_slow or self._samples == 1:
+        if started >= self._next_slow or self.samples == 1:
             slow_values = {}
             self._next_slow = started + slow_period(device.node.interval) - device.node.interval / 2
-        self._samples += 1
+        self.samples += 1
         values: Readings = {}
         changed: dict[str, PlainStatus] = {}
         vital_states = set()
@@ -90,7 +109,8 @@ class GpuReader:
                 if leave:
                     leave()
             asked_card = not status.indirect and (status.source or status.state != State.OK)
-            if family.vital and status is not entry.last_slow_status and asked_card:
+            is_new = status is not entry.last_slow_status or (not entry.reader and status.state == State.FAILING)
+            if family.vital and is_new and asked_card:
                 vital_states.add(status.state)
             if status != device.statuses.get(family.name):
                 device.statuses[family.name] = status
@@ -99,11 +119,14 @@ class GpuReader:
         first = self._defined
         self._defined = len(device.definitions)
         alive = self._alive(vital_states)
-        duration = time.monotonic() - started
+        self._duration = time.monotonic() - started
+        own_trouble = "" if alive else self._own_trouble()
+        # The driver calls a file that it can't read unsupported.
+        refuses = State.FAILING in vital_states or (self._was_alive and State.UNSUPPORTED in vital_states)
         return Report(
             device.card.address,
             alive,
-            duration,
+            self._duration,
             first,
             device.definitions[first:],
             values,
@@ -111,7 +134,16 @@ class GpuReader:
             changed,
             device.usage,
             device.use.worked,
+            started,
+            refuses and not alive and not own_trouble,
+            own_trouble,
+            asked_everything,
         )
+
+    def _own_trouble(self) -> str:
+        """The driver's errors do not tell that it has run out of descriptors, so that is tried here."""
+        named = (status.cause for status in self.device.statuses.values() if status.own_trouble)
+        return files.shortage() or next(named, "")
 
     def _alive(self, vital_states: set[State]) -> bool:
         if State.OK in vital_states or State.BUSY in vital_states:
@@ -146,9 +178,13 @@ class GpuReader:
 
     @property
     def wants_polls(self) -> bool:
-        return bool(self._polled) and self.device.use.worked is not False
+        is_in_use = bool(self._polled) and self.device.use.worked is not False
+        return is_in_use and not self._is_slow and time.monotonic() >= self._no_polls_until
 
     def poll(self) -> None:
+        began = time.monotonic()
+        if began < self._no_polls_until:
+            return
         for entry, reader in self._polled:
             if entry.family.name not in self.quarantined:
                 self._mark(entry.number)
@@ -157,3 +193,7 @@ class GpuReader:
                 except Exception:  # the next sample meets it again, and reports it
                     continue
         self._mark(0)
+        interval = self.device.node.interval
+        self._slow_polls = self._slow_polls + 1 if time.monotonic() - began > _LONGEST_POLL * max(interval, 1) else 0
+        if self._slow_polls > 1:
+            self._no_polls_until = time.monotonic() + slow_period(interval)

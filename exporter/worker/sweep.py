@@ -26,6 +26,12 @@ class Sweeper:
         self._work = threading.Condition(self._lock)
         self._done = threading.Condition(self._lock)
         self._idle = 0
+        self._threads: dict[str, threading.Thread] = {}
+
+    def threads(self) -> dict[str, threading.Thread]:
+        """The thread of each job that is running."""
+        with self._lock:
+            return {name: thread for name, thread in self._threads.items() if name}
 
     def run(self, jobs: list[Job], wait: float) -> None:
         """Start each job whose name is not busy, and wait that long at most for them to end."""
@@ -60,10 +66,13 @@ class Sweeper:
                         if name in self.busy:
                             continue
                         self.busy.add(name)
+                        self._threads[name] = threading.current_thread()
                     try:
                         job()
                     finally:
-                        self.busy.discard(name)
+                        with self._lock:
+                            self.busy.discard(name)
+                            del self._threads[name]
 
         with self._lock:
             self._jobs.append(("", go))
@@ -83,11 +92,13 @@ class Sweeper:
                     self._work.wait()
                     self._idle -= 1
                 name, job = self._jobs.popleft()
+                self._threads[name] = threading.current_thread()
             try:
                 job()
             finally:
                 with self._lock:
                     self.busy.discard(name)
+                    self._threads.pop(name, None)
                     if name in self._awaited:
                         self._awaited.discard(name)
                         if not self._awaited:

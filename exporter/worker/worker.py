@@ -6,6 +6,7 @@ import mmap
 import os
 import resource
 import signal
+import stat
 import time
 from collections import deque
 from collections.abc import Callable
@@ -15,13 +16,15 @@ from exporter.families import FAMILIES
 from exporter.families.base import Device, Node
 from exporter.kernel import files
 from exporter.model import Card, Expectation
-from exporter.worker.node import real_node, start_driver
+from exporter.worker.call_watch import PR_SET_DUMPABLE, CallWatch
+from exporter.worker.driver_start import DriverStart
+from exporter.worker.node import real_node
 from exporter.worker.protocol import (
     BURST_BYTE,
     MARKER_SLOTS,
+    START_BYTE,
     SWEEP_BYTE,
     Channel,
-    Greeting,
     Options,
     Reply,
     Report,
@@ -32,7 +35,6 @@ from exporter.worker.sweep import Job, StealableLock, Sweeper
 
 _POLLS = 5  # looks at the throttle reasons in an interval, the sample included
 _PR_SET_PDEATHSIG = 1
-_PR_SET_DUMPABLE = 4
 
 
 class Worker:
@@ -46,45 +48,109 @@ class Worker:
         self._sweeper = Sweeper()
         self._gpus: dict[str, GpuReader] = {}
         self._reports: deque[Report] = deque()
-        self._sampled = False
+        self._slots: dict[str, int] = {}
+        self._owed: dict[str, Callable[[], None]] = {}  # the samples of GPUs that may be in the middle of a poll
+        self._sampled = False  # since the driver has started
         self._node = make_node(options)
-        start_driver(self._node)
+        self._watch = CallWatch(options.hang_seconds)
+        self._start = DriverStart(self._node, options, partial(self._marker.__setitem__, START_BYTE))
+        self._starting = False
 
     def serve(self, channel: Channel) -> None:
-        node = self._node
-        step = self._options.interval / _POLLS
-        versions = node.ze.loader_version(), _driver_version()
-        channel.send(Greeting(node.problem and node.problem.packed(), list(node.handles), versions))
+        self._start.begin()
+        greeting = self._start.greeting()
+        self._starting = greeting.starting
+        channel.send(greeting)
         while True:
-            request = Request(*channel.receive())
-            asked = time.monotonic()
-            channel.send(self._sample(request))
-            polls = [(address, gpu.poll) for address, gpu in self._gpus.items() if gpu.wants_polls]
-            if polls and self._options.polled:
-                self._sweeper.repeat(
-                    polls, [due for n in range(1, _POLLS) if (due := asked + n * step) > time.monotonic()]
-                )
+            is_waiting = self._starting or not self._watch.waits.keys().isdisjoint(self._gpus)
+            if message := channel.receive(self._watch.period if is_waiting else None):
+                asked = time.monotonic()
+                channel.send(self._sample(Request(*message)))
+                self._poll_until_next(asked)
+            else:
+                self._look()
+
+    def _look(self) -> None:
+        self._watch.look(self._sweeper.threads())
+        self._start.look()
+
+    def _poll_until_next(self, asked: float) -> None:
+        step = self._options.interval / _POLLS
+        polls: list[Job] = [
+            (address, partial(self._poll, gpu)) for address, gpu in self._gpus.items() if gpu.wants_polls
+        ]
+        if polls and self._options.polled:
+            self._sweeper.repeat(polls, [due for n in range(1, _POLLS) if (due := asked + n * step) > time.monotonic()])
+
+    def _poll(self, gpu: GpuReader) -> None:
+        gpu.poll()
+        self._take_owed(gpu.device.card.address)
+
+    def _take_owed(self, address: str) -> None:
+        if sample := self._owed.pop(address, None):
+            sample()
 
     def _sample(self, request: Request) -> Reply:
+        greeting = self._note_start()
         if request.cards is not None:
-            self._gpus = {card[0]: self._reader(slot, Card(*card)) for slot, card in request.cards}
-        self._sampled = True
+            self._slots = {card[0]: slot for slot, card in request.cards}
+            self._gpus = {card[0]: self._reader(Card(*card)) for _, card in request.cards}
+        self._sampled |= bool(self._gpus) and not self._starting
         jobs: list[Job] = [("processes", self._scan)] if any(each.of_processes for each in self._families) else []
+        passed_over = {
+            address for address, gpu in self._gpus.items() if gpu.samples and (request.only_unread or gpu.needs_pause)
+        }
+        self._owed = {}
         for address, gpu in self._gpus.items():
             gpu.quarantined = [family for where, family in request.set_aside if where == address]
-            expectation = Expectation(request.expectations.get(address, Expectation.IN_USE))
-            jobs.append((address, partial(self._read, gpu, expectation)))
+            if address not in passed_over:
+                expectation = Expectation(request.expectations.get(address, Expectation.IN_USE))
+                self._owed[address] = partial(self._read, gpu, expectation)
+                jobs.append((address, partial(self._take_owed, address)))
         self._sweeper.run(jobs, request.wait)
-        reports = [self._reports.popleft().packed() for _ in range(len(self._reports))]
-        stuck = [address for address in self._gpus if address in self._sweeper.busy]
-        counting = tuple(address for address, gpu in self._gpus.items() if gpu.device.use.holds_counters)
-        in_use = self._node.processes.addresses()
-        return Reply(reports, stuck, in_use, time.process_time(), files.resident_bytes(), counting)
+        self._look()
+        stuck, slow = self._late_gpus(passed_over)  # before the reports, so that no GPU is in neither
+        return Reply(
+            [self._reports.popleft().packed() for _ in range(len(self._reports))],
+            stuck,
+            self._node.processes.addresses(),
+            time.process_time(),
+            files.resident_bytes(),
+            tuple(address for address, gpu in self._gpus.items() if gpu.device.use.holds_counters),
+            slow,
+            self._start.stalled_seconds,
+            greeting,
+        )
 
-    def _reader(self, slot: int, card: Card) -> GpuReader:
+    def _note_start(self) -> tuple[object, ...] | None:
+        """If a late start has ended, every family looks for its sources again. Gives the new greeting."""
+        if not self._starting or self._start.is_running:
+            return None
+        greeting = self._start.greeting()
+        self._starting = False
+        cards = [gpu.device.card for gpu in self._gpus.values()]
+        self._gpus = {}
+        self._gpus = {card.address: self._reader(card) for card in cards}
+        return tuple(greeting)
+
+    def _late_gpus(self, passed_over: set[str]) -> tuple[list[str], tuple[str, ...]]:
+        """Those that hang, and those that are only slow. One that stays behind a lock is neither."""
+        limit = self._options.hang_seconds
+        stuck = []
+        slow = []
+        for address in self._gpus:
+            wait = self._watch.waits.get(address)
+            if wait and wait.own_seconds >= limit:
+                stuck.append(address)
+            elif (wait.seconds < 2 * limit) if wait else address in passed_over or address in self._sweeper.busy:
+                slow.append(address)
+        return stuck, tuple(slow)
+
+    def _reader(self, card: Card) -> GpuReader:
         known = self._gpus.get(card.address)
         if known and known.device.card == card:
             return known
+        slot = self._slots[card.address]
         device = Device(self._node, card, late=self._sampled)
         numbers = {"": 0} | {name: number for number, name in enumerate(self._options.families, 1)}
         device.mark_burst = lambda family: self._marker.__setitem__(slot + BURST_BYTE, numbers[family])
@@ -102,19 +168,15 @@ class Worker:
             self._node.processes.scan(time.monotonic())
 
 
-def _driver_version() -> str:
-    """Sysman does not give its own version, but the name of the file that the loader has mapped does."""
-    with contextlib.suppress(OSError), open("/proc/self/maps", errors="replace") as maps:
-        return next((line.rpartition(".so.")[2].strip() for line in maps if "/libze_intel_gpu.so." in line), "")
-    return ""
-
-
 def _prepare_process() -> Channel:
     libc = ctypes.CDLL(None)
     libc.prctl(_PR_SET_PDEATHSIG, ctypes.c_ulong(signal.SIGKILL))
-    libc.prctl(_PR_SET_DUMPABLE, ctypes.c_ulong(0))  # the limit alone does not stop a piped core dump
+    libc.prctl(PR_SET_DUMPABLE, ctypes.c_ulong(0))  # the limit alone does not stop a piped core dump
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     channel = Channel(0, os.dup(1))
+    with contextlib.suppress(OSError):  # a full pipe must not block the driver, which would then seem to hang
+        if stat.S_ISFIFO(os.fstat(2).st_mode):
+            os.dup2(os.open("/proc/self/fd/2", os.O_WRONLY | os.O_NONBLOCK), 2)
     os.dup2(2, 1)  # whatever the driver prints goes to the log
     return channel
 

@@ -30,7 +30,9 @@ class Account:
     def __init__(self, labels: Labels, now: float) -> None:
         self.counters = Counters(labels)
         self.gauges = Gauges(labels)
-        self.since = self.seen = now
+        self.since = now
+        self.seen = now
+        self.shown_at: float | None = None  # when its gauges were last set
         self.per_workload_counters = 0  # how many of the GPU's error and throttle counters it has its own of
 
 
@@ -98,7 +100,12 @@ class Attribution:
                 uses[account] = add(uses.get(account), split.uses[workload])
             if workload in holders:
                 allocations[account] = holders[workload] if workload in gpu.workloads else ()
-        for account in uses.keys() | allocations.keys():
+        # While a slow GPU is being read, what its clients last showed stays.
+        kept = {each for each in gpu.workloads.values() if each.shown_at == gpu.time} if ledger.is_waiting else set()
+        for account in kept:
+            account.seen = account.shown_at = now
+        for account in (uses.keys() | allocations.keys()) - kept:
+            account.shown_at = now
             account.gauges.replace(
                 _gauges(allocations.get(account), uses.get(account), None if split.lumpy else split.elapsed)
             )

@@ -78,12 +78,15 @@ def test_what_a_tenant_or_a_power_cap_causes_is_no_fault(serve):
     assert series.value("hw_gpu_throttled", hw_gpu_throttle_reason="sustained_power") == 1
 
 
-def test_a_start_that_blocks_is_the_driver_s_fault(serve):
-    with serve("b60x2", {"until": 7, "gpu": 0, "fault": "hang"}) as exporter:
-        series = exporter.until(lambda series: len(series.find("hw_gpu_up")) == 2)
+def test_a_start_that_blocks_blinds_no_other_gpu(serve):
+    with serve("b60x2", {"until": 14, "gpu": 0, "fault": "hang"}) as exporter:
+        series = exporter.until(lambda series: has_status(series, SECOND, "power", source="hwmon"))
         assert series.value("sysman_exporter_source_up", source="driver") == 0
-        assert (series.sum("hw_gpu_up"), series.find("hw_gpu_fault")) == (0, [])
+        exporter.until(
+            lambda now: has_status(now, SECOND, "power", source="sysman") and faults(now) == ["unresponsive"]
+        )
         exporter.until(lambda series: working(series) and working(series, SECOND))
+        eventually(lambda: len(workers(exporter)) == 1)
 
 
 def test_the_old_worker_serves_while_its_successor_blocks(serve):

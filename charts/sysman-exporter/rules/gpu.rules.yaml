@@ -144,7 +144,8 @@ groups:
       - alert: IntelGPUUnreadable
         expr: |-
           group by (cluster, k8s_node_name, pci_bdf) (
-            max by (cluster, k8s_node_name, pci_bdf) (hw_gpu_up{hw_id=~".+:.+"}) == 0
+            hw_status{hw_id=~".+:.+", hw_state="unknown"} == 1
+            or max by (cluster, k8s_node_name, pci_bdf) (hw_gpu_up{hw_id=~".+:.+"}) == 0
             or sysman_exporter_family_status{family="device", state=~"failing|forbidden|unsupported"}
           )
           and on (cluster, k8s_node_name, pci_bdf) hw_status{hw_id=~".+:.+", hw_state="failed"} == 0
@@ -263,8 +264,7 @@ groups:
       - alert: IntelGPUThermalThrottling
         expr: |-
           max by (cluster, k8s_node_name, pci_bdf) (
-            rate(hw_gpu_throttle_time_seconds_total{hw_id=~".+:.+",
-              hw_gpu_throttle_reason=~"thermal|prochot|ratl|vr_thermalert"}[5m])
+            rate(hw_gpu_throttle_time_seconds_total{hw_id=~".+:.+", hw_gpu_throttle_reason=~"thermal|prochot|ratl|vr_thermalert"}[5m])
           ) > 0.2
         for: 10m
         keep_firing_for: 3m
@@ -485,7 +485,9 @@ groups:
           )
       - record: cluster:hw_gpus_unwell:count
         expr: |-
-          sum by (cluster) (max by (cluster, k8s_node_name, pci_bdf) (hw_status{hw_id=~".+:.+", hw_state!="ok"}))
+          sum by (cluster) (max by (cluster, k8s_node_name, pci_bdf) (
+            hw_status{hw_id=~".+:.+", hw_state=~"degraded|failed"}
+          ))
       - record: cluster:hw_gpu_busy_time_seconds:rate5m
         expr: |-
           sum by (cluster) (gpu:hw_gpu_busy_time_seconds:rate5m)

@@ -15,12 +15,12 @@ _COLUMNS = ("GPU", "Card", "Model", "Health", "Held by", "Not read")
 
 def _cells(gpu: GpuView) -> list[list[str]]:
     simulated = " (simulated)" if gpu.info.get("hw.gpu.simulated") == "true" else ""
-    health = f"{gpu.state}: {', '.join(gpu.faults)}" if gpu.faults else "ok" if gpu.up else "no readings"
+    health = f"{gpu.state}: {', '.join(gpu.faults)}" if gpu.faults else gpu.state
     return [
         [gpu.address],
         [gpu.info.get("hw.name", "")],
         [gpu.info.get("hw.model", "") + simulated],
-        [health],
+        [health, gpu.why] if gpu.why else [health],
         ["/".join(filter(None, holder)) for holder in gpu.holders],
         [
             f"{family}: {status.cause}"

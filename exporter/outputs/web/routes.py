@@ -1,5 +1,6 @@
 """What each path answers."""
 
+import json
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -39,5 +40,9 @@ class Routes:
         if path == "/":
             from exporter.outputs.web import page
 
-            return Response(200, {"Content-Type": "text/html; charset=utf-8"}, page.render(loop.snapshot))
+            return Response(200, {"Content-Type": "text/html; charset=utf-8"}, page.render(loop.latest()))
+        if path == "/api/v1/gpus":
+            from exporter.outputs.web import api
+
+            return Response(200, {"Content-Type": "application/json"}, json.dumps(api.gpus(loop.latest())).encode())
         return plain(404, "not found; the metrics are at /metrics")

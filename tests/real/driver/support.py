@@ -53,7 +53,7 @@ def status(series, card, family):
 def verdict(series, card):
     """A card's health and its reasons."""
     states = by(series, "hw_status", card, "hw_state")
-    assert sorted(states.values()) == [0, 0, 1], f"card {card}: {states}"
+    assert sorted(states.values()) == [0, 0, 0, 1], f"card {card}: {states}"
     return max(states, key=states.get), *sorted(by(series, "hw_gpu_fault", card, "hw_gpu_fault_reason"))
 
 

@@ -48,7 +48,7 @@ class Timeline:
         self.set("sysman_exporter_family_status", 1, pci_bdf=ADDRESS, family="fans", state="unsupported")
         self.set("hw_gpu_info", 1)
         self.set("hw_gpu_up", 1)
-        for state in ("ok", "degraded", "failed"):
+        for state in ("ok", "degraded", "failed", "unknown"):
             self.set("hw_status", int(state == "ok"), hw_state=state)
         self.set("hw_gpu_allocation", 1, held=True)
         self.set("hw_power_watts", 600, held=True)

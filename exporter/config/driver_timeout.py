@@ -1,0 +1,52 @@
+"""A time limit for the commands that call the driver, whose own calls have none."""
+
+import argparse
+import os
+import sys
+import threading
+from collections.abc import Callable
+from concurrent.futures import Future
+from typing import TypeVar
+
+from exporter.config import values
+from exporter.config.values import UsageError, quoted
+
+T = TypeVar("T")
+
+
+def add_argument(parser: argparse.ArgumentParser, default: str = "20s") -> None:
+    parser.add_argument(
+        "--timeout", default=default, metavar="TIME", help=f"how long to wait for the driver (default: {default})"
+    )
+
+
+def seconds(arguments: argparse.Namespace, default: str = "20s") -> float:
+    text = getattr(arguments, "timeout", default)
+    try:
+        return values.duration("100ms", "1h")(text)
+    except ValueError as error:
+        raise UsageError(f"--timeout: bad value {quoted(text)}: {error}") from None
+
+
+class DriverTimeout:
+    """Runs work that calls the driver, and ends the process if that takes too long."""
+
+    def __init__(self, arguments: argparse.Namespace) -> None:
+        self._seconds = seconds(arguments)
+
+    def __call__(self, work: Callable[[], T], consequence: str = "") -> T:
+        outcome: Future[T] = Future()
+
+        def run() -> None:
+            try:
+                outcome.set_result(work())
+            except Exception as error:  # raised again below, in the thread that waits
+                outcome.set_exception(error)
+
+        thread = threading.Thread(target=run, daemon=True)
+        thread.start()
+        thread.join(self._seconds)
+        if not outcome.done():
+            print(f"sysman-exporter: the driver has not answered for {self._seconds:g} s{consequence}", file=sys.stderr)
+            os._exit(1)  # its own clean-up would wait for the call that hangs
+        return outcome.result()
