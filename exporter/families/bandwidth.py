@@ -57,4 +57,4 @@ class Bandwidth(Reader):
             out[module.utilization] = min((read + written) / possible, 1.0)
 
 
-FAMILY = Family("bandwidth", "Memory traffic", (IO, UTILIZATION), Bandwidth)
+FAMILY = Family("bandwidth", "Memory traffic", (IO, UTILIZATION), Bandwidth, still_in_sleep=True)

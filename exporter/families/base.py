@@ -294,6 +294,7 @@ class Family(NamedTuple):
     vital: bool = True  # its readings come from the card each time, so they show that it answers
     virtual: bool = False  # a VF has readings of its own; other families would repeat the parent's
     identifies: bool = False  # it says what the GPU is, so it can't be turned off, and its trouble is the whole GPU's
+    still_in_sleep: bool = False  # nothing of it changes while the card sleeps
     finds_faults: bool = False  # a verdict misses something while it is off
     of_processes: bool = False  # it reads the GPU's users, and goes on whether or not the GPU answers
 

@@ -143,4 +143,4 @@ def _reader(device: Device) -> Reader:
     return Sources(device, Frequency, KernelFrequency)
 
 
-FAMILY = Family("frequency", "Clocks and their limits", (FREQUENCY, REQUEST, STEP, LIMIT), _reader)
+FAMILY = Family("frequency", "Clocks and their limits", (FREQUENCY, REQUEST, STEP, LIMIT), _reader, still_in_sleep=True)

@@ -155,4 +155,4 @@ class _PolledSources(Sources):
             self.serving.poll()
 
 
-FAMILY = Family("throttle", "Throttle reasons", (THROTTLED, TIME), _PolledSources)
+FAMILY = Family("throttle", "Throttle reasons", (THROTTLED, TIME), _PolledSources, still_in_sleep=True)

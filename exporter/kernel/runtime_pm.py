@@ -14,12 +14,18 @@ class Sleep(NamedTuple):
     awake_seconds: float  # since it was bound
 
 
-def state(function: Folder) -> Sleep | None:
-    """None where the kernel does not tell."""
+def state(function: Folder, before: Sleep | None = None) -> Sleep | None:
+    """None where the kernel does not tell. A card that was asleep `before` still is if its time awake has not grown."""
+    if before and before.suspended and before.awake_seconds and _awake_seconds(function) == before.awake_seconds:
+        return before
     status = function.read_or("power/runtime_status")
     if status not in ("suspended", "suspending"):
         return Sleep(False, 0.0) if status else None
-    return Sleep(True, (function.number_or_none("power/runtime_active_time") or 0) / 1000)
+    return Sleep(True, _awake_seconds(function))
+
+
+def _awake_seconds(function: Folder) -> float:
+    return (function.number_or_none("power/runtime_active_time") or 0) / 1000
 
 
 def suspended_milliseconds(function: Folder) -> int:

@@ -45,6 +45,7 @@ class WorkerProcess:
         self._statuses: dict[str, dict[str, Status]] = {}
         self.reports: Counter[str] = Counter()  # how many it has given of each GPU
         self.crashed_in_start = False  # known after `exit_report`
+        self._slept_until = 0.0
         self._slots: dict[str, int] = {}
         self._cards: list[Card] | None = None
         self._marker = os.memfd_create("marker")
@@ -93,6 +94,15 @@ class WorkerProcess:
         """The GPUs that it is reading for the first time."""
         return {*self.reply.slow} - self.reports.keys()
 
+    def sleeps_through(self, plan: Mapping[str, Expectation]) -> bool:
+        """Whether all its GPUs rest in this sample, so that it need not even be woken."""
+        is_quiet = not (self.asked or self.is_starting or self.reply.stuck or self.reply.slow)
+        has_read_all = bool(plan) and plan.keys() <= self.reports.keys()
+        if is_quiet and has_read_all and {*plan.values()} == {Expectation.RESTING} and self.process.poll() is None:
+            self._slept_until = time.monotonic()
+            return True
+        return False
+
     def greet(self, wait: float) -> Greeting | None:
         """What it says once the driver is open, or is late."""
         if not self._introduced:
@@ -119,7 +129,9 @@ class WorkerProcess:
             self.asked = time.monotonic()
             numbered = [(self._slots.setdefault(card.address, 2 * len(self._slots)), tuple(card)) for card in cards]
             expectations = {address: expectation.value for address, expectation in (plan or {}).items()}
-            request = Request(wait * 0.8, numbered if changed else None, set_aside, expectations, only_unread)
+            request = Request(
+                wait * 0.8, numbered if changed else None, set_aside, expectations, only_unread, self._slept_until
+            )
             self._channel.send(request, _SEND_SECONDS)
         if (message := self._channel.receive(wait)) is None:
             return None

@@ -62,11 +62,12 @@ class _Sleeper:
         self._awake_seconds: float | None = None  # its count when it was last seen asleep
 
     def look(self, *, at_settings: bool) -> None:
+        before = self._state
         self._state = None
         if at_settings or not self.reads:
             self.may_suspend = runtime_pm.may_suspend(self.folder)
             self.autosuspend_seconds = runtime_pm.autosuspend_seconds(self.folder, self.card.driver)
-        self._state = runtime_pm.state(self.folder)
+        self._state = runtime_pm.state(self.folder, before)
 
     def has_slept(self, now: float) -> bool:
         """Whether it was asleep at the last look, and nothing but us has woken it since it last was."""
@@ -143,7 +144,10 @@ class Resting:
             # Samples that come faster than the kernel's delay would keep the card awake for good.
             sleeper.woken_for = report.duration + sleeper.autosuspend_seconds + _SETTLING_SECONDS
             sleeper.drowsy_until = now + sleeper.woken_for
-            sleeper.next_drowse = now + max(min(self._idle_interval, _LONGEST_BETWEEN_DROWSES), 2 * sleeper.woken_for)
+            if sleeper.reads > 1:  # else it is about to be read again, for its rates
+                sleeper.next_drowse = now + max(
+                    min(self._idle_interval, _LONGEST_BETWEEN_DROWSES), 2 * sleeper.woken_for
+                )
 
     def _could_sleep(self, sleeper: _Sleeper) -> bool:
         return not self._counters_of(sleeper.card).open and sleeper.may_suspend

@@ -91,8 +91,8 @@ class Supervisor:
         """Ask for one sample, and take the next step towards a better worker. Each step waits `wait` at most."""
         deadline = time.monotonic() + wait
         self._killed = [process for process in self._killed if process.poll() is None]
-        self.answered = False
-        reports = (self.current and self._ask(self.current, wait)) or []
+        self.answered = bool(self.current and self.current.sleeps_through(self._resting.plan))
+        reports = (self.current and not self.answered and self._ask(self.current, wait)) or []
         self._trials.check(self._bound_cards(), 0)
         if self.current:
             self._search_if_stalled(self.current)

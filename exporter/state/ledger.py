@@ -81,6 +81,10 @@ class Ledger:
             for number in report.slow_values:
                 self._numbered[number].slow = True
         self._enter(report.values, now, self._interval)
+        for family in report.unchanged:
+            for cell in (cell for metric in FAMILIES[family].metrics for cell in self.cells(metric).values()):
+                if cell.expires and not cell.slow:
+                    cell.expires += now - self._last_time
         self._last_usage = report.usage and Usage(*report.usage)
         self._last_time = now
         if self._last_usage:
@@ -94,10 +98,9 @@ class Ledger:
     def _prolong(self, now: float) -> float:
         elapsed = now - self._last_time
         self._last_time = now
-        for cells in self._cells.values():
-            for cell in cells.values():
-                if cell.expires:
-                    cell.expires += elapsed
+        for cell in self._published:
+            if cell.expires:
+                cell.expires += elapsed
         return elapsed
 
     def rest(self, now: float) -> None:

@@ -66,6 +66,7 @@ class Request(NamedTuple):
     set_aside: list[tuple[str, str]]  # address and family
     expectations: dict[str, str] = {}  # noqa: RUF012 - by address, the value of an `Expectation`
     only_unread: bool = False  # a GPU that has given one report is left alone
+    slept_until: float = 0.0  # the last sample in which every GPU rested, and for which no request came
 
 
 class Report(NamedTuple):
@@ -85,6 +86,7 @@ class Report(NamedTuple):
     failing: bool = False  # it is not alive because its calls give errors
     own_trouble: str = ""  # it is not alive because the worker lacks something
     asked_everything: bool = True  # else the driver had not started, or was kept from this GPU
+    unchanged: tuple[str, ...] = ()  # the families that were not read, because the card has slept
 
     def packed(self) -> tuple[Any, ...]:
         """As plain tuples, which is all that marshal takes."""

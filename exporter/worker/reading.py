@@ -54,7 +54,8 @@ class GpuReader:
         self._was_alive = False
         self._gts: list[Gt] = []
         self._read_at = 0.0
-        self._passed_at = 0.0
+        self.passed_at = 0.0  # when it was last left asleep
+        self._slept_seconds = 0.0  # since the last slow read
         self._duration = 0.0  # of the last sample
         self._slow_polls = 0  # in a row
         self._no_polls_until = 0.0
@@ -75,29 +76,37 @@ class GpuReader:
             return False
         if expectation is Expectation.DROWSY and self.device.card.driver == "i915" and clock_runs(self._gts):
             return False
-        self._passed_at = time.monotonic()
+        self.passed_at = time.monotonic()
         return True
 
     def sample(self, expectation: Expectation = Expectation.IN_USE) -> Report:
         device = self.device
         started = time.monotonic()
-        device.rested_seconds = max(self._passed_at - self._read_at, 0.0)
+        device.rested_seconds = max(self.passed_at - self._read_at, 0.0) if self.samples else 0.0
         self._read_at = started
         asked_everything = not device.node.not_started and device.physical.address not in device.node.hidden
         self._gts = self._gts or device.gts()
         device.use.begin(expectation, device.folder, self._gts)
         # The second sample is a slow one too, because the GPUs have then heard of each other.
         slow_values: Readings | None = None
-        if started >= self._next_slow or self.samples == 1:
+        # Whoever changes a limit wakes the card, so time that it sleeps through does not count.
+        is_asleep = expectation is Expectation.ASLEEP and self.samples > 1
+        self._slept_seconds = self._slept_seconds + device.rested_seconds if is_asleep else 0.0
+        if started >= self._next_slow + self._slept_seconds or self.samples == 1:
             slow_values = {}
+            self._slept_seconds = 0.0
             self._next_slow = started + slow_period(device.node.interval) - device.node.interval / 2
         self.samples += 1
         values: Readings = {}
         changed: dict[str, PlainStatus] = {}
         vital_states = set()
+        unchanged = []
         device.usage = device.client_load = None
         for entry in self._entries:
             family = entry.family
+            if is_asleep and family.still_in_sleep and slow_values is None:
+                unchanged.append(family.name)
+                continue
             if family.name in self.quarantined:
                 status = _QUARANTINED
             elif entry.skip_until_slow and slow_values is None:
@@ -138,6 +147,7 @@ class GpuReader:
             refuses and not alive and not own_trouble,
             own_trouble,
             asked_everything,
+            tuple(unchanged),
         )
 
     def _own_trouble(self) -> str:

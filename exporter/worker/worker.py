@@ -102,6 +102,7 @@ class Worker:
         }
         self._owed = {}
         for address, gpu in self._gpus.items():
+            gpu.passed_at = max(gpu.passed_at, request.slept_until)
             gpu.quarantined = [family for where, family in request.set_aside if where == address]
             if address not in passed_over:
                 expectation = Expectation(request.expectations.get(address, Expectation.IN_USE))

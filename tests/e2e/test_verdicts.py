@@ -124,7 +124,8 @@ def test_a_slow_gpu_s_readings_stay_with_their_true_age_in_both_outputs(scenario
 
 def test_on_demand_a_sweep_that_takes_long_is_waited_for_or_shows_its_age(scenario):
     slow = [
-        {"gpu": gpu, "fault": "slow", "call": "zesMemoryGetState", "delay": delay} for gpu, delay in enumerate(("2.1", "6"))
+        {"gpu": gpu, "fault": "slow", "call": "zesMemoryGetState", "delay": delay}
+        for gpu, delay in enumerate(("2.1", "6"))
     ]
     with Exporter(scenario("b60x2", *slow), "--on-demand") as exporter:
         eventually(lambda: exporter.get("/readyz")[0] == 200, timeout=40)
