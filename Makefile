@@ -11,7 +11,7 @@ demo: .venv/ready ## Serve a simulated node with pods on loopback
 
 test: lint ## Linters, and the tests that need no root
 	{ command -v git && command -v openssl; } >/dev/null || { $(APT_INSTALL) git openssl; }
-	$(BIN)/pytest -q -n 3
+	$(BIN)/pytest -q -n 4
 
 lint: .venv/ready
 	$(BIN)/ruff check

@@ -1,5 +1,6 @@
 """The page at /."""
 
+import time
 from html import escape
 
 from exporter import __version__
@@ -41,5 +42,6 @@ def render(snapshot: Snapshot) -> bytes:
     return (
         f'<!doctype html><html lang="en"><meta charset="utf-8"><title>sysman-exporter</title><style>{_STYLE}</style>'
         f"<h1>sysman-exporter {__version__} on {escape(snapshot.node)}</h1>{problem}{table}"
-        '<p><a href="metrics">Metrics</a></p></html>\n'
+        f"<p>As of {time.strftime('%Y-%m-%d %H:%M:%S', time.gmtime(snapshot.time))} UTC. "
+        '<a href="metrics">Metrics</a>, <a href="api/v1/gpus">JSON</a></p></html>\n'
     ).encode()

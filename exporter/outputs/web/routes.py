@@ -40,7 +40,7 @@ class Routes:
         if path == "/":
             from exporter.outputs.web import page
 
-            return Response(200, {"Content-Type": "text/html; charset=utf-8"}, page.render(loop.latest()))
+            return Response(200, {"Content-Type": "text/html; charset=utf-8"}, page.render(loop.snapshot))
         if path == "/api/v1/gpus":
             from exporter.outputs.web import api
 
