@@ -86,7 +86,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def _choose(node: Node, wanted: str | int) -> Card:
     inventory = Inventory(node.sysfs, None)
     inventory.refresh()
-    inventory.choose(())
+    inventory.choose(inventory.believable(node.handles))
     cards = [card for card in inventory.known.values() if not card.parent]
     if not cards:
         raise Unavailable(State.UNSUPPORTED, node.problem.cause if node.problem else "this node has no Intel GPU")

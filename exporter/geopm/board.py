@@ -57,9 +57,7 @@ class Board:
         self.narrowed = wanted is not None
         listed = []
         for device in (
-            Device(node, card)
-            for card in inventory.choose(() if inventory.present else node.handles)
-            if not card.parent
+            Device(node, card) for card in inventory.choose(inventory.believable(node.handles)) if not card.parent
         ):
             try:
                 listed.append((device, _is_integrated(device)))

@@ -24,6 +24,7 @@ class Inventory:
         self.chosen: list[Card] = []
         self.hardware: object = None  # differs whenever a new worker would find something else
         self.present: list[Card] = []
+        self._has_shown_a_gpu = False
         self._listed: set[str] = set()
         self._stale = True
 
@@ -32,8 +33,17 @@ class Inventory:
         if self.sysfs.trouble and self.hardware:
             return
         self._stale |= present != self.present
+        self._has_shown_a_gpu |= bool(present)
         self.present = present
         self.hardware = (tuple(present), tuple(self.sysfs.telemetry()))
+
+    def believable(self, listed: Iterable[str]) -> list[str]:
+        """
+        Which of the driver's addresses to add to those of sysfs: none, unless sysfs has never shown a GPU.
+
+        The driver makes up an address of zeros for a card that goes while it starts.
+        """
+        return [] if self._has_shown_a_gpu else [address for address in listed if address != "0000:00:00.0"]
 
     def choose(self, listed: Iterable[str]) -> list[Card]:
         """The cards to read. `listed` are addresses that are known otherwise, which sysfs need not show."""

@@ -107,8 +107,9 @@ class Supervisor:
         return [card for card in self._inventory.present if card.render and not card.parent]
 
     def _ask(self, worker: WorkerProcess, wait: float) -> list[Report] | None:
-        # A sidecar may have no sysfs. On a node, a card that sysfs does not show is a figment of the driver's.
-        cards = self._inventory.choose(() if self._options.mode.reads_gpus else worker.reply.in_use)
+        assert worker.greeting
+        listed = self._inventory.believable(worker.greeting.listed)
+        cards = self._inventory.choose(listed if self._options.mode.reads_gpus else worker.reply.in_use)
         on_trial = self.current is not None and worker is not self.current
         try:
             reports = worker.sample(

@@ -101,7 +101,8 @@ class Attribution:
             if workload in holders:
                 allocations[account] = holders[workload] if workload in gpu.workloads else ()
         # While a slow GPU is being read, what its clients last showed stays.
-        kept = {each for each in gpu.workloads.values() if each.shown_at == gpu.time} if ledger.is_waiting else set()
+        is_unchanged = ledger.is_waiting and holders == gpu.holders
+        kept = {each for each in gpu.workloads.values() if each.shown_at == gpu.time} if is_unchanged else set()
         for account in kept:
             account.seen = account.shown_at = now
         for account in (uses.keys() | allocations.keys()) - kept:

@@ -106,3 +106,18 @@ def test_an_accelerator_is_a_gpu_once_xe_has_taken_it(tmp_path):
     assert sysfs.cards() == []
     tree.bind(A, "xe")
     assert [card.address for card in sysfs.cards()] == [A]
+
+
+def test_beside_a_sysfs_that_shows_gpus_the_driver_adds_none(tree):
+    inventory = Inventory(Sysfs(str(tree.root)), None)
+    assert inventory.believable([A, "0000:00:00.0"]) == [A]
+    inventory.refresh()
+    assert inventory.believable(["0000:77:00.0"]) == []
+
+
+def test_a_listing_that_fails_makes_no_gpu_gone(tree):
+    inventory = Inventory(Sysfs(str(tree.root)), None)
+    chosen(inventory)
+    tree.devices.rename(tree.root / "elsewhere")
+    assert (chosen(inventory), inventory.gone) == ([A, B, C], set())
+    assert "can't be listed" in inventory.sysfs.trouble

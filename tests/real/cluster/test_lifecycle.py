@@ -5,6 +5,7 @@ import subprocess
 
 import pytest
 
+from exporter.kernel import landlock
 from tests.lab.cluster import CommandError, Namespace, get
 from tests.rig import running
 from tests.support.exporter import eventually
@@ -75,6 +76,9 @@ def test_the_kernel_alone_is_read_at_the_restricted_level():
         assert (series.value("hw_gpu_pcie_lanes"), series.value("hw_status", hw_state="ok")) == (8, 1)
         assert [(s.labels["source"], s.value) for s in series.find("sysman_exporter_source_up")] == [("sysfs", 1)]
         assert (status_of(release)["Uid"][1], int(status_of(release)["CapEff"][0], 16)) == ("65532", 0)
+        # Keeping a hung card from the driver must not need a privilege, or a wider seccomp profile.
+        ask = "from exporter.kernel import landlock; print(landlock.is_available())"
+        assert release.run("/opt/sysman-exporter/bin/python", "-c", ask).strip() == str(landlock.is_available())
         assert "reads 1 GPUs" in release.helm("test", "--logs")
 
 

@@ -233,6 +233,7 @@ def test_all_memory_is_not_free_beside_a_client_that_holds_some(profile):
         return bool(series.find("hw_gpu_memory_usage_bytes")), status(series, 0, "memory")[0]
 
     with running(profile) as rig, serve(rig, "--all-processes") as exporter:
+        measuring(exporter)
         rig.set(0, {f"vram{tile}.used": 0 for tile in range(rig.card(0).tiles)})
         with rig.client(0, memory=GIB):
             expect(exporter, memory, (False, "failing"))

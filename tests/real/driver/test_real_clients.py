@@ -78,6 +78,7 @@ def test_an_idle_class_of_engine_does_not_dilute_general():
 )
 def test_host_memory(profile, host, device):
     with running(profile) as rig, serve(rig, "--all-processes") as exporter:
+        exporter.until(lambda series: series.sum("hw_gpu_up") == 1)  # else the client may be taken for an old process
         with rig.client(0, memory=GIB, host_memory=host, cgroup=job(7)):
             series = expect(exporter, lambda series: series.value(HOST_MEMORY, slurm_job_id="7"), host)
         assert series.value(MEMORY) == device
