@@ -35,7 +35,7 @@ DEFAULTS = {"log.level": "error"}
 _COLUMNS = {"Active": "active", **stalls.REASONS}
 _ADDRESS_UNIT = 8  # the hardware leaves out an address's lowest three bits
 _READ_SECONDS = 0.01
-_PATIENCE_SECONDS = 0.5  # outlasts a running exporter's burst
+_BUSY_SECONDS = 0.5  # outlasts a running exporter's burst
 
 
 def _argument(parse: Callable[[str], T]) -> Callable[[str], T]:
@@ -97,8 +97,8 @@ def _choose(node: Node, wanted: str | int) -> Card:
     raise UsageError(f"--gpu: this node has no physical GPU {wanted}; it has {known}")
 
 
-def _patiently(attempt: Callable[[], T]) -> T:
-    deadline = time.monotonic() + _PATIENCE_SECONDS
+def _when_free(attempt: Callable[[], T]) -> T:
+    deadline = time.monotonic() + _BUSY_SECONDS
     while True:
         try:
             return attempt()
@@ -131,7 +131,7 @@ def _summary(counts: Counter[str]) -> dict[str, Any]:
 def _profile(device: Device, arguments: argparse.Namespace, wait: DriverTimeout) -> dict[str, Any]:
     source = wait(lambda: stalls.source(device))
     groups = [
-        group for group in wait(lambda: _patiently(source.groups)) if arguments.tile in (None, group.tile.number or 0)
+        group for group in wait(lambda: _when_free(source.groups)) if arguments.tile in (None, group.tile.number or 0)
     ]
     if not groups:
         raise UsageError(f"--tile: {device.card.address} has no tile {arguments.tile}")
@@ -139,7 +139,7 @@ def _profile(device: Device, arguments: argparse.Namespace, wait: DriverTimeout)
         streams = []
         for group in groups:
             opening = partial(source.open, group, *stalls.shape(group, arguments.rate))
-            streams.append(wait(partial(_patiently, opening)))
+            streams.append(wait(partial(_when_free, opening)))
             stack.callback(wait, streams[-1].close)
         counts, seconds = _collect(streams, arguments.duration, wait)
     total: Counter[str] = Counter()

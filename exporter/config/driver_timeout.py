@@ -5,13 +5,15 @@ import os
 import sys
 import threading
 from collections.abc import Callable
-from concurrent.futures import Future
+from concurrent import futures
 from typing import TypeVar
 
 from exporter.config import values
 from exporter.config.values import UsageError, quoted
 
 T = TypeVar("T")
+
+_LAST_CALL_SECONDS = 0.5
 
 
 def add_argument(parser: argparse.ArgumentParser, default: str = "20s") -> None:
@@ -35,7 +37,7 @@ class DriverTimeout:
         self._seconds = seconds(arguments)
 
     def __call__(self, work: Callable[[], T], consequence: str = "") -> T:
-        outcome: Future[T] = Future()
+        outcome: futures.Future[T] = futures.Future()
 
         def run() -> None:
             try:
@@ -45,7 +47,11 @@ class DriverTimeout:
 
         thread = threading.Thread(target=run, daemon=True)
         thread.start()
-        thread.join(self._seconds)
+        try:
+            thread.join(self._seconds)
+        except KeyboardInterrupt:
+            futures.wait([outcome], _LAST_CALL_SECONDS)  # so that no clean-up runs into it
+            raise
         if not outcome.done():
             print(f"sysman-exporter: the driver has not answered for {self._seconds:g} s{consequence}", file=sys.stderr)
             os._exit(1)  # its own clean-up would wait for the call that hangs

@@ -14,6 +14,7 @@ from exporter.worker.sweep import StealableLock
 _QUARANTINED = Status(
     State.FAILING, Source.NONE, "it crashed the driver repeatedly, and is left alone for a while", indirect=True
 )
+_LONGEST_PAUSE = 6  # intervals
 _LONGEST_POLL = 0.02  # of an interval; a GPU whose polls take longer holds up the others'
 
 
@@ -49,7 +50,8 @@ class GpuReader:
             if family.virtual or not device.card.parent
         ]
         self._polled: list[tuple[FamilyOnGpu, Reader]] = []
-        self.samples = self._defined = 0
+        self.samples = 0
+        self._defined = 0
         self._next_slow = 0.0
         self._was_alive = False
         self._gts: list[Gt] = []
@@ -57,18 +59,21 @@ class GpuReader:
         self.passed_at = 0.0  # when it was last left asleep
         self._slept_seconds = 0.0  # since the last slow read
         self._duration = 0.0  # of the last sample
+        self._slow_samples = 0  # in a row; one alone may have been a hang that has ended
         self._slow_polls = 0  # in a row
         self._no_polls_until = 0.0
 
     @property
     def _is_slow(self) -> bool:
         """The first two samples also find the handles, and take longer."""
-        return self.samples > 2 and self._duration > max(self.device.node.interval / 2, 0.5)
+        return self.samples > 2 and self._slow_samples > 1
 
     @property
     def needs_pause(self) -> bool:
-        """A slow GPU is left alone for as long as its sample took, so that we never take over half its time."""
-        return self._is_slow and self.device.node.polled and time.monotonic() < self._read_at + 2 * self._duration
+        """A slow GPU is left alone for as long as its sample took, up to a limit."""
+        node = self.device.node
+        pause = min(self._duration, _LONGEST_PAUSE * node.interval)
+        return self._is_slow and node.polled and time.monotonic() < self._read_at + self._duration + pause
 
     def passes(self, expectation: Expectation) -> bool:
         """Whether to leave the GPU alone in this sample. An i915 card shows new work without being woken."""
@@ -87,24 +92,17 @@ class GpuReader:
         asked_everything = not device.node.not_started and device.physical.address not in device.node.hidden
         self._gts = self._gts or device.gts()
         device.use.begin(expectation, device.folder, self._gts)
-        # The second sample is a slow one too, because the GPUs have then heard of each other.
-        slow_values: Readings | None = None
-        # Whoever changes a limit wakes the card, so time that it sleeps through does not count.
         is_asleep = expectation is Expectation.ASLEEP and self.samples > 1
-        self._slept_seconds = self._slept_seconds + device.rested_seconds if is_asleep else 0.0
-        if started >= self._next_slow + self._slept_seconds or self.samples == 1:
-            slow_values = {}
-            self._slept_seconds = 0.0
-            self._next_slow = started + slow_period(device.node.interval) - device.node.interval / 2
+        slow_values: Readings | None = {} if self._reads_slow_values(started, is_asleep=is_asleep) else None
         self.samples += 1
         values: Readings = {}
         changed: dict[str, PlainStatus] = {}
-        vital_states = set()
+        vital_states: set[State] = set()
         unchanged = []
         device.usage = device.client_load = None
         for entry in self._entries:
             family = entry.family
-            if is_asleep and family.still_in_sleep and slow_values is None:
+            if is_asleep and family.still_in_sleep and slow_values is None and State.OK in vital_states:
                 unchanged.append(family.name)
                 continue
             if family.name in self.quarantined:
@@ -129,6 +127,7 @@ class GpuReader:
         self._defined = len(device.definitions)
         alive = self._alive(vital_states)
         self._duration = time.monotonic() - started
+        self._slow_samples = self._slow_samples + 1 if self._duration > max(device.node.interval / 2, 0.5) else 0
         own_trouble = "" if alive else self._own_trouble()
         # The driver calls a file that it can't read unsupported.
         refuses = State.FAILING in vital_states or (self._was_alive and State.UNSUPPORTED in vital_states)
@@ -149,6 +148,17 @@ class GpuReader:
             asked_everything,
             tuple(unchanged),
         )
+
+    def _reads_slow_values(self, now: float, *, is_asleep: bool) -> bool:
+        """Whether this sample reads limits and the like. The second does too, as the GPUs then know each other."""
+        # Whoever changes a limit wakes the card, so time that it sleeps through does not count.
+        self._slept_seconds = self._slept_seconds + self.device.rested_seconds if is_asleep else 0.0
+        if now < self._next_slow + self._slept_seconds and self.samples != 1:
+            return False
+        interval = self.device.node.interval
+        self._slept_seconds = 0.0
+        self._next_slow = now + slow_period(interval) - interval / 2
+        return True
 
     def _own_trouble(self) -> str:
         """The driver's errors do not tell that it has run out of descriptors, so that is tried here."""

@@ -12,7 +12,7 @@ from collections.abc import Callable
 
 Job = tuple[str, Callable[[], None]]
 
-_PATIENCE = 0.1
+_LONGEST_STANDSTILL = 0.1
 
 
 class Sweeper:
@@ -36,7 +36,7 @@ class Sweeper:
     def run(self, jobs: list[Job], wait: float) -> None:
         """Start each job whose name is not busy, and wait that long at most for them to end."""
         deadline = time.monotonic() + wait
-        patience = min(_PATIENCE, wait / (len(jobs) + 1))
+        patience = min(_LONGEST_STANDSTILL, wait / (len(jobs) + 1))
         with self._lock:
             jobs = [job for job in jobs if job[0] not in self.busy]
             self._awaited = {name for name, _ in jobs}

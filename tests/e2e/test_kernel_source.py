@@ -86,3 +86,20 @@ def test_a_sleeping_card_keeps_its_series_and_is_read_again_when_a_pod_comes(sce
         assert resting.find("hw_power_watts")
         busy = exporter.until(lambda series: series.sum("hw_gpu_utilization_ratio", hw_gpu_task="general") > 0.4)
     assert busy.value("hw_gpu_suspended") == 0
+
+
+@pytest.mark.parametrize("node", ["b60", "igpu"])
+def test_a_sleeping_card_stays_ok_with_its_clock_through_its_turns(scenario, node):
+    flags = scenario(node=node, pods=[], events=[{"gpu": 0, "fault": "suspended"}]), "--interval=200ms"
+    with Exporter(*flags, "--idle.interval=1s", "--ze-loader=none") as exporter:
+        exporter.until(lambda series: series.value("hw_gpu_suspended") == 1)
+        stamps = set()
+        for _ in range(300):
+            series = exporter.scrape()
+            assert series.value("hw_status", hw_state="ok") == series.value("hw_gpu_up") == 1
+            assert series.find("hw_frequency_hertz")
+            stamps.add(series.value(STAMP))
+            if len(stamps) > 5:
+                break
+            time.sleep(0.1)
+    assert len(stamps) > 5

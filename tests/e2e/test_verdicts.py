@@ -206,3 +206,12 @@ def test_once_with_odd_standard_files(redirection, code, said):
 def test_stalls_gives_up_on_a_gpu_that_hangs(scenario):
     done = run("stalls", scenario("max1550", {"gpu": 0, "fault": "hang"}), "--timeout=500ms")
     assert (done.returncode, done.stderr) == (1, "sysman-exporter: the driver has not answered for 0.5 s\n")
+
+
+def test_a_hang_that_has_ended_does_not_make_a_gpu_slow(scenario):
+    with Exporter(scenario("b60", {"at": 2, "until": 9, "gpu": 0, "fault": "hang"}), "--interval=1s") as exporter:
+        exporter.until(lambda series: states(series) == ["failed"])
+        exporter.until(lambda series: states(series) == ["ok"])
+        back = time.time()
+        series = exporter.until(lambda series: series.value(STAMP) > back - 1.5)
+    assert series.value(STAMP) < back + 3
