@@ -6,8 +6,8 @@ unexport PYTHONDONTWRITEBYTECODE  # the tests start the exporter hundreds of tim
 
 .PHONY: demo test lint docs bench lock
 
-demo: .venv/ready ## Serve a simulated node with pods on loopback
-	$(BIN)/sysman-exporter serve --simulate max1550x4 --web.listen-address 127.0.0.1:$(or $(PORT),9401)
+demo: .venv/ready ## Serve a simulated node with pods, one of which hangs its GPU, on loopback
+	$(BIN)/sysman-exporter serve --simulate docs/demo.yaml --web.listen-address 127.0.0.1:$(or $(PORT),9401)
 
 test: lint ## Linters, and the tests that need no root
 	{ command -v git && command -v openssl; } >/dev/null || { $(APT_INSTALL) git openssl; }

@@ -7,6 +7,7 @@ To add a service, write a class with `start` and `stop`, and add it to the list 
 
 import contextlib
 import logging
+import math
 import os
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -17,6 +18,8 @@ from exporter.config.settings import Settings
 from exporter.config.values import UsageError
 from exporter.families import FAMILIES
 from exporter.families.base import Node
+from exporter.kernel import kmsg
+from exporter.kernel.machine import Machine, owner_since, this_machine
 from exporter.kernel.processes import sees_every_process
 from exporter.kernel.sysfs import Sysfs
 from exporter.kubernetes.api import KubernetesApi, has_credentials
@@ -25,13 +28,16 @@ from exporter.kubernetes.pods import Directory
 from exporter.kubernetes.watch import PodWatcher
 from exporter.model import NODE, Workload
 from exporter.outputs.node_health import NodeHealth
-from exporter.outputs.otlp import OtlpOutput
+from exporter.outputs.otlp import OtlpOutput, Pusher
+from exporter.outputs.otlp_events import EventPusher
 from exporter.outputs.otlp_settings import otlp_settings
 from exporter.outputs.web.listener import Listener
 from exporter.outputs.web.routes import Routes
 from exporter.outputs.web.webconfig import WebConfigFile
+from exporter.sampling.log_watch import LogWatch
 from exporter.sampling.loop import Loop
 from exporter.sampling.sampler import NodeSampler
+from exporter.state.journal import Journal
 from exporter.worker.node import real_node, start_driver
 from exporter.worker.protocol import Options, hang_seconds
 from exporter.workloads.tenants import AllocationSource, SidecarTenants, Tenants
@@ -67,6 +73,13 @@ class Backend(Protocol):
 
     def made_up_pods(self, labels: Sequence[str]) -> tuple[AllocationSource, Directory] | None: ...
 
+    def machine(self) -> Machine: ...
+
+    def kernel_log(self, path: str) -> kmsg.Log: ...
+
+    def owner_since(self, pid: int, seconds: float) -> str | None:
+        """See `machine.owner_since`."""
+
 
 class RealBackend:
     """The machine that the exporter runs on."""
@@ -75,6 +88,7 @@ class RealBackend:
         self.sysfs = Sysfs(settings.path_sysfs)
         self.worker_module = "exporter.worker"
         self.simulation: dict[str, Any] | None = None
+        self._sysfs = settings.path_sysfs
         self._procfs = settings.path_procfs
 
     def node(self, options: Options) -> Node:
@@ -86,6 +100,15 @@ class RealBackend:
     def made_up_pods(self, labels: Sequence[str]) -> None:
         return None
 
+    def machine(self) -> Machine:
+        return this_machine(self._sysfs, self._procfs)
+
+    def kernel_log(self, path: str) -> kmsg.Log:
+        return kmsg.LogFile(path, self.machine().boot)
+
+    def owner_since(self, pid: int, seconds: float) -> str | None:
+        return owner_since(self._procfs, pid, seconds)
+
 
 def _backend(settings: Settings, simulation: dict[str, Any] | None) -> Backend:
     if not simulation:
@@ -93,7 +116,7 @@ def _backend(settings: Settings, simulation: dict[str, Any] | None) -> Backend:
     from exporter.simulator.backend import SimulatedBackend
     from exporter.simulator.world import World
 
-    return SimulatedBackend(World({"epoch": time.monotonic(), **simulation}))
+    return SimulatedBackend(World({"epoch": time.monotonic(), **simulation}), RealBackend(settings).machine())
 
 
 class Parts:
@@ -140,8 +163,27 @@ class Parts:
         self.uses_api_server = True
         return kubelet, watcher
 
-    def sampler(self) -> NodeSampler:
-        return NodeSampler(self.settings, self.options, self.backend.sysfs, self.tenants)
+    def sampler(self, journal: Journal | None = None, kernel_log: LogWatch | None = None) -> NodeSampler:
+        return NodeSampler(self.settings, self.options, self.backend.sysfs, self.tenants, journal, kernel_log)
+
+    def kernel_log(self) -> LogWatch | None:
+        if not (self.settings.path_kmsg and self.options.mode.reads_gpus):
+            return None
+        source = self.backend.kernel_log(self.settings.path_kmsg)
+        # The log has the host's PIDs, which in another namespace are other processes'.
+        return LogWatch(source, self.backend.owner_since if self.options.all_processes else lambda pid, seconds: None)
+
+    def journal(self) -> Journal:
+        settings = self.settings
+        if not settings.state_directory:
+            if settings.health_error_hold == math.inf:
+                log.warning("nothing can be acknowledged without state.directory, so errors last until a restart")
+            return Journal()
+        from exporter.state.store import Owner  # SQLite is loaded only where it is used
+        from exporter.state.stored_journal import StoredJournal
+
+        uuid, boot = self.backend.machine()
+        return StoredJournal(settings.state_directory, Owner(settings.node_name, uuid, bool(settings.simulate)), boot)
 
 
 class CannotListen(Exception):
@@ -154,8 +196,9 @@ class Exporter:
     def __init__(self, settings: Settings, on_failure: Callable[[], None]) -> None:
         """`on_failure` is called if sampling ends. Raises UsageError and CannotListen."""
         otlp = otlp_settings(os.environ)
+        otlp_logs = otlp_settings(os.environ, "LOGS")
         web_config = WebConfigFile(settings.web_config_file)
-        if not (otlp or settings.web_listen_address):
+        if not (otlp or otlp_logs or settings.web_listen_address):
             raise UsageError("there is no output: set --web.listen-address or OTEL_EXPORTER_OTLP_ENDPOINT")
         parts = Parts(settings)
         if (parts.uses_api_server or settings.kubernetes_report_health) and not has_credentials():
@@ -167,26 +210,40 @@ class Exporter:
             log.warning(
                 "verdicts will miss the faults that these families find, which are off: %s", ", ".join(unwatched)
             )
-        sampler = parts.sampler()
+        journal = parts.journal()
+        kernel_log = parts.kernel_log()
+        sampler = parts.sampler(journal, kernel_log)
         self.loop = Loop(sampler, settings, on_end=on_failure)
         self.services = parts.services
+        if kernel_log:
+            self.services.append(kernel_log)
         if address := settings.web_listen_address:
-            self.services.append(_listener(address, web_config, self.loop))
+            self.services.append(_listener(address, web_config, Routes(self.loop, journal)))
         if settings.kubernetes_report_health:
             node_health = NodeHealth(KubernetesApi(), settings.node_name, parts.tenants.directory)
             self.loop.listeners.append(node_health.observe)
+            journal.subscribers.append(node_health.tell)
             sampler.sources["apiserver"] = lambda: node_health.up
             self.services.append(node_health)
+        pushers: list[Pusher | EventPusher] = []
+        resource = _resource(settings.node_name, parts.instance)
         if otlp:
-            output = OtlpOutput(otlp, _resource(settings.node_name, parts.instance), self.loop)
-            sampler.sources["otlp"] = lambda: output.pusher.up
+            output = OtlpOutput(otlp, resource, self.loop)
+            pushers.append(output.pusher)
             self.services.append(output)
-        self.services.append(self.loop)  # last, so that it stops first and the outputs have its last snapshot
+        if otlp_logs:
+            event_pusher = EventPusher(otlp_logs, resource, self.loop.ready)
+            journal.subscribers.append(event_pusher.tell)
+            pushers.append(event_pusher)
+            self.services.append(event_pusher)
+        if pushers:
+            sampler.sources["otlp"] = lambda: min((each.up for each in pushers if each.up is not None), default=None)
+        self.services += [journal, self.loop]  # these stop first, so that the outputs have their last word
 
 
-def _listener(address: tuple[str, int], web_config: WebConfigFile, loop: Loop) -> Listener:
+def _listener(address: tuple[str, int], web_config: WebConfigFile, routes: Routes) -> Listener:
     try:
-        listener = Listener(address, web_config, Routes(loop).answer)
+        listener = Listener(address, web_config, routes.answer)
     except (OSError, UnicodeError) as error:
         raise CannotListen(f"can't listen on {address[0]}:{address[1]}: {getattr(error, 'strerror', error)}") from None
     log.info("sysman-exporter %s serves %s/metrics", __version__, listener.url)

@@ -138,6 +138,8 @@ class Need(StrEnum):
     UNBIND = "unbind"
     METRICS = "metrics"
     KUBELET = "kubelet"
+    SYSLOG = "syslog"
+    STATE = "state"
 
 
 class Status(NamedTuple):
@@ -183,6 +185,17 @@ class Fault(StrEnum):
     MEMORY = "memory"
     OVERHEATED = "overheated"
     FABRIC = "fabric"
+    REPEATED_FAULTS = "repeated_faults"
+
+
+class Action(StrEnum):
+    """What to do about a GPU's faults, in rising order of precedence."""
+
+    COOL = "cool"
+    RESET = "reset"
+    REBOOT = "reboot"
+    INSPECT = "inspect"
+    FLASH = "flash"
 
 
 class Mode(NamedTuple):
@@ -256,6 +269,8 @@ class GpuView(NamedTuple):
     families: Mapping[str, Status]
     holders: tuple[Workload, ...]
     why: str = ""  # the particulars of its faults, or why nothing is known
+    action: Action | None = None
+    since: float | None = None  # the Unix time since which it has had a fault
 
 
 class Snapshot(NamedTuple):
@@ -272,3 +287,4 @@ class Snapshot(NamedTuple):
     sources: Mapping[str, Status] = {}  # how the driver, sysfs, the kubelet and the others that are in use work
     families: tuple[str, ...] = ()  # those that are on
     left_out: Mapping[str, str] = {}  # the GPUs that are not read, each with the reason
+    missing: int = 0  # how many fewer GPUs there are than expected

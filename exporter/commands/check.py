@@ -10,7 +10,7 @@ from exporter.commands import remote
 from exporter.commands.running import on_this_machine
 from exporter.config.settings import ASKING, Settings
 from exporter.families.device import UP
-from exporter.families.health import FAULT, STATUS
+from exporter.families.health import FAULT, MISSING, STATUS
 from exporter.model import Health
 
 SETTINGS = ASKING
@@ -33,6 +33,8 @@ def run(settings: Settings, arguments: argparse.Namespace) -> int:
     for sample in samples:
         if sample.name == FAULT.prometheus:
             faults.setdefault(sample.labels["pci_bdf"], []).append(sample.labels["hw_gpu_fault_reason"])
+        elif sample.name == MISSING.prometheus and sample.value:
+            faults["node"] = [f"lacks {sample.value:g} of its expected GPUs"]
     if faults:
         print("; ".join(f"{address}: {', '.join(reasons)}" for address, reasons in faults.items()))
         return FAULTY

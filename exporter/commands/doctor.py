@@ -22,12 +22,12 @@ from exporter.families import FAMILIES, health
 from exporter.families.base import small_bar
 from exporter.kernel import privileges
 from exporter.kubernetes.kubelet import STANDARD_SOCKET, Kubelet
-from exporter.model import Health, Need, State
+from exporter.model import Health, Need, Snapshot, State
 from exporter.outputs.web import api
 from exporter.sampling.sampler import NodeSampler
 from exporter.top.view import printable
 
-SETTINGS = (*SAMPLING, *ASKING)
+SETTINGS = (*SAMPLING, *ASKING, "health.expected-gpus")
 DEFAULTS = {"interval": "1s", "idle.interval": "0", "log.level": "error"}
 
 REMEDIES: dict[str, str] = {
@@ -49,6 +49,8 @@ REMEDIES: dict[str, str] = {
     Need.UNBIND: "Stop the exporter before you unbind a card or unload i915 or xe (docs/troubleshooting.md).",
     Need.METRICS: "Install Intel's Metrics Discovery and Metrics Library (libigdmd and libigdml).",
     Need.KUBELET: "Mount its pod-resources folder and run as user 0 (chart: kubelet.directory, privileges=root).",
+    Need.SYSLOG: "Let it read --path.kmsg, which takes the device and CAP_SYSLOG (chart: gpuAccess=privileged).",
+    Need.STATE: "Give each exporter a --state.directory of its own that it may write to, with 32 MiB free.",
 }
 _NO_GPU = "sysfs shows no Intel GPU to read; --simulate max1550x4 makes some up"
 _UNBINDING = "a GPU's engine counters are open while it is in use, and before Linux 6.16 that can crash the host"
@@ -131,14 +133,19 @@ def _this_machine(sampler: NodeSampler, hung: Collection[str], *, uses_driver: b
     yield Finding("capabilities", State.OK, ", ".join(sorted(granted.capabilities)) or "none that matter")
 
 
-def _read_here(settings: Settings, arguments: argparse.Namespace) -> tuple[Document, list[Finding]]:
-    with local.settled(settings, driver_timeout.seconds(arguments, "1m")) as (sampler, snapshot, lacks):
-        checks = _this_machine(sampler, sampler.supervisor.hung, uses_driver=bool(settings.ze_loader))
-        findings = [*DriverTimeout(arguments)(lambda: list(checks)), _kubelet(sampler)]
+def examine_here(
+    sampler: NodeSampler, snapshot: Snapshot, lacks: str, settings: Settings, arguments: argparse.Namespace
+) -> tuple[Document, list[Finding]]:
+    """From what `local.settled` gives."""
+    checks = _this_machine(sampler, sampler.supervisor.hung, uses_driver=bool(settings.ze_loader))
+    findings = [*DriverTimeout(arguments)(lambda: list(checks)), _kubelet(sampler)]
     return api.gpus(snapshot), findings + [Finding("readings", State.FAILING, cause=lacks)] * bool(lacks)
 
 
-def _ask(exporter: remote.Remote, settings: Settings, arguments: argparse.Namespace) -> tuple[Document, list[Finding]]:
+def examine(
+    exporter: remote.Remote, settings: Settings, arguments: argparse.Namespace
+) -> tuple[Document, list[Finding]]:
+    """Raises RemoteError."""
     node = running.gpus(exporter)
     findings = [Finding("exporter", State.OK, exporter.name)]
     if not arguments.url:
@@ -150,8 +157,8 @@ def _ask(exporter: remote.Remote, settings: Settings, arguments: argparse.Namesp
         findings += DriverTimeout(arguments)(lambda: list(checks))
     for name, status in node["sources"].items():
         if name not in ("driver", "sysfs"):
-            remedy = REMEDIES.get(name, "") if status["state"] != State.OK else ""
-            findings.append(Finding(name, status["state"], "", status["cause"], remedy))
+            remedy = REMEDIES.get(status["need"] or name, "") if status["state"] != State.OK else ""
+            findings.append(Finding(name, status["state"], "", status["cause"], remedy, status["by_choice"]))
     if "kubelet" not in node["sources"]:
         findings.append(Finding("kubelet", "off"))
     return node, findings
@@ -200,7 +207,8 @@ def _print_text(node: Document, checks: list[Finding], families: list[list[Findi
         state = ": ".join(filter(None, (gpu["state"], ", ".join(gpu["faults"]))))
         is_said = any(finding.cause == gpu["why"] for finding in checks + findings)
         why = f" ({gpu['why']})" if gpu["why"] and not is_said else ""
-        print("\n" + printable(f"GPU {gpu['address']} {_model(gpu)!r}: {state}{why}"))
+        action = f"; action: {gpu['action']}" if gpu.get("action") else ""
+        print("\n" + printable(f"GPU {gpu['address']} {_model(gpu)!r}: {state}{why}{action}"))
         printer.print(findings, f" of {gpu['address']}")
     for address, reason in node["left_out"].items():
         print("\n" + printable(f"GPU {address}: {reason}, which is no fault"))
@@ -208,7 +216,7 @@ def _print_text(node: Document, checks: list[Finding], families: list[list[Findi
 
 def _print_json(node: Document, checks: list[Finding], families: list[list[Finding]]) -> None:
     gpus = [
-        {name: gpu[name] for name in ("address", "state", "up", "faults", "why")}
+        {name: gpu.get(name) for name in ("address", "state", "up", "faults", "why", "action")}
         | {"model": _model(gpu), "families": [finding._asdict() for finding in findings]}
         for gpu, findings in zip(node["gpus"], families, strict=True)
     ]
@@ -219,11 +227,22 @@ def _print_json(node: Document, checks: list[Finding], families: list[list[Findi
 def run(settings: Settings, arguments: argparse.Namespace) -> int:
     exporter, remark = running.find(settings, arguments)
     try:
-        node, further = _ask(exporter, settings, arguments) if exporter else _read_here(settings, arguments)
+        if exporter:
+            node, further = examine(exporter, settings, arguments)
+        else:
+            with local.settled(settings, driver_timeout.seconds(arguments, "1m")) as reading:
+                node, further = examine_here(*reading, settings, arguments)
     except remote.RemoteError as error:
         print(f"sysman-exporter: {error}", file=sys.stderr)
         return 1
+    return report(node, further, remark, arguments.format)
+
+
+def report(node: Document, further: list[Finding], remark: str, style: str) -> int:
+    """Prints it, and gives the exit status."""
     checks = [*_driver(node), *further]
+    if missing := node.get("missing"):
+        checks.append(Finding("GPUs", State.FAILING, cause=f"the node lacks {missing} of its expected GPUs"))
     if remark:
         checks.append(Finding("exporter", "warning", cause=f"it was not asked: {remark}"))
     if (sysfs := node["sources"].get("sysfs")) and sysfs["state"] != State.OK:
@@ -231,7 +250,7 @@ def run(settings: Settings, arguments: argparse.Namespace) -> int:
     elif not node["gpus"]:
         checks.append(Finding("device files" if "driver" in node["sources"] else "sysfs", State.FAILING, cause=_NO_GPU))
     families = [list(_families(gpu, node["families"])) for gpu in node["gpus"]]
-    (_print_json if arguments.format == "json" else _print_text)(node, checks, families)
+    (_print_json if style == "json" else _print_text)(node, checks, families)
     has_verdicts = health.FAMILY.name in node["families"]
     is_unwell = any(gpu["state"] != Health.OK if has_verdicts else not gpu["up"] for gpu in node["gpus"])
     return int(is_unwell or any(finding.needs_mending for findings in (checks, *families) for finding in findings))

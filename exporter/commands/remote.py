@@ -71,7 +71,8 @@ class Remote:
             raise UsageError(f"a certificate, key or credentials file can't be used: {error}") from None
         self._headers = {"Authorization": f"Basic {base64.b64encode(credentials).decode()}"} if credentials else {}
 
-    def _get(self, path: str) -> bytes:
+    def get(self, path: str) -> bytes:
+        """Raises RemoteError."""
         if self._tls:
             connection: http.client.HTTPConnection = http.client.HTTPSConnection(
                 self._host, self._port, timeout=_TIMEOUT, context=self._tls
@@ -95,14 +96,14 @@ class Remote:
     def document(self, path: str) -> dict[str, Any]:
         """What one of the API's routes gives. Raises RemoteError."""
         with contextlib.suppress(ValueError):
-            if isinstance(found := json.loads(self._get(path)), dict) and "node" in found:
+            if isinstance(found := json.loads(self.get(path)), dict) and "node" in found:
                 return found
         raise RemoteError(f"{self.name} is not a sysman-exporter")
 
     def scrape(self) -> list[Sample]:
         """Raises RemoteError."""
         try:
-            families = list(text_string_to_metric_families(self._get("/metrics").decode()))
+            families = list(text_string_to_metric_families(self.get("/metrics").decode()))
         except (ValueError, IndexError):
             families = []
         samples = [Sample(one.name, one.labels, one.value) for family in families for one in family.samples]

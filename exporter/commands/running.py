@@ -16,7 +16,7 @@ from exporter.outputs.web.webconfig import WebConfigFile
 from exporter.sampling.own_metrics import BUILD_INFO, FAMILY_STATUS, SOURCE_UP
 
 # The flags that say nothing of what to read.
-_NEUTRAL = ("config.file", "log.level", "log.format", "interval", "web.config.file")
+_NEUTRAL = ("config.file", "log.level", "log.format", "interval", "web.config.file", "state.directory", "path.kmsg")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -9,6 +9,7 @@ from typing import Any
 from exporter.config import values, yamlfile
 from exporter.config.simulated_models import FAULTS, KERNEL_REASONS, MODELS, TASK_CLASSES, THROTTLE_BITS
 from exporter.config.values import UsageError, nearest, quoted
+from exporter.events import KERNEL_KINDS, EventKind
 from exporter.families.errors import CATEGORIES
 from exporter.levelzero.functions import FUNCTIONS
 
@@ -58,6 +59,12 @@ def _size(text: str) -> int:
     return int(float(match[1]) * _SIZES[match[2]])
 
 
+def _serials(text: str) -> list[str]:
+    if not all(re.fullmatch(r"[\w-]{1,63}", word, re.ASCII) for word in values.words(text)):
+        raise ValueError("expected words of up to 63 letters and digits")
+    return list(values.words(text))
+
+
 def _call(text: str) -> str:
     if text not in FUNCTIONS and text != "sysfs":
         raise ValueError(f"{quoted(text)} is not a function that the exporter calls{nearest(text, FUNCTIONS)}")
@@ -89,6 +96,7 @@ def _timed(value: object, where: str, parsers: Parsers, required: tuple[str, ...
 
 def _read_file(path: str) -> dict[str, Any]:
     parsers: Parsers = {"node": _node, "seed": _number(0, 2**32, int), "vfs": _number(0, 7, int)}
+    parsers |= {"boot": values.name, "first_bus": _number(1, 255 - MOST_GPUS, int), "serials": _serials}
     top = _record(yamlfile.load(path), path, parsers, ("node",), ("pods", "events"))
     gpus = top["node"]
     vfs = top.get("vfs", 0)
@@ -97,7 +105,7 @@ def _read_file(path: str) -> dict[str, Any]:
         if not isinstance(top.get(key, []), list):
             raise UsageError(f"{path}: {key}: expected a list, each item after a '- '")
         lists[key] = [(item, f"{path}: {key}: item {number}") for number, item in enumerate(top.get(key, []), 1)]
-    return {
+    return {key: top[key] for key in ("boot", "first_bus", "serials") if key in top} | {
         "gpus": gpus,
         "seed": top.get("seed", 0),
         "vfs": vfs,
@@ -127,10 +135,13 @@ def _pod(value: object, where: str, functions: int) -> dict[str, Any]:
 def _event(value: object, where: str, gpus: list[str]) -> dict[str, Any]:
     parsers: Parsers = {"gpu": _number(0, len(gpus) - 1, int), "tile": _number(0, 1, int)}
     parsers |= {"fault": values.choice(FAULTS), "call": _call, "delay": values.duration("0", "1h")}
+    parsers |= {"incident": values.choice(KERNEL_KINDS), "pod": values.name}
     event: dict[str, Any] = _timed(value, where, parsers, ("gpu",), ("set", "error"))
     model = MODELS[gpus[event["gpu"]]]
-    if event.keys().isdisjoint(("set", "error", "fault")):
-        raise UsageError(f"{where}: expected set, error or fault")
+    if event.keys().isdisjoint(("set", "error", "fault", "incident")):
+        raise UsageError(f"{where}: expected set, error, fault or incident")
+    if "pod" in event and event.get("incident") != EventKind.HANG:
+        raise UsageError(f"{where}: pod needs the incident hang")
     if "call" in event and "fault" not in event:
         raise UsageError(f"{where}: call needs a fault")
     if ("delay" in event) != (event.get("fault") == "slow"):
@@ -159,4 +170,6 @@ def _event(value: object, where: str, gpus: list[str]) -> dict[str, Any]:
                 f"{where}: error: a {gpus[event['gpu']]} counts {error['type']} {', '.join(counted)} errors only"
             )
         event["error"] = {"count": 1} | error
+    elif event.get("incident") in (EventKind.HANG, EventKind.GT_RESET):  # RAS or a crash dump shows it too
+        event["error"] = {"type": "uncorrected", "category": "reset", "count": 1}
     return event

@@ -1,12 +1,15 @@
 """Every setting. The flags, the variables, the file's keys and the reference page all come from here."""
 
+import math
 import os
+import re
 from collections.abc import Callable
 from dataclasses import dataclass, field, fields
 from typing import Any, NamedTuple
 
 from exporter.config import values
 from exporter.families import FAMILIES, health
+from exporter.kernel import kmsg
 
 VARIABLE_PREFIX = "SYSMAN_EXPORTER_"
 LOG_LEVELS = ("debug", "info", "warn", "warning", "error")
@@ -60,6 +63,21 @@ def _loader(text: str) -> str:
     return "" if text.strip().lower() == "none" else text.strip()
 
 
+def _error_hold(text: str) -> float:
+    if re.fullmatch(r"until[-_ ]acknowledged", text.strip().lower()):
+        return math.inf
+    try:
+        return values.duration("1s", "30d")(text)
+    except ValueError as error:
+        raise ValueError(f"{error}, or until-acknowledged") from None
+
+
+def _gpu_count(text: str) -> int:
+    if not re.fullmatch(r"[0-9]{0,3}", text := text.strip()):
+        raise ValueError("expected a number from 0 to 999")
+    return int(text or 0)
+
+
 _families = values.choices(FAMILIES)
 _path = str.strip
 
@@ -107,7 +125,8 @@ class Settings:
     kubernetes_report_health: bool = _setting(
         "kubernetes.report-health", values.boolean, "false", "Report verdicts as Events and a node condition.")
     health_error_hold: float = _setting(
-        "health.error-hold", values.duration("1s", "30d"), "30m", "How long an uncorrected error keeps a GPU degraded.")
+        "health.error-hold", _error_hold, "30m",
+        "How long an uncorrected error keeps a GPU degraded: up to 30d, or until-acknowledged.")
     holder_labels: bool = _setting(
         "holder-labels", values.boolean, "true", "Put a sole holder's labels on its GPU's gauges.")
     path_procfs: str = _setting(
@@ -127,6 +146,13 @@ class Settings:
     idle_interval: float = _setting(
         "idle.interval", values.duration("0", "1h"), "1m",
         "How often a sleeping card is woken to be read, up to 1h. 0 never lets a card rest.")
+    state_directory: str = _setting(
+        "state.directory", _path, "", "Where to keep faults and events, so that they outlast a restart.")
+    path_kmsg: str = _setting(
+        "path.kmsg", _path, kmsg.STANDARD_PATH,
+        "The kernel's log, or a file or pipe of its records. Empty turns it off.")
+    health_expected_gpus: int = _setting(
+        "health.expected-gpus", _gpu_count, "", "Fewer GPUs than this is a fault of the node.")
     # fmt: on
 
     def __post_init__(self) -> None:

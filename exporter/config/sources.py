@@ -66,7 +66,12 @@ def gather(flags: argparse.Namespace, environment: Mapping[str, str], defaults: 
 
 def _may_be_empty(declaration: Declaration) -> bool:
     """For other settings an empty variable is one that is not set."""
-    return declaration.is_list or declaration.name in ("web.listen-address", "kubelet.socket")
+    return declaration.is_list or declaration.name in (
+        "web.listen-address",
+        "kubelet.socket",
+        "path.kmsg",
+        "state.directory",
+    )
 
 
 def _parse(declaration: Declaration, text: str, where: str) -> Any:
@@ -120,6 +125,8 @@ def _check(settings: Settings) -> None:
         raise UsageError("families.disable: the family device can't be turned off, since it says which GPUs there are")
     if settings.sidecar and not (settings.pod_name and settings.pod_namespace):
         raise UsageError("--sidecar needs POD_NAME and POD_NAMESPACE, from the downward API")
+    if settings.sidecar and settings.state_directory:
+        raise UsageError("--sidecar gives no verdicts, so it has nothing to keep in state.directory")
     if settings.kubernetes_pod_labels and not (settings.kubernetes_watch_pods or settings.simulate):
         raise UsageError("kubernetes.pod-labels needs kubernetes.watch-pods")
     if settings.kubernetes_report_health and not settings.gives_verdicts:

@@ -61,6 +61,7 @@ class Usage(NamedTuple):
     busiest: dict[str, float] = {}  # noqa: RUF012 - the busy seconds of its busiest class of engine
     host_memory: dict[str, int] = {}  # noqa: RUF012 - a named tuple's default
     lumpy: bool = False  # busy time arrives late and all at once, so only its total is right
+    processes: dict[int, str] = {}  # noqa: RUF012 - the owners by PID, where those are the host's
 
 
 class ClockState(NamedTuple):

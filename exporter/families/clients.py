@@ -124,6 +124,7 @@ class Clients(Reader):
         folders = ClientFolders(device.folder, device.card) if device.card.driver == "i915" else None
         self._folders = folders if folders and folders.exist else None
         self._owners: dict[tuple[int, int], str] = {}  # of the clients in those folders, by client and thread
+        self._processes: dict[int, str] = {}  # the owners of this sample's clients, by PID
         self._known: dict[int, Known] = {}
         self._time: float | None = None
         self._clock: int | None = None  # xe's, which all clients of a GPU show alike
@@ -140,6 +141,7 @@ class Clients(Reader):
         found: dict[int, Found] = {}
         when = 0.0
         self._silent = set()
+        self._processes = {}
         for holding in self.device.node.processes.holdings(self.device.card.address):
             client = fdinfo.parse(holding.text)
             if client and client.address == self.device.card.address:
@@ -149,6 +151,7 @@ class Clients(Reader):
                         client, holding.owner, holding.followed, set(), fdinfo.host_memory(holding.text)
                     )
                 found[client.id].processes.add(holding.process)
+                self._processes[holding.process[0]] = holding.owner
             elif holding.text and "drm-" not in holding.text:
                 self._silent.add(holding.process)
         return found, when or time.monotonic()
@@ -168,6 +171,7 @@ class Clients(Reader):
             except OSError:
                 pass
             found[client.id] = Found(client, self._owners.get(key, ""), True, {(0, 0)}, None, key in self._owners)
+        self._processes = {pid: owner for (_, pid), owner in self._owners.items()}
         return found, when
 
     def _measure_clock(self, found: dict[int, Found], elapsed: float) -> None:
@@ -241,6 +245,8 @@ class Clients(Reader):
         )
         complete = gap is None and certain and all(one.has_owner for one in found.values())
         device.usage = tally.usage(elapsed, complete=complete, timed=self._timed, lumpy=lumpy)
+        if device.node.all_processes:
+            device.usage = device.usage._replace(processes=self._processes)
         source = Source.SYSFS if self._folders else Source.FDINFO
         if not self._timed:
             return Status(State.UNSUPPORTED, Source.NONE, "this kernel gives no busy time for DRM clients", Need.FDINFO)

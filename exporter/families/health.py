@@ -15,6 +15,16 @@ from exporter.model import Fault, Kind, Metric, Need, Status
 
 STATUS = Metric("hw.status", "", Kind.UPDOWN, "1 on one of ok, degraded, failed and unknown.", ("hw.type", "hw.state"))
 FAULT = Metric("hw.gpu.fault", "", Kind.GAUGE, "1 for each reason why the GPU is not ok.", ("hw.gpu.fault.reason",))
+ACTION = Metric(
+    "hw.gpu.action",
+    "",
+    Kind.GAUGE,
+    f"1 on the one thing to do, only while there is a fault: {', '.join(model.Action)}.",
+    ("hw.gpu.action",),
+)
+MISSING = Metric(
+    "hw.gpu.missing", "{gpu}", Kind.GAUGE, "For the node: how many fewer it has than --health.expected-gpus."
+)
 
 
 class State(Reader):
@@ -66,4 +76,11 @@ def _reader(device: Device) -> Reader:
     return Sources(device, State, KernelState)
 
 
-FAMILY = Family("health", "One verdict a GPU, with its reasons", (STATUS, FAULT), _reader, firmware=True, vital=False)
+FAMILY = Family(
+    "health",
+    "One verdict a GPU, with its reasons",
+    (STATUS, FAULT, ACTION, MISSING),
+    _reader,
+    firmware=True,
+    vital=False,
+)

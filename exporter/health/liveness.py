@@ -17,7 +17,8 @@ class Liveness:
         self._answered_at: float | None = None  # None if its last report had no reading
         self._up_until = 0.0
         self._failing_since: float | None = None
-        self._has_hung = False
+        self._has_answered_everything = False
+        self.has_hung = False
         self.unresponsive = ""  # why
 
     def note_answer(self, now: float, *, asked_everything: bool) -> None:
@@ -25,8 +26,9 @@ class Liveness:
         self._answered_at = now
         self._up_until = now + _UP_INTERVALS * self._interval
         self._failing_since = None
-        if asked_everything or not self._has_hung:
-            self._has_hung = False
+        self._has_answered_everything |= asked_everything
+        if asked_everything or not self.has_hung:
+            self.has_hung = False
             self.unresponsive = ""
 
     def note_no_answer(self, now: float, *, failing: bool) -> None:
@@ -40,14 +42,20 @@ class Liveness:
             self.unresponsive = self.unresponsive or f"all its calls have failed for {self._hang_seconds:g} s"
 
     def note_hang(self) -> None:
-        self._has_hung = True
+        self.has_hung = True
         self.unresponsive = self.unresponsive or f"a call has not returned for {self._hang_seconds:g} s"
 
     def note_gone(self) -> None:
         self._answered_at = self._failing_since = None
         self._up_until = 0.0
-        self._has_hung = False
+        self.has_hung = False
         self.unresponsive = ""
+
+    def recall(self, unresponsive: str, *, has_hung: bool) -> None:
+        """What an earlier exporter had found stays, unless the GPU has answered since."""
+        if unresponsive and not (self._has_answered_everything if has_hung else self._answered_at):
+            self.unresponsive = unresponsive
+            self.has_hung = has_hung
 
     def keep(self, now: float) -> None:
         """It sleeps, or its next sample is under way and moving, so its last one still holds."""

@@ -51,6 +51,11 @@ class Folder:
         """Raises OSError."""
         return read(self.prefix + name)
 
+    def read_bytes(self, name: str) -> bytes:
+        """As it is, for a binary file. Raises OSError."""
+        with open(self.prefix + name, "rb") as file:
+            return file.read(_LONGEST)
+
     def names(self) -> list[str]:
         """What it holds, sorted. A folder that is not there holds nothing."""
         return names(self.prefix)

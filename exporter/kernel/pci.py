@@ -31,6 +31,7 @@ class Link:
     def __init__(self, function: Folder) -> None:
         port = function / "../.."
         has_port = port.read_or("vendor") == INTEL and function.read_or("../vendor") in (INTEL, "")
+        self.has_port = has_port
         self._end = port if has_port else function
         self._is_real = has_port or (function.number_or_none("max_link_width") or 0) > 1
         ends = [function, port] if has_port else [function]

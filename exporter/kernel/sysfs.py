@@ -117,6 +117,11 @@ class Sysfs:
         """The folder of the card's PCI function."""
         return Folder(f"{self._devices}/{card.address}")
 
+    def ports(self, card: Card) -> list[str]:
+        """The addresses of the ports of the card's own switch, and of the port at the other end of its link."""
+        above = os.path.realpath(f"{self._devices}/{card.address}").split("/")[-4:-1]
+        return above if pci.Link(self.folder(card)).has_port else []
+
     def sensors(self, card: Card, kind: str) -> list[hwmon.Sensor]:
         return hwmon.sensors("hwmon", kind, self.folder(card))
 

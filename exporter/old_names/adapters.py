@@ -4,10 +4,12 @@ from collections.abc import Sequence
 
 from exporter import app
 from exporter.config.settings import Settings
+from exporter.health.changes import VerdictChanges
 from exporter.kubernetes.api import KubernetesApi
 from exporter.kubernetes.pods import Directory
 from exporter.kubernetes.watch import PodWatcher
-from exporter.outputs.node_health import NodeHealth
+from exporter.model import Health, Snapshot, Workload
+from exporter.outputs.node_health import NodeHealth, is_known
 from exporter.sampling.sampler import NodeSampler
 from exporter.simulator.backend import SimulatedBackend
 from exporter.simulator.world import World
@@ -23,11 +25,22 @@ class PodWatch(PodWatcher):
 
 
 class Reporter(NodeHealth):
-    """A reporter of node health that starts at once."""
+    """A reporter of node health that starts at once, and finds the changes of verdict by itself."""
 
     def __init__(self, api: KubernetesApi, node: str, directory: Directory | None) -> None:
         super().__init__(api, node, directory)
+        self._changes: dict[str, VerdictChanges] = {}
+        self._holders: dict[str, tuple[Workload, ...]] = {}
         self.start()
+
+    def observe(self, snapshot: Snapshot) -> None:
+        for gpu in snapshot.gpus:
+            seen = gpu._replace(state=Health(gpu.state) if is_known(gpu, snapshot) else Health.UNKNOWN)
+            if event := self._changes.setdefault(gpu.address, VerdictChanges()).follow(seen, snapshot.time):
+                before = self._holders.get(gpu.address, ()) if gpu.faults else ()
+                self.tell(event._replace(holders=gpu.holders or before))
+            self._holders[gpu.address] = gpu.holders
+        super().observe(snapshot)
 
 
 class Sampler(NodeSampler):

@@ -1,4 +1,4 @@
-"""Tells Kubernetes of each change of verdict, with Events and a node condition. It never evicts or taints."""
+"""Tells Kubernetes of verdicts and incidents, with Events and a node condition. It never evicts or taints."""
 
 import logging
 import threading
@@ -6,10 +6,11 @@ import time
 from collections import deque
 from typing import Any, NamedTuple
 
+from exporter.events import Event, EventKind
 from exporter.health.verdict import MEANINGS
 from exporter.kubernetes.api import ApiError, KubernetesApi
 from exporter.kubernetes.pods import Directory
-from exporter.model import Fault, GpuView, Health, Snapshot
+from exporter.model import GpuView, Health, Snapshot, Workload
 
 log = logging.getLogger(__name__)
 
@@ -18,6 +19,18 @@ _COMPONENT = "sysman-exporter"
 _MOST_WAITING = 100  # Events that wait for the API server; older ones are dropped
 _RETRY_SECONDS = 5.0
 _HEARTBEAT_SECONDS = 300.0
+# The reasons of the Events that are no verdicts. The chart's admission policy lists them too.
+REASONS = {
+    EventKind.HANG: "GPUHang",
+    EventKind.CULPRIT: "GPUHang",
+    EventKind.PAGE_FAULT: "GPUPageFault",
+    EventKind.GT_RESET: "GPUReset",
+    EventKind.RESET_FAILED: "GPUResetFailed",
+    EventKind.FIRMWARE: "GPUFirmwareFailure",
+    EventKind.HARDWARE_ERROR: "GPUHardwareError",
+    EventKind.ACKNOWLEDGED: "GPUAcknowledged",
+    EventKind.REPLACED: "GPUReplaced",
+}
 
 
 class Condition(NamedTuple):
@@ -35,16 +48,18 @@ def describe(gpu: GpuView) -> str:
     return f"GPU {gpu.address} {faults}" + (f": {gpu.why}" if gpu.why else "")
 
 
-def _is_known(gpu: GpuView, snapshot: Snapshot) -> bool:
+def is_known(gpu: GpuView, snapshot: Snapshot) -> bool:
     """Without a fault, a GPU has to have been read as well."""
     return bool(gpu.faults) or (gpu.state != Health.UNKNOWN and (gpu.up or gpu.address in snapshot.read_at))
 
 
 def condition_of(snapshot: Snapshot) -> Condition:
-    if unwell := [gpu for gpu in snapshot.gpus if gpu.faults]:
-        reason = "GPUFailed" if any(gpu.state == Health.FAILED for gpu in unwell) else "GPUDegraded"
-        return Condition("False", reason, "; ".join(map(describe, unwell)))
-    if unknown := [gpu for gpu in snapshot.gpus if not _is_known(gpu, snapshot)]:
+    missing = [f"The node lacks {snapshot.missing} of its expected GPUs"] * bool(snapshot.missing)
+    if (unwell := [gpu for gpu in snapshot.gpus if gpu.faults]) or missing:
+        has_failed = any(gpu.state == Health.FAILED for gpu in unwell)
+        reason = "GPUFailed" if has_failed else "GPUMissing" if missing else "GPUDegraded"
+        return Condition("False", reason, "; ".join([*map(describe, unwell), *missing]))
+    if unknown := [gpu for gpu in snapshot.gpus if not is_known(gpu, snapshot)]:
         said = (f"Nothing is known of GPU {gpu.address}: {gpu.why or 'it gives no readings'}" for gpu in unknown)
         return Condition("Unknown", "NoReadings", "; ".join(said))
     if not snapshot.gpus:
@@ -57,15 +72,13 @@ def _timestamp(seconds: float) -> str:
 
 
 class NodeHealth:
-    """Follows the verdicts, and sends Events and the node condition from a thread of its own."""
+    """Follows the snapshots and the events, and sends Events and the node condition from a thread of its own."""
 
     def __init__(self, api: KubernetesApi, node: str, directory: Directory | None) -> None:
         self._api = api
         self._node = node
         self._directory = directory
         self.up: bool | None = None
-        self._faults: dict[str, tuple[Fault, ...]] = {}
-        self._holders: dict[str, set[tuple[str, str]]] = {}
         self._events: deque[dict[str, Any]] = deque(maxlen=_MOST_WAITING)
         self._condition: Condition | None = None
         self._transition = time.time()
@@ -80,38 +93,52 @@ class NodeHealth:
 
     def observe(self, snapshot: Snapshot) -> None:
         """Only queues."""
-        for gpu in snapshot.gpus:
-            holders = {(holder.namespace, holder.pod) for holder in gpu.holders}
-            # A GPU that can't be read has not been seen to recover.
-            if gpu.faults != self._faults.get(gpu.address, ()) and _is_known(gpu, snapshot):
-                self._faults[gpu.address] = gpu.faults
-                self._queue(gpu, {"kind": "Node", "name": self._node, "uid": self._node}, snapshot.time)
-                # The fault may have ended its holder within this very interval.
-                for namespace, name in sorted(
-                    holders or (self._holders.get(gpu.address, holders) if gpu.faults else ())
-                ):
-                    self._queue(gpu, {"kind": "Pod", "namespace": namespace, "name": name}, snapshot.time)
-            self._holders[gpu.address] = holders
         if (condition := condition_of(snapshot)) != self._condition:
-            if self._condition and condition.status != self._condition.status:
+            if self._condition is None:  # repair tools count from it, so a restart must not move it
+                self._transition = min((gpu.since for gpu in snapshot.gpus if gpu.since), default=self._transition)
+            elif condition.status != self._condition.status:
                 self._transition = snapshot.time
             self._condition = condition
             self._changed.set()
 
-    def _queue(self, gpu: GpuView, subject: dict[str, str], when: float) -> None:
+    def tell(self, event: Event) -> None:
+        """Only queues. No pod's Event names another pod."""
+        if event.kind is EventKind.VERDICT:
+            # A GPU that can't be read has not been seen to recover.
+            if event.state and event.state is not Health.UNKNOWN and event.faults != event.faults_before:
+                text = describe(GpuView(event.gpu, {}, True, event.state, event.faults, {}, (), event.why))
+                reason = "GPUUnhealthy" if event.faults else "GPUHealthy"
+                self._queue_all(event, reason, text, dict.fromkeys(event.holders, text))
+        elif event.kind in REASONS and len(self._events) < _MOST_WAITING // 2:  # verdicts need the room
+            what = f"GPU {event.message}"
+            if blamed := event.blamed:
+                cause = f"The kernel blames this pod: process {event.process} of container {blamed.container}"
+                pods = {blamed: f"{what}. {cause}"}
+            else:
+                affected = event.holders if event.is_trouble else ()
+                pods = dict.fromkeys(affected, f"{what}. This pod held it, and may be affected")
+            self._queue_all(event, REASONS[event.kind], f"GPU {event.text}"[:1000], pods)
+
+    def _queue_all(self, event: Event, reason: str, for_node: str, for_pods: dict[Workload, str]) -> None:
+        self._queue(event, reason, for_node, {"kind": "Node", "name": self._node, "uid": self._node})
+        pods = {(workload.namespace, workload.pod): text for workload, text in for_pods.items() if workload.pod}
+        for (namespace, name), text in sorted(pods.items()):
+            self._queue(event, reason, text, {"kind": "Pod", "namespace": namespace, "name": name})
+
+    def _queue(self, event: Event, reason: str, message: str, subject: dict[str, str]) -> None:
         self._events.append(
             {
                 # Named here, so that trying again can't make two.
                 "metadata": {"name": f"{subject['name'][:200].rstrip('.-')}.{time.time_ns():x}"},
                 "involvedObject": {"apiVersion": "v1", **subject},
-                "type": "Warning" if gpu.faults else "Normal",
-                "reason": "GPUUnhealthy" if gpu.faults else "GPUHealthy",
-                "message": describe(gpu),
+                "type": "Warning" if event.is_trouble else "Normal",
+                "reason": reason,
+                "message": message,
                 "source": {"component": _COMPONENT, "host": self._node},
                 "reportingComponent": _COMPONENT,
                 "reportingInstance": self._node,
-                "firstTimestamp": _timestamp(when),
-                "lastTimestamp": _timestamp(when),
+                "firstTimestamp": _timestamp(event.time),
+                "lastTimestamp": _timestamp(event.time),
                 "count": 1,
             }
         )

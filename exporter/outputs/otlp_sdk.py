@@ -78,13 +78,17 @@ def _batches(points: dict[Series, float]) -> Iterator[list[Series]]:
         yield batch
 
 
+def sdk_resource(resource: dict[str, str]) -> Resource:
+    """OTEL_SERVICE_NAME and OTEL_RESOURCE_ATTRIBUTES override `resource`."""
+    attributes = {**resource, **OTELResourceDetector().detect().attributes}
+    return Resource({key: value for key, value in attributes.items() if not key.startswith(_OWN_POD)})
+
+
 class Sender:
     """Turns series into OTLP requests, and sends them."""
 
     def __init__(self, protocol: str, resource: dict[str, str]) -> None:
-        """OTEL_SERVICE_NAME and OTEL_RESOURCE_ATTRIBUTES override `resource`."""
-        attributes = {**resource, **OTELResourceDetector().detect().attributes}
-        self._resource = Resource({key: value for key, value in attributes.items() if not key.startswith(_OWN_POD)})
+        self._resource = sdk_resource(resource)
         self._scope = InstrumentationScope("sysman-exporter", __version__)
         self._exporter = _exporter(protocol)
 

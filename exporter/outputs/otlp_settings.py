@@ -21,45 +21,56 @@ class OtlpSettings(NamedTuple):
     protocol: str
     interval: float
     for_sdk: dict[str, str]  # the variables, as the SDK's exporters understand them
+    signal: str = "METRICS"  # or LOGS
 
     def hand_to_sdk(self) -> None:
         """They read the environment, and take a time-out for seconds, and `none` or an empty value for an error."""
-        for name in [name for name in os.environ if name.startswith(_PREFIX)]:
-            del os.environ[name]
+        other = "LOGS" if self.signal == "METRICS" else "METRICS"
+        for name in list(os.environ):
+            if name.startswith(_PREFIX) and not name.startswith((_PREFIX + other, f"{_PREFIX}ENDPOINT")):
+                del os.environ[name]
         os.environ.update(self.for_sdk)
 
 
-def otlp_settings(environment: Mapping[str, str]) -> OtlpSettings | None:
-    """None if OTLP is off. Raises UsageError."""
+def otlp_settings(environment: Mapping[str, str], signal: str = "METRICS") -> OtlpSettings | None:
+    """None if OTLP is off for that signal, as it is for LOGS unless asked for. Raises UsageError."""
     given = {name: text.strip() for name, text in environment.items() if name.startswith("OTEL_") and text.strip()}
 
+    own = f"{_PREFIX}{signal}_"  # the SDK gets only these, so that neither signal has the other's headers
+
     def variable(suffix: str, default: str = "") -> tuple[str, str]:
-        name = name if (name := f"{_PREFIX}METRICS_{suffix}") in given else _PREFIX + suffix
+        name = name if (name := own + suffix) in given else _PREFIX + suffix
         return name, given.get(name, default)
 
     name, endpoint = variable("ENDPOINT")
-    if not endpoint or given.get("OTEL_SDK_DISABLED", "").lower() == "true":
+    exporters = given.get(f"OTEL_{signal}_EXPORTER", "").lower().replace(",", " ").split()
+    is_wanted = "otlp" in exporters if signal == "LOGS" else exporters != ["none"]
+    if not is_wanted or given.get("OTEL_SDK_DISABLED", "").lower() == "true":
         return None
-    if given.get("OTEL_METRICS_EXPORTER", "").lower() == "none":
+    if not endpoint:
+        if signal == "LOGS":
+            raise UsageError(f"OTEL_LOGS_EXPORTER=otlp needs {_PREFIX}ENDPOINT")
         return None
     protocol = _one_of(*variable("PROTOCOL", _PROTOCOLS[0]), _PROTOCOLS)
     for_sdk = {
         name: _endpoint(name, endpoint, protocol),
-        f"{_PREFIX}HEADERS": _headers(*variable("HEADERS")),
-        f"{_PREFIX}TIMEOUT": str(_seconds(*variable("TIMEOUT", "10000"))),
-        f"{_PREFIX}COMPRESSION": _one_of(*variable("COMPRESSION", "none"), ("gzip", "none")).replace("none", ""),
-        f"{_PREFIX}INSECURE": variable("INSECURE")[1],
+        f"{own}HEADERS": _headers(*variable("HEADERS")),
+        f"{own}TIMEOUT": str(_seconds(*variable("TIMEOUT", "10000"))),
+        f"{own}COMPRESSION": _one_of(*variable("COMPRESSION", "none"), ("gzip", "none")).replace("none", ""),
+        f"{own}INSECURE": variable("INSECURE")[1],
     }
     for suffix in ("CERTIFICATE", "CLIENT_CERTIFICATE", "CLIENT_KEY"):
         name, path = variable(suffix)
-        for_sdk[_PREFIX + suffix] = path
+        for_sdk[own + suffix] = path
         if path and not os.access(path, os.R_OK):
             raise UsageError(f"{name}: expected the path of a file that can be read")
-    for_sdk["REQUESTS_CA_BUNDLE"] = for_sdk[f"{_PREFIX}CERTIFICATE"]  # or a machine's own setting of it would win
-    if (preference := variable("TEMPORALITY_PREFERENCE", "cumulative"))[1].lower() != "cumulative":
+    for_sdk["REQUESTS_CA_BUNDLE"] = for_sdk[f"{own}CERTIFICATE"]  # or a machine's own setting of it would win
+    if (preference := variable("TEMPORALITY_PREFERENCE", "cumulative"))[
+        1
+    ].lower() != "cumulative" and signal == "METRICS":
         log.warning("sums are always cumulative, although %s is %s", *preference)
     interval = _seconds("OTEL_METRIC_EXPORT_INTERVAL", given.get("OTEL_METRIC_EXPORT_INTERVAL", "60000"))
-    return OtlpSettings(protocol, interval, {name: text for name, text in for_sdk.items() if text})
+    return OtlpSettings(protocol, interval, {name: text for name, text in for_sdk.items() if text}, signal)
 
 
 def _one_of(name: str, text: str, known: tuple[str, ...]) -> str:

@@ -37,6 +37,23 @@ class Inventory:
         self.present = present
         self.hardware = (tuple(present), tuple(self.sysfs.telemetry()))
 
+    def remember(self, card: Card) -> None:
+        """An earlier exporter has seen it, so it has gone unless sysfs shows it."""
+        if not (card.address in self.known and self.known[card.address].render):
+            self.known[card.address] = card
+        self._stale = True
+
+    def forget(self, address: str) -> None:
+        """It was taken out on purpose."""
+        self.known.pop(address, None)
+        self._listed.discard(address)
+        self._stale = True
+
+    @property
+    def count(self) -> int:
+        """The physical GPUs that are there, whether or not they are read."""
+        return sum(not card.parent and address not in self.gone for address, card in self.known.items())
+
     def believable(self, listed: Iterable[str]) -> list[str]:
         """
         Which of the driver's addresses to add to those of sysfs: none, unless sysfs has never shown a GPU.

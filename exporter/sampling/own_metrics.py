@@ -20,7 +20,7 @@ SOURCE_UP = Metric(
     "sysman_exporter.source.up",
     "",
     Kind.GAUGE,
-    "Whether the driver (with Level Zero off, sysfs), kubelet, apiserver or otlp works.",
+    "Whether the driver (with Level Zero off, sysfs), kubelet, apiserver, otlp, kmsg or state works.",
     ("source",),
 )
 FAMILY_STATUS = Metric(

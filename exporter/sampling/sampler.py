@@ -5,15 +5,19 @@ import time
 from collections.abc import Callable
 
 from exporter.config.settings import Settings
+from exporter.families.health import MISSING
 from exporter.health.verdict import Verdict
 from exporter.kernel.sysfs import Sysfs
-from exporter.model import Expectation, Series, Snapshot, State, Status
+from exporter.model import NODE, Expectation, Series, Snapshot, State, Status
 from exporter.sampling import own_metrics
+from exporter.sampling.history import History
 from exporter.sampling.inventory import Inventory
+from exporter.sampling.log_watch import LogWatch
 from exporter.sampling.resting import Resting
 from exporter.sampling.supervisor import Supervisor
 from exporter.sampling.tracked import TrackedGpu
-from exporter.state.series import Values
+from exporter.state.journal import Journal
+from exporter.state.series import Gauges, Values
 from exporter.worker.protocol import Options, Report
 from exporter.workloads.attribution import Attribution
 from exporter.workloads.tenants import Tenants
@@ -32,7 +36,15 @@ class NodeSampler:
     It is used by one thread, which has to outlive it: the kernel ends a worker with the thread that started it.
     """
 
-    def __init__(self, settings: Settings, options: Options, sysfs: Sysfs, tenants: Tenants) -> None:
+    def __init__(
+        self,
+        settings: Settings,
+        options: Options,
+        sysfs: Sysfs,
+        tenants: Tenants,
+        journal: Journal | None = None,
+        kernel_log: LogWatch | None = None,
+    ) -> None:
         self._settings = settings
         self._options = options
         self.mode = options.mode
@@ -42,6 +54,9 @@ class NodeSampler:
         self.tenants = tenants
         self.sources: dict[str, Callable[[], bool | None]] = {}  # others whose state is published
         self._attribution = Attribution(tenants)
+        self._history = History(self.inventory, journal or Journal(), kernel_log)
+        self._node_facts = Gauges(((NODE, settings.node_name),))
+        self._missing = 0
         self._own = own_metrics.OwnMetrics(settings.node_name)
         self._gpus: dict[str, TrackedGpu] = {}
         self._problem = ""
@@ -50,15 +65,22 @@ class NodeSampler:
         """A patient sample, such as the first, waits longer for the worker than a short interval would allow."""
         now = time.monotonic()
         self.tenants.ask()
+        self._history.ask()
         self.inventory.refresh()
         self._resting.make_plan(self.inventory.choose(()), now)
         least_wait = _ON_DEMAND_SECONDS if self._settings.on_demand else _PATIENT_SECONDS if patient else 0
         reports = self.supervisor.sample(max(self.supervisor.wait, least_wait))
         self._follow_inventory()
         self._take(reports, now)
+        for step in (self._history.catch_up, self._history.acknowledge):
+            if step(self._gpus):
+                self._follow_inventory()
+        self._history.prepare(self._gpus, now)
         values: Values = {}
         stale: dict[Series, float] = {}
         self._conclude(now, values, stale)
+        self._count_missing(values)
+        self._history.record(self._gpus, self._missing, now)
         return self._snapshot(values, stale)
 
     def lacking(self, reports: int) -> list[str]:
@@ -88,10 +110,11 @@ class NodeSampler:
                 )
             self._gpus[address] = gpu
             gpu.card = card
-            gpu.ledger.begin()
 
     def _take(self, reports: list[Report], now: float) -> None:
         """Apply the reports, and keep the readings of the GPUs that were left alone."""
+        for tracked in self._gpus.values():
+            tracked.ledger.begin()
         for report in reports:
             self._resting.note(report, now, answered=report.alive or not self.mode.reads_gpus)
             if gpu := self._gpus.get(report.address):
@@ -113,6 +136,7 @@ class NodeSampler:
         hung = self.supervisor.hung
         problem = self.supervisor.problem
         holders = self.tenants.holders([gpu.card for gpu in self._gpus.values()], gone)
+        self._attribution.counts_hangs = self._history.reads_log and self._options.all_processes
         for address, gpu in self._gpus.items():  # in address order, so a physical function is before its VFs
             if worker and worker.hardware == self.inventory.hardware:
                 gpu.returned()
@@ -129,10 +153,21 @@ class NodeSampler:
                 problem=problem.cause if problem else "",
             )
             self._attribution.settle(address, gpu.labels, gpu.ledger, held, now)
+            self._history.tell(gpu, self._attribution, values, now)
             if self.mode.reads_gpus:
                 gpu.ledger.hold(self._attribution.holder_labels(held) if self._settings.holder_labels else ())
                 gpu.publish(values, now, stale)
         self._attribution.publish(values, now)
+
+    def _count_missing(self, values: Values) -> None:
+        if (
+            (expected := self._settings.health_expected_gpus)
+            and self.mode.reads_gpus
+            and not self.inventory.sysfs.trouble
+        ):
+            self._missing = max(expected - self.inventory.count, 0)
+            self._node_facts.replace([(MISSING, (), self._missing)])
+        values.update(self._node_facts.values)
 
     def _source_statuses(self) -> dict[str, Status]:
         """Of those that are in use."""
@@ -147,7 +182,7 @@ class NodeSampler:
         for name, up in [*self.tenants.sources().items(), *((name, ask()) for name, ask in self.sources.items())]:
             if up is not None and found.get(name, _WORKS) is _WORKS:  # a source with two users needs both
                 found[name] = _WORKS if up else Status(State.FAILING, cause="it does not answer; the log says why")
-        return found
+        return found | self._history.sources()
 
     def _snapshot(self, values: Values, stale: dict[Series, float]) -> Snapshot:
         supervisor = self.supervisor
@@ -160,7 +195,7 @@ class NodeSampler:
         if self.mode.reads_gpus and self.inventory.sysfs.trouble:
             log.warning("GPUs that come or go can't be seen: %s", self.inventory.sysfs.trouble)
         versions = own_metrics.versions(worker.greeting.versions if worker and worker.greeting else ("", ""))
-        working = {name: status is _WORKS for name, status in sources.items()}
+        working = {name: status == _WORKS for name, status in sources.items() if not status.by_choice}
         usage = (supervisor.cpu_seconds, worker.reply.memory_bytes if worker else 0)
         self._own.publish(values, versions, working, supervisor.restarts, usage)
         return Snapshot(
@@ -175,8 +210,10 @@ class NodeSampler:
             sources,
             tuple(self._options.families),
             self.inventory.left_out,
+            self._missing,
         )
 
     def close(self) -> None:
+        self._history.record(self._gpus, self._missing, time.monotonic(), is_last=True)
         self.supervisor.close()
         self.tenants.close()

@@ -4,20 +4,25 @@ import logging
 import time
 from collections.abc import Iterator
 
-from exporter import logs
 from exporter.families import FAMILIES
 from exporter.families.device import INFO, SUSPENDED, UP
-from exporter.families.health import FAULT, STATUS
+from exporter.families.health import ACTION, FAULT, STATUS
 from exporter.families.products import product
+from exporter.health.changes import VerdictChanges
+from exporter.health.incidents import Incident
 from exporter.health.liveness import Liveness
-from exporter.health.verdict import STATES, Verdict, state_of
+from exporter.health.verdict import STATES, Verdict, action_of, state_of
 from exporter.model import ADDRESS, NODE, Card, Fault, GpuView, Health, Labels, Metric, Series, State, Workload
 from exporter.sampling.own_metrics import FAMILY_STATUS, SAMPLE_DURATION, SAMPLE_TIMESTAMP
 from exporter.state.ledger import Ledger
+from exporter.state.memory import GpuMemory, VerdictMemory
+from exporter.state.resets import LoggedResets
 from exporter.state.series import Gauges, Values
 from exporter.worker.protocol import Report
 
 log = logging.getLogger(__name__)
+
+_SERIAL = "hw.serial_number"
 
 
 class TrackedGpu:
@@ -35,7 +40,7 @@ class TrackedGpu:
     ) -> None:
         self.card = card
         self._interval = interval
-        self._verdict = verdict
+        self.verdict = verdict
         self._simulated = simulated
         own: Labels = ((NODE, node), (ADDRESS, card.address))
         self.labels = (*own, ("hw.id", card.address))
@@ -50,7 +55,11 @@ class TrackedGpu:
         self._timings: Values = {}
         self._liveness = Liveness(interval, hang_seconds)
         self._own_trouble = ""
-        self._has_been_known = False
+        self.changes = VerdictChanges()
+        self.resets = LoggedResets(interval)
+        self.incidents: list[Incident] = []  # what the kernel's log has shown in this sample
+        self._since: float | None = None
+        self._last_card = (card.device_id, "")  # its model and serial number, as far as they have been seen
         self._is_late = False
         self._began = 0.0  # of its last sample with a reading, by the monotonic clock
         self.read_at: float | None = None  # the same as a Unix time
@@ -73,6 +82,56 @@ class TrackedGpu:
         self._is_late = now - self._began > self._interval / 2
         self.read_at = time.time() - (time.monotonic() - self._began)
         self._timings = dict(zip(self._timing, (self.read_at, report.duration), strict=True))
+
+    @property
+    def serial(self) -> str:
+        """The last that was seen, if the card has one."""
+        return dict(self._identity).get(_SERIAL) or self._last_card[1]
+
+    def notice_replacement(self) -> bool:
+        """Whether another card has taken this one's address. That one has a clean record."""
+        before = self._last_card
+        if (self.card, self._identity) == self._described:
+            return False
+        is_other_model = bool(before[0]) and before[0] != self.card.device_id
+        if is_other_model:
+            self._identity = ()
+        self._last_card = (self.card.device_id, "" if is_other_model else self.serial)
+        if not is_other_model and before[1] in ("", self.serial):
+            return False
+        self.ledger.recall((), may_have_restarted=True)
+        self.acknowledge()
+        return True
+
+    def remember(self) -> GpuMemory:
+        return GpuMemory(
+            self.card,
+            self._identity,
+            self.serial,
+            self.changes.known_faults,
+            self._since,
+            self._liveness.unresponsive,
+            self._liveness.has_hung,
+            self.verdict.remember() if self.verdict else VerdictMemory(),
+            self.ledger.baselines(),
+        )
+
+    def recall(self, memory: GpuMemory, *, has_rebooted: bool, is_gone: bool) -> None:
+        """Go on from where an earlier exporter stopped."""
+        has_restarted = has_rebooted or is_gone or memory.card.generation != self.card.generation
+        self.ledger.recall(memory.baselines, may_have_restarted=has_restarted)
+        self._last_card = (self.card.device_id, memory.serial)
+        if is_gone:
+            self._identity = memory.identity
+        if self.verdict:
+            self.verdict.recall(memory.verdict, driver_has_restarted=has_restarted)
+            self._liveness.recall(memory.unresponsive, has_hung=memory.has_hung)
+            self.changes.recall(state_of(memory.faults), memory.faults)
+            self._since = memory.since or self._since
+
+    def acknowledge(self) -> None:
+        if self.verdict:
+            self.verdict.acknowledge()
 
     def rest(self, now: float) -> None:
         """It was left asleep in this sample."""
@@ -112,8 +171,13 @@ class TrackedGpu:
         silent = bool(liveness.unresponsive)
         follows_parent = parent_up and not (gone or silent)
         up = liveness.is_up(now) or follows_parent
-        faults = self._verdict.faults(self.ledger, self.card, now, gone=gone, silent=silent) if self._verdict else ()
-        state = state_of(faults, known=bool(self._verdict) and (liveness.is_known(now) or follows_parent))
+        faults: tuple[Fault, ...] = ()
+        if self.verdict:
+            faults = self.verdict.faults(
+                self.ledger, self.card, now, gone=gone, silent=silent, incidents=self.incidents
+            )
+        self._since = (self._since or time.time()) if faults else None
+        state = state_of(faults, known=bool(self.verdict) and (liveness.is_known(now) or follows_parent))
         why = self._why_unknown(problem, asked=asked) if state is Health.UNKNOWN else self._particulars(faults)
         families = {} if gone else self.ledger.statuses
         if not up and (silent or self._timings):  # what worked no longer does
@@ -125,22 +189,24 @@ class TrackedGpu:
         if (self.card, self._identity) != self._described:
             self._described = (self.card, self._identity)
             self._info = self._describe()
-        view = GpuView(self.card.address, self._info, up, state, faults, families, holders, why)
+        view = GpuView(
+            self.card.address, self._info, up, state, faults, families, holders, why, action_of(faults), self._since
+        )
         if view != self.view or suspended != self._suspended:
-            self._log_changes(view)
+            self._log_families(view)
             self._suspended = suspended
             self.view = view
             self._facts.replace(self._fact_readings())
             self._statuses.replace(self._status_readings())
 
     def _particulars(self, faults: tuple[Fault, ...]) -> str:
-        if not (faults and self._verdict):
+        if not (faults and self.verdict):
             return ""
-        details = self._verdict.details | {Fault.UNRESPONSIVE: self._liveness.unresponsive}
+        details = self.verdict.details | {Fault.UNRESPONSIVE: self._liveness.unresponsive}
         return "; ".join(filter(None, map(details.get, faults)))
 
     def _why_unknown(self, problem: str, *, asked: bool) -> str:
-        if not self._verdict:
+        if not self.verdict:
             return "the family health is off"
         causes = (status.cause for name, status in self.ledger.statuses.items() if FAMILIES[name].identifies)
         if not asked:
@@ -164,24 +230,21 @@ class TrackedGpu:
         yield UP, (), float(self.view.up)
         if self._suspended is not None and self.view.up and not self.card.parent:
             yield SUSPENDED, (), float(self._suspended)
-        for state in STATES if self._verdict else ():
+        for state in STATES if self.verdict else ():
             yield STATUS, (("hw.type", "gpu"), ("hw.state", state.value)), float(state == self.view.state)
         for fault in self.view.faults:
             yield FAULT, ((FAULT.labels[0], fault.value),), 1.0
+        if self.view.action:
+            yield ACTION, ((ACTION.labels[0], self.view.action.value),), 1.0
 
     def _status_readings(self) -> Iterator[tuple[Metric, Labels, float]]:
         for family, status in self.view.families.items():
             labels = (("family", family), ("state", status.state.value), ("source", status.source.value))
             yield FAMILY_STATUS, labels if status.source else labels[:2], 1.0
 
-    def _log_changes(self, new: GpuView) -> None:
-        old = self.view
-        is_new = (new.state, new.faults) != (old.state, old.faults) or (bool(new.faults) and new.why != old.why)
-        if is_new and (self._has_been_known or new.faults):
-            log.warning("%s", _verdict_line(new), extra=logs.VERDICT)
-        self._has_been_known |= new.state is not Health.UNKNOWN
+    def _log_families(self, new: GpuView) -> None:
         for family, status in new.families.items():
-            before = old.families.get(family)
+            before = self.view.families.get(family)
             if status.cause and status != before:
                 matters = status.state in (State.FAILING, State.FORBIDDEN) or FAMILIES[family].identifies
                 level = logging.WARNING if matters and not status.by_choice else logging.DEBUG
@@ -199,9 +262,3 @@ class TrackedGpu:
             self.ledger.publish(into, now)
         into.update(self._statuses.values)
         into.update(self._timings)
-
-
-def _verdict_line(gpu: GpuView) -> str:
-    line = f"{gpu.address} is {gpu.state}" + (f": {', '.join(gpu.faults)}" if gpu.faults else "")
-    line += f" ({gpu.why})" if gpu.why else ""
-    return line + (f"; held by {', '.join(holder.name for holder in gpu.holders)}" if gpu.holders else "")

@@ -85,10 +85,10 @@ class Answers:
         core.numThreadsPerEU = 8
         core.flags = 0 if model.memory else DeviceFlag.INTEGRATED
         core.numSlices, core.numSubslicesPerSlice, core.numEUsPerSubslice = model.cores
-        core.uuid.id[:9] = b"\x86\x80" + model.device_id.to_bytes(6, "little") + bytes([3 + part.gpu.index])
+        core.uuid.id[:9] = b"\x86\x80" + model.device_id.to_bytes(6, "little") + bytes([part.gpu.bus])
         core.name = out.modelName = model.name.encode()
         out.numSubdevices = model.tiles if model.tiles > 1 else 0
-        out.serialNumber = f"SIM{part.gpu.index:05}".encode() if model.family == "pvc" else b"unknown"
+        out.serialNumber = part.gpu.serial.encode()
         out.vendorName = b"Intel(R) Corporation"
         out.driverVersion = b"simulated"
 
@@ -105,7 +105,7 @@ class Answers:
         out.currentState = out.pendingState = EccState.ENABLED
 
     def zesDevicePciGetProperties(self, part: Part, now: float, out: structs.PciProperties) -> None:
-        out.address.bus = 3 + part.gpu.index
+        out.address.bus = part.gpu.bus
         out.maxSpeed.gen, out.maxSpeed.width = part.gpu.model.link
         out.haveBandwidthCounters = part.gpu.model.family == "bmg"
 
@@ -308,7 +308,7 @@ class Answers:
         out.linkFailureCount = sum(self._is_down(part, moment) for moment in failures)
 
     def zesVFManagementGetVFCapabilitiesExp2(self, part: Part, now: float, out: structs.VfCapabilities) -> None:
-        out.address.bus = 3 + part.gpu.index
+        out.address.bus = part.gpu.bus
         out.address.function = part.kind
         out.vfID = part.kind
         out.vfDeviceMemSize = part.gpu.model.memory // len(part.gpu.functions)

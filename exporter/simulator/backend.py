@@ -4,18 +4,25 @@ from collections.abc import Sequence
 from typing import Any
 
 from exporter.families.base import Node
+from exporter.kernel import kmsg
+from exporter.kernel.machine import Machine
 from exporter.kernel.sysfs import Sysfs
 from exporter.simulator.cluster import SimulatedCluster
 from exporter.simulator.kernel import SimulatedSysfs
+from exporter.simulator.kernel_log import SimulatedLog
 from exporter.simulator.worker import simulated_node
 from exporter.simulator.world import World
 from exporter.worker.protocol import Options
+
+_NO_MACHINE = Machine("", "")
 
 
 class SimulatedBackend:
     """A made-up driver, kernel, kubelet and API server."""
 
-    def __init__(self, world: World) -> None:
+    def __init__(self, world: World, machine: Machine = _NO_MACHINE) -> None:
+        """`machine` is the real one, whose boot is the simulated node's too unless the scenario names another."""
+        self._machine = machine._replace(boot=world.spec.get("boot") or machine.boot)
         self._world = world
         self.sysfs: Sysfs = SimulatedSysfs(world)
         self.worker_module = "exporter.simulator.worker"
@@ -30,3 +37,14 @@ class SimulatedBackend:
     def made_up_pods(self, labels: Sequence[str]) -> tuple[SimulatedCluster, SimulatedCluster]:
         cluster = SimulatedCluster(self._world, labels)
         return cluster, cluster
+
+    def machine(self) -> Machine:
+        return self._machine
+
+    def kernel_log(self, path: str) -> kmsg.Log:
+        """Never the machine's own."""
+        return SimulatedLog(self._world) if path == kmsg.STANDARD_PATH else kmsg.LogFile(path, self._machine.boot)
+
+    def owner_since(self, pid: int, seconds: float) -> str | None:
+        now = self._world.now()
+        return next((pod.owner_key for gpu in self._world.gpus for pod in gpu.pods(now) if pod.number == pid), None)

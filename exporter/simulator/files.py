@@ -41,6 +41,11 @@ class SimulatedFolder(Folder):
             raise OSError(errno.ENOENT, "No such file or directory", self.prefix + name)
         return str(found)
 
+    def read_bytes(self, name: str) -> bytes:
+        if isinstance(self._find(name), dict):
+            raise IsADirectoryError(errno.EISDIR, "Is a directory", self.prefix + name)
+        return f"{self.read(name)}\n".encode()
+
     def names(self) -> list[str]:
         found = self._find("")
         return sorted(found) if isinstance(found, dict) else []
@@ -60,6 +65,9 @@ class GpuFiles:
         model = self._model
         card: Tree = {"clients": self._client_folders} if model.kernel == "prelim" else {}
         function: Tree = {"drm": {f"card{self._index}": card}, "sriov_numvfs": len(self._gpu.functions) - 1}
+        function["uevent"] = (
+            f"DRIVER={model.driver}\nPCI_ID=8086:{model.device_id:04X}\nPCI_SLOT_NAME={self._gpu.address}"
+        )
         if model.driver == "i915":
             card["engine"] = {
                 f"{name}{n}": {} for name, count in model.engines.items() for n in range(count * model.tiles)

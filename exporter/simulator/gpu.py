@@ -46,7 +46,10 @@ class SimulatedGpu:
         self.index = index
         self.model = model
         self.functions = functions
-        self.address = f"0000:{3 + index:02x}:00.0"
+        self.bus: int = spec.get("first_bus", 3) + index
+        self.address = f"0000:{self.bus:02x}:00.0"
+        own_serial = f"SIM{index:05}" if model.family == "pvc" else "unknown"
+        self.serial: str = dict(enumerate(spec.get("serials", ()))).get(index, own_serial)
         self._seed = spec["seed"]
         self.events = [event for event in spec["events"] if event["gpu"] == index]
         self._pods = pods and sorted(pods, key=lambda pod: pod.at)

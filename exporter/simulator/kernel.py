@@ -3,7 +3,6 @@
 import errno
 from collections.abc import Iterator
 
-from exporter.kernel import cgroup
 from exporter.kernel.files import Folder
 from exporter.kernel.processes import Holding, Processes
 from exporter.kernel.sysfs import Sysfs
@@ -52,6 +51,9 @@ class SimulatedSysfs(Sysfs):
             self._folders[card.address] = GpuFiles(*self._world.functions[card.address], self._world.now).folder()
         return self._folders[card.address]
 
+    def ports(self, card: Card) -> list[str]:
+        return []
+
     def has_engine_counters(self, card: Card) -> bool:
         return not self._gpu(card).model.early_kernel
 
@@ -92,18 +94,14 @@ class SimulatedProcesses(Processes):
         gpu.advance(now := self._world.now())
         for pod in gpu.running:
             if index in pod.gpus:
-                yield Holding((pod.number, 0), _owner(pod), "\n".join(_fdinfo(gpu, pod, address, now)), True)
+                yield Holding((pod.number, 0), pod.owner_key, "\n".join(_fdinfo(gpu, pod, address, now)), True)
 
     def owner_of(self, pid: int) -> str:
         for gpu in self._world.gpus:
             for pod in gpu.running:
                 if pod.number == pid:
-                    return _owner(pod)
+                    return pod.owner_key
         raise OSError(errno.ENOENT, "No such process")
-
-
-def _owner(pod: Pod) -> str:
-    return f"{cgroup.JOB}{pod.job}" if pod.job else cgroup.CONTAINER + pod.container_id
 
 
 def _fdinfo(gpu: SimulatedGpu, pod: Pod, address: str, now: float) -> Iterator[str]:

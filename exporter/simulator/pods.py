@@ -5,6 +5,8 @@ import zlib
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from exporter.kernel import cgroup
+
 
 class Pod(NamedTuple):
     """One made-up container or Slurm job."""
@@ -36,6 +38,11 @@ class Pod(NamedTuple):
     @property
     def container_id(self) -> str:
         return digits(self.key, 64)
+
+    @property
+    def owner_key(self) -> str:
+        """What `cgroup.owner` would give for its process."""
+        return f"{cgroup.JOB}{self.job}" if self.job else cgroup.CONTAINER + self.container_id
 
 
 def digits(text: str, count: int) -> str:

@@ -12,7 +12,7 @@ class World:
     """All the GPUs and pods of one scenario."""
 
     def __init__(self, spec: dict[str, Any]) -> None:
-        """GPU `i` is `card<i>` on bus `3 + i`. Virtual functions are numbered after all the GPUs."""
+        """GPU `i` is `card<i>` on bus `first_bus + i`. Virtual functions are numbered after all the GPUs."""
         self.spec = spec
         self.hidden: set[str] = set()  # the GPUs that this process's driver may not open
         self._epoch: float = spec["epoch"]

@@ -1,6 +1,7 @@
 """One GPU's readings and running totals. It outlasts the workers that feed it."""
 
 import time
+from collections.abc import Iterable
 from typing import Any
 
 from exporter.families import FAMILIES
@@ -8,6 +9,7 @@ from exporter.families.base import OwnerUsage, Readings, Usage
 from exporter.families.device import INFO
 from exporter.families.health import FAULT
 from exporter.model import Fault, Kind, Labels, Metric, Series, State, Status
+from exporter.state.memory import Baseline
 from exporter.state.series import Values
 from exporter.state.totals import CountTotal, FlowTotal
 from exporter.worker.protocol import Report, slow_period
@@ -51,6 +53,9 @@ class Ledger:
         self._fault_numbers: dict[int, Fault] = {}
         self._last_usage: Usage | None = None
         self._last_time = 0.0  # of a report or a rest
+        self.counts = 0  # how many counters of events it has
+        self._recalled: list[Baseline] = []  # until their counters have been read
+        self._may_have_restarted = False
 
     def cells(self, metric: Metric) -> dict[Labels, Cell]:
         return self._cells.get(metric, {})
@@ -121,6 +126,7 @@ class Ledger:
                 cell.rate = self._cell(metric.rate, labels) if metric.rate else None
             elif metric.kind is Kind.COUNT:
                 cell.total = CountTotal()
+                self.counts += 1
             if metric not in (INFO, FAULT):  # these are put together from more than the worker knows
                 self._published.append(cell)
             if metric.counter:
@@ -172,6 +178,37 @@ class Ledger:
             if gain > 0:
                 cell.value += gain
                 gains[cell] = gains.get(cell, 0.0) + gain
+
+    def add(self, metric: Metric, labels: Labels, amount: float, now: float) -> None:
+        """Count something that the worker does not see, or take back what it has counted in this sample."""
+        cell = self._cell(metric, labels)
+        cell.expires = max(cell.expires, now + _KEPT_PERIODS * self._interval)
+        cell.value += amount
+        if gain := self.gains.pop(cell, 0.0) + amount:
+            self.gains[cell] = gain
+
+    def baselines(self) -> tuple[Baseline, ...]:
+        own = (
+            Baseline(cell.metric.name, cell.labels, cell.total.baseline)
+            for cell in self._published
+            if isinstance(cell.total, CountTotal) and cell.total.baseline is not None
+        )
+        return (*own, *(() if self._may_have_restarted else self._recalled))
+
+    def recall(self, baselines: Iterable[Baseline], *, may_have_restarted: bool) -> None:
+        """Take over an earlier exporter's baselines, so that what came while none ran is new."""
+        self._recalled = [baseline for baseline in baselines if baseline.metric in _DECLARED]
+        self._may_have_restarted = may_have_restarted
+
+    def catch_up(self) -> None:
+        """Call it in each sample, after the reports."""
+        for baseline in list(self._recalled):
+            cell = self.cells(_DECLARED[baseline.metric][0]).get(baseline.labels)
+            if cell and isinstance(cell.total, CountTotal) and cell.total.first is not None:
+                self._recalled.remove(baseline)
+                if gain := cell.total.gain_since(baseline.value, may_have_restarted=self._may_have_restarted):
+                    cell.value += gain
+                    self.gains[cell] = self.gains.get(cell, 0.0) + gain
 
     def rediscovered(self) -> None:
         """The kernel driver has started afresh, and its counts with it."""

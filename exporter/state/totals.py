@@ -54,15 +54,45 @@ class CountTotal:
     A count dips when one of the driver's sources fails, so only what exceeds its highest value is new.
     """
 
-    __slots__ = ("_highest", "_lower_since", "_name", "rediscovered")
+    __slots__ = ("_highest", "_lower_since", "_name", "first", "rediscovered")
 
     def __init__(self) -> None:
         self._highest: float | None = None
         self._lower_since: float | None = None
         self._name: str | None = None
         self.rediscovered = False  # the next count is believed even if it is lower
+        self.first: float | str | None = None  # reading
+
+    @property
+    def is_number(self) -> bool:
+        return self._highest is not None
+
+    @property
+    def baseline(self) -> float | str | None:
+        """What a reading has to exceed, or differ from."""
+        return self._name if self._highest is None else self._highest
+
+    def gain_since(self, baseline: float | str, *, may_have_restarted: bool) -> float:
+        """
+        What came between an earlier exporter's baseline and the first reading.
+
+        Some counts outlast a reboot, so one that is not lower afterwards is taken to have gone on.
+        """
+        first = self.first
+        if isinstance(first, str):
+            return float(isinstance(baseline, str) and first not in ("", baseline))
+        if first is None or self._highest is None or isinstance(baseline, str):
+            return 0.0
+        if first >= baseline:
+            return first - baseline
+        if may_have_restarted:
+            return first
+        self._highest = max(self._highest, baseline)
+        return 0.0
 
     def gain(self, reading: float | str, now: float) -> float:
+        if self.first is None:
+            self.first = reading
         if isinstance(reading, str):
             new = bool(reading) and self._name not in (None, reading)
             self._name = reading or self._name or ""

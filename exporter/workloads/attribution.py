@@ -11,6 +11,7 @@ from exporter.state.ledger import Ledger
 from exporter.state.series import Counters, Gauges, Values
 from exporter.state.totals import FlowTotal
 from exporter.workloads import metrics
+from exporter.workloads.blame import Suspects
 from exporter.workloads.tenants import Holders, SidecarTenants, Tenants
 from exporter.workloads.usage import OTHER, Split, Splitter, Use, add
 
@@ -42,6 +43,7 @@ class GpuAccounts:
     def __init__(self, labels: Labels, splitter: Splitter, now: float) -> None:
         self.labels = labels
         self.splitter = splitter
+        self.suspects = Suspects()
         self.time = now
         self.looked = now  # when its clients were last seen
         self.holders: Holders = {}
@@ -73,6 +75,7 @@ class Attribution:
         self._tenants = SidecarTenants(tenants.own) if sidecar else tenants
         self._gpus: dict[str, GpuAccounts] = {}
         self._accounts: Counter[Workload] = Counter()  # on how many GPUs each workload has one
+        self.counts_hangs = False  # whether the kernel's log is read, and its PIDs can be looked up
 
     @staticmethod
     def holder_labels(holders: Holders) -> Labels:
@@ -88,10 +91,14 @@ class Attribution:
             self._gpus[address] = GpuAccounts(labels, Splitter(self._tenants), now)
         gpu = self._gpus[address]
         split = gpu.splitter.split(ledger.usage, holders, now)
+        if self.counts_hangs:
+            gpu.suspects.note(ledger.usage, gpu.splitter.names, now)
         uses: dict[Account, Use] = {}
         allocations: dict[Account, Labels] = {}
         for workload in dict.fromkeys((*holders, *split.uses, *split.shares)):
             account = self._account(gpu, workload, now)
+            if self.counts_hangs and workload != OTHER:
+                account.counters.add(metrics.HANGS, (), 0.0)
             for metric, namespace_metric, extra, amount in self._amounts(gpu, ledger, holders, split, workload, now):
                 account.counters.add(metric, extra, amount)
                 if namespace_metric and workload.namespace and self._tenants.bills_namespaces:
@@ -114,6 +121,16 @@ class Attribution:
         gpu.holders = holders
         gpu.time = now
         gpu.looked = now if ledger.usage else gpu.looked
+
+    def culprit(self, address: str, pid: int, living_owner: str | None) -> Workload | None:
+        """See `Suspects.culprit`. Call it after `settle`."""
+        return self._gpus[address].suspects.culprit(pid, living_owner, self._tenants.directory) if pid else None
+
+    def charge_hang(self, address: str, workload: Workload, now: float) -> None:
+        gpu = self._gpus[address]
+        if (account := gpu.workloads.get(workload)) and account.seen != now:  # it has ended
+            account.gauges.replace(())
+        self._account(gpu, workload, now).counters.add(metrics.HANGS, (), 1.0)
 
     def _amounts(
         self, gpu: GpuAccounts, ledger: Ledger, holders: Holders, split: Split, workload: Workload, now: float

@@ -16,6 +16,7 @@ ENERGY = Metric("hw.gpu.workload.energy", "J", _TOTAL, "Its share of the GPU's e
 ERRORS = Metric(
     "hw.gpu.workload.errors", "{error}", _TOTAL, "Errors while it held the GPU. Do not sum sharers.", (TYPE, CATEGORY)
 )
+HANGS = Metric("hw.gpu.workload.hangs", "{hang}", _TOTAL, "Hangs that the kernel blamed on one of its processes.")
 THROTTLE_TIME = Metric(
     "hw.gpu.workload.throttle.time", "s", _TOTAL, "Time throttled while it held the GPU. Do not sum sharers.", (REASON,)
 )
@@ -41,6 +42,6 @@ NAMESPACE_BUSY_TIME = Metric(
 NAMESPACE_HELD_TIME = Metric("hw.gpu.namespace.allocation.time", "s", _TOTAL, "The time that they held the GPU.")
 
 ALL = (
-    *(ALLOCATION, HELD_TIME, ENERGY, ERRORS, THROTTLE_TIME, UTILIZATION, BUSY_TIME, MEMORY, HOST_MEMORY),
+    *(ALLOCATION, HELD_TIME, ENERGY, ERRORS, HANGS, THROTTLE_TIME, UTILIZATION, BUSY_TIME, MEMORY, HOST_MEMORY),
     *(NAMESPACE_ENERGY, NAMESPACE_BUSY_TIME, NAMESPACE_HELD_TIME),
 )

@@ -73,6 +73,7 @@ class Splitter:
         self._nameless_since: dict[str, float] = {}
         self._idle_use = Use({}, None)  # with 0 for each kind of memory that this GPU's clients show
         self._weights: dict[Workload | None, float] = {}
+        self.names: dict[str, Workload | None] = {}  # of the owners in the last sample
 
     def split(self, reports: list[Usage], holders: Collection[Workload], now: float) -> Split:
         reports = [Usage(*report) for report in reports]
@@ -85,7 +86,7 @@ class Splitter:
         if last.host_memory:
             self._idle_use = self._idle_use._replace(host_memory=0)
         active = {owner for owner, use in owners.items() if use.memory or use.host_memory or use.general}
-        names = self._name(active, owners, holders, now)
+        names = self.names = self._name(active, owners, holders, now)
         uses: dict[Workload, Use] = {}
         weights: dict[Workload | None, float] = {}
         for owner, name in names.items():

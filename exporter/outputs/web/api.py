@@ -1,18 +1,18 @@
-"""What /api/v1/gpus answers: a snapshot's GPUs and verdicts, as data."""
+"""What the routes under /api/v1 answer: a snapshot's GPUs and verdicts, and the events."""
 
-from datetime import UTC, datetime
+import json
+from collections.abc import Iterable
 from typing import Any
 
+from exporter.events import rfc3339, workload_document
 from exporter.model import GpuView, Snapshot, Status
 
 GPUS_PATH = "/api/v1/gpus"
+EVENTS_PATH = "/api/v1/events"
 
 
 def _time(seconds: float | None) -> str | None:
-    """In RFC 3339."""
-    if seconds is None:
-        return None
-    return datetime.fromtimestamp(seconds, UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")
+    return None if seconds is None else rfc3339(seconds)
 
 
 def _status(status: Status) -> dict[str, Any]:
@@ -20,16 +20,17 @@ def _status(status: Status) -> dict[str, Any]:
 
 
 def _gpu(gpu: GpuView, read_at: float | None) -> dict[str, Any]:
-    holder_keys = ("namespace", "pod", "container", "slurm_job")
     return {
         "address": gpu.address,
         "state": gpu.state,
         "faults": list(gpu.faults),
         "why": gpu.why,
+        "action": gpu.action,
+        "since": _time(gpu.since),
         "up": gpu.up,
         "read_at": _time(read_at),
         "info": dict(gpu.info),
-        "holders": [dict(zip(holder_keys, (part or None for part in each), strict=True)) for each in gpu.holders],
+        "holders": [workload_document(holder) for holder in gpu.holders],
         "families": {name: _status(status) for name, status in gpu.families.items()},
     }
 
@@ -42,5 +43,11 @@ def gpus(snapshot: Snapshot) -> dict[str, Any]:
         "sources": {name: _status(status) for name, status in snapshot.sources.items()},
         "families": list(snapshot.families),
         "left_out": dict(snapshot.left_out),
+        "missing": snapshot.missing,
         "gpus": [_gpu(gpu, snapshot.read_at.get(gpu.address)) for gpu in snapshot.gpus],
     }
+
+
+def events(node: str, documents: Iterable[str]) -> str:
+    """The events are JSON already, and parsing thousands of them would take ten times their size."""
+    return f'{{"node": {json.dumps(node)}, "events": [{", ".join(documents)}]}}'

@@ -14,7 +14,7 @@ from typing import Any
 from exporter.lazy_import import not_yet
 from exporter.outputs.web.basicauth import BusyError
 from exporter.outputs.web.connections import Connections
-from exporter.outputs.web.routes import PROBES, Response, plain
+from exporter.outputs.web.routes import PROBES, QUERY, Response, plain
 from exporter.outputs.web.webconfig import WebConfig, WebConfigFile
 
 with not_yet("ssl", "shutil", "html"):
@@ -112,6 +112,8 @@ class Handler(BaseHTTPRequestHandler):
             rest = rest[self.connection.send(rest) :]
 
     def _header(self, name: str) -> str:
+        if name == QUERY:
+            return self.path.partition("?")[2]
         return " ".join(str(self.headers.get(name, "")).split())  # part of Accept comes back in Content-Type
 
     def log_message(self, format: str, *args: Any) -> None:

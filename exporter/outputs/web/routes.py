@@ -3,11 +3,15 @@
 import json
 from collections.abc import Callable
 from typing import NamedTuple
+from urllib.parse import parse_qsl
 
 from exporter.outputs.prometheus import Renderer
 from exporter.sampling.loop import Loop
+from exporter.state.journal import Journal
+from exporter.state.query import parse_query
 
 PROBES = ("/healthz", "/readyz")  # open to all, because the kubelet has no credentials
+QUERY = ":query"  # the name under which a route gets the URL's query, as if that were a header
 
 
 class Response(NamedTuple):
@@ -25,7 +29,8 @@ def plain(status: int, text: str, **headers: str) -> Response:
 class Routes:
     """Answers each path from a loop's snapshots."""
 
-    def __init__(self, loop: Loop) -> None:
+    def __init__(self, loop: Loop, journal: Journal | None = None) -> None:
+        self._journal = journal or Journal()
         self._loop = loop
         self._renderer = Renderer()
 
@@ -40,9 +45,23 @@ class Routes:
         if path == "/":
             from exporter.outputs.web import page
 
-            return Response(200, {"Content-Type": "text/html; charset=utf-8"}, page.render(loop.snapshot))
+            return Response(
+                200, {"Content-Type": "text/html; charset=utf-8"}, page.render(loop.snapshot, self._journal.recent())
+            )
         if path == "/api/v1/gpus":
             from exporter.outputs.web import api
 
             return Response(200, {"Content-Type": "application/json"}, json.dumps(api.gpus(loop.latest())).encode())
+        if path == "/api/v1/events":
+            return self._events(header(QUERY))
         return plain(404, "not found; the metrics are at /metrics")
+
+    def _events(self, query_text: str) -> Response:
+        from exporter.outputs.web import api
+
+        try:
+            query = parse_query(dict(parse_qsl(query_text)))
+        except ValueError as error:
+            return plain(400, str(error))
+        text = api.events(self._loop.latest().node, self._journal.documents(query).values())
+        return Response(200, {"Content-Type": "application/json"}, text.encode())

@@ -1,0 +1,93 @@
+"""
+List what has happened to the GPUs, oldest first.
+
+It asks the running exporter, and reads the store if none answers or --state.directory is given as a flag.
+
+Exit status: 1 if there is neither.
+"""
+
+import argparse
+import contextlib
+import json
+import sys
+from collections.abc import Iterator, Mapping
+from urllib.parse import urlencode
+
+from exporter import events
+from exporter.commands import remote, running
+from exporter.config.settings import ASKING, Settings
+from exporter.config.values import UsageError
+from exporter.events import Document, Event
+from exporter.outputs.web import api
+from exporter.state.query import Query, parse_query
+from exporter.state.store import Store, StoreError
+from exporter.top.view import printable
+
+SETTINGS = (*ASKING, "state.directory")
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--since", default="", metavar="TIME", help="a time in RFC 3339, or an age such as 2h")
+    parser.add_argument("--gpu", default="", metavar="ADDRESS", help="only this GPU's")
+    parser.add_argument("--limit", default="", metavar="N", help=f"the newest N (default: {Query().limit})")
+    parser.add_argument("--details", action="store_true", help="also print the kernel's lines and the readings")
+    parser.add_argument("--format", choices=("text", "json"), default="text")
+    remote.add_arguments(parser, "the exporter to ask (default: this machine, at --web.listen-address)")
+
+
+def from_exporter(exporter: remote.Remote, parameters: Mapping[str, str]) -> Document:
+    """Raises RemoteError."""
+    try:
+        return exporter.document(f"{api.EVENTS_PATH}?{urlencode(parameters)}")
+    except remote.RemoteError as error:
+        if error.status == 404:
+            raise remote.RemoteError(f"{exporter.name} is an older exporter, which keeps no events", 404) from None
+        raise
+
+
+def from_store(directory: str, query: Query) -> Document:
+    """Raises StoreError."""
+    with contextlib.closing(Store(directory)) as store:
+        return {"node": store.node_name(), "events": [event.document() for event in store.events(query)]}
+
+
+def _find(settings: Settings, arguments: argparse.Namespace, parameters: Mapping[str, str], query: Query) -> Document:
+    if arguments.url:
+        return from_exporter(remote.Remote(arguments.url, arguments), parameters)
+    if not (settings.state_directory and getattr(arguments, "setting state.directory")):
+        try:
+            return from_exporter(running.on_this_machine(settings, arguments), parameters)
+        except remote.RemoteError as error:
+            if not settings.state_directory:
+                raise remote.RemoteError(f"{error}; --state.directory reads a store") from None
+    return from_store(settings.state_directory, query)
+
+
+def _details(event: Event) -> Iterator[str]:
+    yield from event.lines
+    for reading in event.readings:
+        values = " ".join(f"{name}={value:g}" for name, value in reading.items() if name != "time")
+        yield f"{reading['time'] - event.time:+.0f} s: {values}"
+
+
+def run(settings: Settings, arguments: argparse.Namespace) -> int:
+    parameters = {name: getattr(arguments, name) for name in Query._fields if getattr(arguments, name)}
+    try:
+        query = parse_query(parameters)
+    except ValueError as error:
+        raise UsageError(f"--{error}") from None
+    try:
+        found = _find(settings, arguments, parameters, query)
+    except (remote.RemoteError, StoreError) as error:
+        print(f"sysman-exporter: {error}", file=sys.stderr)
+        return 1
+    if arguments.format == "json":
+        print(json.dumps(found, indent=1))
+        return 0
+    for event in map(events.from_document, found["events"]):
+        print(f"{events.rfc3339(event.time)}  {event.kind:17}  {printable(event.text)}")
+        for line in _details(event) if arguments.details else ():
+            print(f"    {printable(line)}")
+    if not found["events"]:
+        print("no events", file=sys.stderr)
+    return 0

@@ -1,0 +1,134 @@
+"""An event: one thing that happened to a GPU, in the form that every output and the store share."""
+
+import os
+from collections.abc import Mapping
+from datetime import UTC, datetime
+from enum import StrEnum
+from typing import Any, NamedTuple
+
+from exporter.model import Action, Fault, Health, Workload
+
+Document = dict[str, Any]
+Reading = Mapping[str, float]  # a GPU's main values at one moment, and `time`
+
+_WORKLOAD_KEYS = ("namespace", "pod", "container", "slurm_job")
+
+
+class EventKind(StrEnum):
+    """What happened."""
+
+    VERDICT = "verdict"
+    UNCORRECTED_ERROR = "uncorrected_error"  # a counter shows it
+    HANG = "hang"
+    GT_RESET = "gt_reset"
+    RESET_FAILED = "reset_failed"
+    PAGE_FAULT = "page_fault"
+    FIRMWARE = "firmware"
+    HARDWARE_ERROR = "hardware_error"
+    WEDGED = "wedged"
+    CULPRIT = "culprit"  # the kernel has named the process of a hang that is already an event
+    ACKNOWLEDGED = "acknowledged"
+    REPLACED = "replaced"
+    MOVED = "moved"
+    MISSING = "missing"  # the node has fewer GPUs than expected, or no longer has
+    OMITTED = "omitted"  # log records were lost, or events came too fast
+
+
+KERNEL_KINDS = (
+    *(EventKind.HANG, EventKind.GT_RESET, EventKind.RESET_FAILED, EventKind.PAGE_FAULT),
+    *(EventKind.FIRMWARE, EventKind.HARDWARE_ERROR, EventKind.WEDGED),
+)
+
+
+class Event(NamedTuple):
+    """One event. Its message names no workload and no process: `text` adds those."""
+
+    id: str
+    time: float
+    gpu: str  # its address; empty for the node as a whole
+    kind: EventKind
+    message: str
+    holders: tuple[Workload, ...] = ()
+    blamed: Workload | None = None
+    process: str = ""  # as the kernel names it
+    note: str = ""  # an operator's
+    state: Health | None = None  # the GPU's verdict afterwards, with its faults, their particulars and what to do
+    faults: tuple[Fault, ...] = ()
+    why: str = ""
+    action: Action | None = None
+    faults_before: tuple[Fault, ...] = ()  # of a verdict: those of the last one that was not unknown
+    lines: tuple[str, ...] = ()  # the kernel's
+    readings: tuple[Reading, ...] = ()  # of the minute before
+
+    @property
+    def is_trouble(self) -> bool:
+        if self.kind is EventKind.VERDICT:
+            return self.state is not Health.OK
+        return self.kind not in (EventKind.ACKNOWLEDGED, EventKind.REPLACED, EventKind.MOVED)
+
+    @property
+    def text(self) -> str:
+        parts = [self.message]
+        if self.process:
+            parts.append(f"process {self.process}")
+        if self.blamed:
+            parts.append(f"blamed on {self.blamed.name}")
+        elif self.holders:
+            parts.append(f"held by {', '.join(holder.name for holder in self.holders)}")
+        if self.note:
+            parts.append(f"note: {self.note}")
+        return "; ".join(parts)
+
+    def document(self) -> Document:
+        """As the API gives it, and as the store keeps it."""
+        return self._asdict() | {
+            "time": rfc3339(self.time),
+            "gpu": self.gpu or None,
+            "holders": [workload_document(holder) for holder in self.holders],
+            "blamed": self.blamed and workload_document(self.blamed),
+            "readings": [{**reading, "time": rfc3339(reading["time"])} for reading in self.readings],
+        }
+
+
+def new_event(time: float, gpu: str, kind: EventKind, message: str) -> Event:
+    return Event(os.urandom(8).hex(), time, gpu, kind, message)
+
+
+def from_document(document: Document) -> Event:
+    """Raises KeyError, TypeError or ValueError."""
+    return Event(
+        document["id"],
+        unix_time(document["time"]),
+        document["gpu"] or "",
+        EventKind(document["kind"]),
+        document["message"],
+        tuple(map(_workload, document["holders"])),
+        document["blamed"] and _workload(document["blamed"]),
+        document["process"],
+        document["note"],
+        document["state"] and Health(document["state"]),
+        tuple(map(Fault, document["faults"])),
+        document["why"],
+        document["action"] and Action(document["action"]),
+        tuple(map(Fault, document["faults_before"])),
+        tuple(document["lines"]),
+        tuple({**reading, "time": unix_time(reading["time"])} for reading in document["readings"]),
+    )
+
+
+def workload_document(workload: Workload) -> Document:
+    return dict(zip(_WORKLOAD_KEYS, (part or None for part in workload), strict=True))
+
+
+def _workload(document: Document) -> Workload:
+    return Workload(*(document[key] or "" for key in _WORKLOAD_KEYS))
+
+
+def rfc3339(seconds: float) -> str:
+    return datetime.fromtimestamp(seconds, UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")
+
+
+def unix_time(text: str) -> float:
+    """A time without a zone is UTC. Raises ValueError."""
+    moment = datetime.fromisoformat(text)
+    return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()

@@ -1,0 +1,71 @@
+"""Pushes events as OTLP logs, in a thread of its own. The latest wait while the endpoint is away."""
+
+import logging
+import threading
+import time
+from collections import deque
+
+from exporter.backoff import Backoff
+from exporter.events import Event
+from exporter.outputs.otlp_settings import OtlpSettings
+
+log = logging.getLogger(__name__)
+
+_MOST_WAITING = 1000
+_MOST_IN_A_REQUEST = 100
+_STOP_SECONDS = 1.0
+
+
+class EventPusher:
+    """The service that sends each event that it is told."""
+
+    def __init__(self, settings: OtlpSettings, resource: dict[str, str], ready: threading.Event) -> None:
+        self._settings = settings
+        self._resource = resource
+        self._ready = ready
+        self.up: bool | None = None
+        self._waiting: deque[Event] = deque(maxlen=_MOST_WAITING)
+        self._changed = threading.Event()
+        self._stopping = threading.Event()
+        self._thread = threading.Thread(target=self._run, name="otlp logs", daemon=True)
+
+    def tell(self, event: Event) -> None:
+        """Only queues."""
+        self._waiting.append(event)
+        self._changed.set()
+
+    def start(self) -> None:
+        self._settings.hand_to_sdk()
+        self._thread.start()
+
+    def stop(self, deadline: float) -> None:
+        self._stopping.set()
+        self._changed.set()
+        self._thread.join(min(_STOP_SECONDS, max(deadline - time.monotonic(), 0)))
+
+    def _run(self) -> None:
+        self._ready.wait()  # the imports would delay the first samples
+        from exporter.outputs.otlp_sdk_logs import LogSender
+
+        try:
+            sender = LogSender(self._settings.protocol, self._resource)
+        except Exception:
+            log.exception("the OTEL_* variables can't be used")
+            self.up = False
+            return
+        backoff = Backoff(1.0, 60.0)
+        batch: list[Event] = []
+        while batch or self._waiting or not self._stopping.is_set():
+            batch += [self._waiting.popleft() for _ in range(min(len(self._waiting), _MOST_IN_A_REQUEST - len(batch)))]
+            if not batch:
+                self._changed.wait()
+                self._changed.clear()
+                continue
+            self.up = sender.send(batch)
+            if self.up:
+                batch = []
+                backoff.reset()
+                continue
+            backoff.start(time.monotonic())
+            if self._stopping.wait(backoff.until - time.monotonic()):
+                return

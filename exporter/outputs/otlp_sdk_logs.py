@@ -1,0 +1,67 @@
+"""Sends events with the OpenTelemetry SDK's log exporters."""
+
+import logging
+from collections.abc import Sequence
+from typing import Any
+
+from opentelemetry.logs import LogRecord, SeverityNumber
+from opentelemetry.sdk.logs import ReadableLogRecord
+from opentelemetry.sdk.logs.export import LogRecordExporter, LogRecordExportResult
+from opentelemetry.sdk.util.instrumentation import InstrumentationScope
+
+from exporter import __version__
+from exporter.events import Event
+from exporter.model import ADDRESS, Health
+from exporter.outputs.otlp_sdk import sdk_resource
+
+log = logging.getLogger(__name__)
+
+_PREFIX = "hw.gpu.event."
+_FIELDS = ("process", "note", "state", "faults", "why", "action", "holders", "lines", "readings")
+
+
+def _exporter(protocol: str) -> LogRecordExporter:
+    if protocol == "grpc":
+        from opentelemetry.exporter.otlp.proto.grpc import log_exporter as over_grpc
+
+        return over_grpc.OTLPLogExporter()
+    from opentelemetry.exporter.otlp.proto.http import log_exporter as over_http
+
+    return over_http.OTLPLogExporter()
+
+
+def _record(event: Event) -> LogRecord:
+    """The workload's attributes are those of the one that is blamed."""
+    document = event.document()
+    document["holders"] = [holder.name for holder in event.holders]
+    attributes: dict[str, Any] = {"log.record.uid": event.id, "hw.gpu.event": event.kind, ADDRESS: event.gpu}
+    attributes |= {_PREFIX + name: document[name] for name in _FIELDS}
+    attributes |= dict(event.blamed.labels() if event.blamed else ())
+    severity = SeverityNumber.WARN if event.is_trouble else SeverityNumber.INFO
+    if event.is_trouble and event.state is Health.FAILED:
+        severity = SeverityNumber.ERROR
+    return LogRecord(
+        timestamp=int(event.time * 1e9),
+        severity_text=severity.name,
+        severity_number=severity,
+        body=event.text,
+        attributes={name: value for name, value in attributes.items() if value},
+        event_name=f"hw.gpu.{event.kind}",
+    )
+
+
+class LogSender:
+    """Turns events into OTLP requests, and sends them."""
+
+    def __init__(self, protocol: str, resource: dict[str, str]) -> None:
+        self._resource = sdk_resource(resource)
+        self._scope = InstrumentationScope("sysman-exporter", __version__)
+        self._exporter = _exporter(protocol)
+
+    def send(self, events: Sequence[Event]) -> bool:
+        try:
+            records = [ReadableLogRecord(_record(event), self._resource, self._scope) for event in events]
+            return self._exporter.export(records) is LogRecordExportResult.SUCCESS
+        except Exception as error:
+            log.warning("the OTLP export of events failed: %s", type(error).__name__)
+            return False

@@ -1,0 +1,71 @@
+"""The one stream of events. This kind keeps the recent ones in memory; `stored_journal` has the kind that lasts."""
+
+import json
+import logging
+from collections import deque
+from collections.abc import Callable, Iterable, Sequence
+
+from exporter import logs
+from exporter.events import Event, EventKind
+from exporter.model import Status
+from exporter.state.memory import NodeMemory
+from exporter.state.query import Query
+
+log = logging.getLogger(__name__)
+
+MOST_RECENT = 200
+
+
+def _log(event: Event) -> None:
+    if event.kind is EventKind.VERDICT:
+        log.warning("%s", event.text, extra=logs.VERDICT)
+    else:
+        log.log(logging.WARNING if event.is_trouble else logging.INFO, "%s", event.text)
+
+
+class Journal:
+    """Takes the sampler's events, and hands each to every subscriber."""
+
+    def __init__(self) -> None:
+        self.subscribers: list[Callable[[Event], None]] = [_log]  # they must not block
+        self._recent: deque[Event] = deque(maxlen=MOST_RECENT)
+
+    def start(self) -> None:
+        """There is nothing to start."""
+
+    def stop(self, deadline: float) -> None:
+        """There is nothing to save."""
+
+    @property
+    def status(self) -> Status | None:
+        """How the store works, if there is one."""
+        return None
+
+    def ask(self) -> None:
+        """A sample begins."""
+
+    def take_memory(self) -> NodeMemory | None:
+        """What the last exporter left, once."""
+        return None
+
+    def take_acks(self) -> list[Event]:
+        """What operators have acknowledged. Record each once it has taken effect."""
+        return []
+
+    def record(self, events: Sequence[Event], node: NodeMemory | None = None) -> None:
+        """`node` is what to remember, as it is after these events."""
+        self._publish(events)
+
+    def _publish(self, events: Iterable[Event]) -> None:
+        for event in events:
+            self._recent.append(event)
+            for subscriber in self.subscribers:
+                subscriber(event)
+
+    def recent(self) -> list[Event]:
+        return list(self._recent)
+
+    def documents(self, query: Query) -> dict[str, str]:
+        """The JSON of the newest events that match, by id, oldest first."""
+        matching = list(filter(query.matches, self.recent()))[-query.limit :]
+        return {event.id: json.dumps(event.document()) for event in matching}

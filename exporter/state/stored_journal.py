@@ -1,0 +1,224 @@
+"""
+The stream of events with a store behind it. Only its own thread touches the disk, so no disk delays a sample.
+
+An event is published once it is stored, so that a kill loses none that anybody has seen. While the store fails or is
+slow, events are published all the same, and wait to be stored.
+"""
+
+import contextlib
+import fcntl
+import json
+import logging
+import os
+import threading
+import time
+from collections import deque
+from collections.abc import Sequence
+
+from exporter.backoff import Backoff
+from exporter.events import Event
+from exporter.model import Need, State, Status
+from exporter.state.journal import Journal
+from exporter.state.memory import NodeMemory
+from exporter.state.query import Query
+from exporter.state.store import Owner, Store, StoreError, Unusable, set_aside
+
+log = logging.getLogger(__name__)
+
+_SLOW_SECONDS = 2.0
+_LOAD_SECONDS = 1.0  # for which the first sample waits, so that its verdicts are the remembered ones
+_ACK_SECONDS = 0.02  # for which a sample waits to learn of acknowledgements
+_STOP_SECONDS = 1.0
+_MOST_UNSAVED = 1000
+_LOADED_EVENTS = 20
+
+
+class StoredJournal(Journal):
+    """The service that keeps the store."""
+
+    def __init__(self, directory: str, owner: Owner, boot: str) -> None:
+        super().__init__()
+        self._directory = directory
+        self._owner = owner
+        self._boot = boot
+        self._wake = threading.Event()
+        self._idle = threading.Event()
+        self._thread = threading.Thread(target=self._run, name="store", daemon=True)
+        self._stopping = False
+        self._busy_since: float | None = None
+        self._trouble = ""
+        self._has_waited = False
+        self._lock = threading.Lock()  # for the next five
+        self._loaded: NodeMemory | None = None
+        self._acks: list[Event] = []
+        self._unpublished: list[Event] = []
+        self._unsaved: deque[Event] = deque(maxlen=_MOST_UNSAVED)
+        self._node: NodeMemory | None = None  # until it is saved
+        # The rest is the thread's own.
+        self._store: Store | None = None
+        self._directory_lock: int | None = None
+        self._has_loaded = False
+        self._seen_acks: set[str] = set()
+        self._retry = Backoff(0.5, 30.0)
+
+    def start(self) -> None:
+        self._wake.set()
+        self._thread.start()
+
+    def stop(self, deadline: float) -> None:
+        self._stopping = True
+        self._wake.set()
+        self._thread.join(min(_STOP_SECONDS, max(deadline - time.monotonic(), 0)))
+        self._publish_waiting()
+
+    @property
+    def status(self) -> Status | None:
+        since = self._busy_since
+        is_slow = since is not None and time.monotonic() - since > _SLOW_SECONDS
+        cause = f"the disk under {self._directory} has not answered for {_SLOW_SECONDS:g} s" if is_slow else ""
+        if cause := cause or self._trouble:
+            return Status(State.FAILING, cause=cause, need=Need.STATE)
+        return Status(State.OK) if self._has_loaded else None
+
+    def ask(self) -> None:
+        if self._idle.is_set():
+            self._idle.clear()
+            self._wake.set()
+
+    def take_memory(self) -> NodeMemory | None:
+        if not self._has_waited:
+            self._idle.wait(_LOAD_SECONDS)
+        elif not self._is_failing():
+            self._idle.wait(_ACK_SECONDS)
+        self._has_waited = True
+        with self._lock:
+            loaded = self._loaded
+            self._loaded = None
+        return loaded
+
+    def take_acks(self) -> list[Event]:
+        with self._lock:
+            if self._loaded:  # they are about what it remembers
+                return []
+            acks = self._acks
+            self._acks = []
+        return acks
+
+    def _is_failing(self) -> bool:
+        return (status := self.status) is not None and status.state is State.FAILING
+
+    def record(self, events: Sequence[Event], node: NodeMemory | None = None) -> None:
+        with self._lock:
+            self._unpublished += events
+            self._unsaved += events
+            self._node = node or self._node
+        if (status := self.status) and status.cause:
+            log.warning("nothing is being stored: %s", status.cause)
+            self._publish_waiting()
+        if node:
+            self._wake.set()
+
+    def _publish_waiting(self, only: Sequence[Event] | None = None) -> None:
+        with self._lock:
+            ids = {event.id for event in (self._unpublished if only is None else only)}
+            self._publish([event for event in self._unpublished if event.id in ids])
+            self._unpublished = [event for event in self._unpublished if event.id not in ids]
+
+    def documents(self, query: Query) -> dict[str, str]:
+        with self._lock:
+            waiting = {event.id for event in self._unpublished}
+            unsaved = [event for event in self._unsaved if query.matches(event) and event.id not in waiting]
+        try:
+            if self._busy_since is not None and self._is_failing():
+                return super().documents(query)
+            with contextlib.closing(Store(self._directory)) as store:
+                found = store.documents(query) if self._has_loaded else {}
+        except StoreError:
+            return super().documents(query)
+        found |= {event.id: json.dumps(event.document()) for event in unsaved}
+        return dict(list(found.items())[-query.limit :])
+
+    def _run(self) -> None:
+        is_last = False
+        while not is_last:
+            self._wake.wait()
+            self._wake.clear()
+            is_last = self._stopping
+            self._idle.clear()
+            self._busy_since = time.monotonic()
+            if is_last or self._busy_since >= self._retry.until:
+                self._try_to_work()
+            self._busy_since = None
+            self._idle.set()
+        self._close()
+
+    def _try_to_work(self) -> None:
+        try:
+            store = self._store = self._store or self._open()
+            self._save(store)
+            acks = store.waiting_acks()
+        except (StoreError, OSError) as error:
+            self._trouble = f"{self._directory}: {error.strerror}" if isinstance(error, OSError) else str(error)
+            self._retry.start(time.monotonic())
+            self._close()
+            self._publish_waiting()
+            return
+        with self._lock:
+            self._acks += [ack for ack in acks if ack.id not in self._seen_acks]
+        self._seen_acks = {ack.id for ack in acks}
+        if self._trouble:
+            log.info("the store works again")
+            self._trouble = ""
+            self._retry.reset()
+
+    def _save(self, store: Store) -> None:
+        with self._lock:
+            node = self._node
+            events = list(self._unsaved)
+        if node is None:
+            return
+        store.save(self._owner, self._boot, node, events)
+        with self._lock:
+            saved = {event.id for event in events}
+            self._unsaved = deque((event for event in self._unsaved if event.id not in saved), _MOST_UNSAVED)
+            self._node = None if self._node is node and not self._unsaved else self._node
+        self._publish_waiting(events)
+
+    def _open(self) -> Store:
+        os.makedirs(self._directory, exist_ok=True)
+        self._directory_lock = os.open(self._directory, os.O_RDONLY | os.O_DIRECTORY)
+        try:
+            fcntl.flock(self._directory_lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            if not self._has_loaded:  # as in an upgrade that starts the new pod first
+                with contextlib.suppress(StoreError):
+                    self._open_file(create=False).close()
+            raise StoreError(f"another exporter uses {self._directory}") from None
+        try:
+            return self._open_file(create=True)
+        except Unusable as error:
+            log.error("%s; it is kept as %s", error, set_aside(self._directory, error.reason).name)
+        return self._open_file(create=True)
+
+    def _open_file(self, *, create: bool) -> Store:
+        with contextlib.ExitStack() as on_failure:
+            store = on_failure.enter_context(contextlib.closing(Store(self._directory, create=create)))
+            store.verify(self._owner)
+            node = store.load(self._boot)
+            latest = store.events(Query(limit=_LOADED_EVENTS))
+            waiting = {ack.id for ack in store.waiting_acks()}
+            on_failure.pop_all()
+        if not self._has_loaded:
+            self._has_loaded = True
+            with self._lock:
+                self._loaded = node
+                if not self._recent:
+                    self._recent.extend(event for event in latest if event.id not in waiting)
+        return store
+
+    def _close(self) -> None:
+        if self._store:
+            self._store.close()
+        if self._directory_lock is not None:
+            os.close(self._directory_lock)
+        self._store = self._directory_lock = None
