@@ -236,10 +236,13 @@ def execution_units() -> list[Panel]:
 
 def errors() -> list[Panel]:
     kinds = f"{TILE}, error_type, error_category"
+    incidents = f"{GPU}, hw_gpu_event"
+    culprits = f"{GPU}, {WORKLOAD}"
+    actions = f"{GPU}, hw_gpu_action"
     return [
         reading(
             "New errors",
-            "Per minute. Reset, programming and driver errors are often the workload's. Arc cards count none.",
+            "Per minute. Reset, programming and driver errors are often the workload's. Arc cards count only resets.",
             {legend(kinds): f"60 * {gpus.rate('hw_errors_total', kinds)} > 0"},
             "short",
             "None counted",
@@ -257,6 +260,28 @@ def errors() -> list[Panel]:
             "Per minute, from the kernel's advanced error reporting (AER).",
             {legend(f"{GPU}, error_type"): f"60 * {gpus.rate('hw_gpu_pcie_errors_total', f'{GPU}, error_type')}"},
             "short",
+        ),
+        reading(
+            "Incidents in the kernel's log",
+            "Per minute. The command history has the kernel's lines.",
+            {legend(incidents): f"60 * {gpus.rate('hw_gpu_kernel_events_total', incidents)} > 0"},
+            "short",
+            "None, or the log is not read",
+        ),
+        reading(
+            "Hangs by workload",
+            "Per minute, by the workload whose process the kernel named.",
+            {legend(culprits): f"60 * {gpus.rate('hw_gpu_workload_hangs_total', culprits)} > 0"},
+            "short",
+            "None blamed",
+        ),
+        table(
+            "What to do",
+            "One action for each GPU that has a fault. The runbook has the commands.",
+            actions,
+            [Column("", gpus.gauge("hw_gpu_action", actions))],
+            width=8,
+            empty="Nothing",
         ),
     ]
 

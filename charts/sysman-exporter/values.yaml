@@ -59,9 +59,6 @@ families:
 # GPUs to read: PCI addresses, or indexes in address order, with ranges. Empty means all.
 # @schema {items: {type: [string, integer]}}
 gpus: []
-# How long a new uncorrected hardware error keeps a GPU degraded.
-# @schema duration
-errorHold: 30m
 log:
   # The least severe message that is logged.
   # @schema {enum: [debug, info, warning, error]}
@@ -75,6 +72,25 @@ extraArgs: []
 # More environment variables, as a map of names to values.
 # @schema {additionalProperties: {type: [string, number, boolean]}}
 env: {}
+
+## Faults and their history
+
+# How long a new uncorrected hardware error keeps a GPU degraded, or `until-acknowledged`.
+# @schema {type: [string, number], pattern: "^([0-9]+([.][0-9]+)?(ms|s|m|h|d)?|until-acknowledged)$", minimum: 0}
+errorHold: 30m
+# A node with fewer GPUs than this has a fault. 0 expects none.
+# @schema {minimum: 0, maximum: 999}
+expectedGpus: 0
+# Read hangs and resets from the kernel's log. Only `gpuAccess: privileged` may.
+kernelLog: true
+state:
+  # Keep faults and events in a folder of the node, so that they outlast the pod. `auto` does so if the pod runs as root
+  # and needs the privileged Pod Security level anyway.
+  # @schema auto
+  enabled: auto
+  # That folder. Empty means `/var/lib/sysman-exporter/NAMESPACE.NAME`, after the release's namespace and DaemonSet.
+  # @schema {pattern: "^(/.+)?$"}
+  directory: ""
 
 ## Pods on the GPUs
 
@@ -90,7 +106,8 @@ holderLabels: true
 # @schema {items: {type: string}}
 ignorePods: [intel-xpumd/*]
 podUsage:
-  # Measure each pod's own utilisation and memory. Adds the host's PID namespace, `SYS_PTRACE` and `DAC_READ_SEARCH`.
+  # Measure each pod's own utilisation and memory, and find the pod behind a hang. Adds the host's PID namespace,
+  # `SYS_PTRACE` and `DAC_READ_SEARCH`.
   enabled: false
 watchPods:
   # Watch the node's pods, to name the users of a shared GPU and their owners. Adds list and watch on all pods.
@@ -209,6 +226,8 @@ otlp:
   # Seconds between pushes.
   # @schema {minimum: 1}
   intervalSeconds: 30
+  # Also send the GPUs' events, as logs.
+  events: false
   headersSecret:
     # A Secret that holds request headers, as `name=value,name=value`.
     name: ""

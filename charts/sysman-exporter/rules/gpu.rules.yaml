@@ -32,6 +32,7 @@ groups:
             gpu:hw_errors_uncorrected:increase5m{error_category!~"reset|programming|driver"}
             or hw_gpu_fault{hw_id=~".+:.+", hw_gpu_fault_reason="uncorrected_error"}
           )
+        keep_firing_for: 3m
         labels:
           severity: critical
         annotations:
@@ -106,6 +107,60 @@ groups:
           description: >-
             The kernel counted them on the card's link. Suspect the slot, riser or cable.
           runbook: docs/alerts.md#intelgpupcieerrors
+
+      # A pod that hangs the GPU before its first scrape has a counter that never rises, hence the second half.
+      - record: workload:hw_gpu_workload_hangs:new5m
+        expr: |-
+          group by (cluster, k8s_node_name, pci_bdf, k8s_namespace_name, k8s_pod_name, slurm_job_id) (
+            increase(hw_gpu_workload_hangs_total{hw_id=~".+:.+"}[5m]) > 0
+            or hw_gpu_workload_hangs_total{hw_id=~".+:.+"} > 0
+              unless hw_gpu_workload_hangs_total{hw_id=~".+:.+"} offset 5m
+              and on (cluster, k8s_node_name) sysman_exporter_source_up{source="kmsg"} offset 5m
+          )
+      - alert: IntelGPUWorkloadHangs
+        expr: |-
+          group by (cluster, k8s_namespace_name, k8s_pod_name, slurm_job_id) (workload:hw_gpu_workload_hangs:new5m)
+        keep_firing_for: 10m
+        labels:
+          severity: warning
+        annotations:
+          summary: >-
+            {{ with $labels.slurm_job_id }}Slurm job {{ . }}
+            {{- else }}Pod {{ $labels.k8s_namespace_name }}/{{ $labels.k8s_pod_name }}{{ end }} hung a GPU:
+            {{- range printf `group by (k8s_node_name, pci_bdf) (last_over_time(workload:hw_gpu_workload_hangs:new5m
+            {cluster=%q,k8s_namespace_name=%q,k8s_pod_name=%q,slurm_job_id=%q}[15m]))`
+            $labels.cluster $labels.k8s_namespace_name $labels.k8s_pod_name $labels.slurm_job_id
+            | query | sortByLabel "pci_bdf" }}
+            {{ .Labels.pci_bdf }} on {{ .Labels.k8s_node_name }}{{ end }}.
+          description: >-
+            The kernel named one of its processes. `sysman-exporter history` has the kernel's lines.
+          runbook: docs/alerts.md#intelgpuworkloadhangs
+
+      # The pods of one owner are one suspect, since they run the same program.
+      - record: owner:hw_gpu_workload_hangs:new5m
+        expr: |-
+          group by (cluster, k8s_node_name, pci_bdf, k8s_namespace_name, owner) (
+            workload:hw_gpu_workload_hangs:new5m * on (cluster, k8s_namespace_name, k8s_pod_name) group_left (owner)
+            topk by (cluster, k8s_namespace_name, k8s_pod_name) (1, last_over_time(workload:hw_gpu_allocation:owner[10m]))
+          )
+          or workload:hw_gpu_workload_hangs:new5m
+            unless on (cluster, k8s_namespace_name, k8s_pod_name) last_over_time(workload:hw_gpu_allocation:owner[10m])
+      - alert: IntelGPUHangsUnderSeveralWorkloads
+        expr: |-
+          count by (cluster, k8s_node_name, pci_bdf) (last_over_time(owner:hw_gpu_workload_hangs:new5m[6h])) >= 3
+        labels:
+          severity: warning
+        annotations:
+          summary: >-
+            GPU {{ $labels.pci_bdf }} on {{ $labels.k8s_node_name }} has hung under {{ $value }} different workloads in 6 hours:
+            {{- range printf `group by (k8s_namespace_name, k8s_pod_name, slurm_job_id)
+            (last_over_time(workload:hw_gpu_workload_hangs:new5m{cluster=%q,k8s_node_name=%q,pci_bdf=%q}[6h]))`
+            $labels.cluster $labels.k8s_node_name $labels.pci_bdf | query | sortByLabel "k8s_pod_name" }}
+            {{ if .Labels.slurm_job_id }}job {{ .Labels.slurm_job_id }}
+            {{- else }}{{ .Labels.k8s_namespace_name }}/{{ .Labels.k8s_pod_name }}{{ end }}{{ end }}.
+          description: >-
+            Suspect the card, its firmware or the node's kernel, and not the workloads.
+          runbook: docs/alerts.md#intelgpuhangsunderseveralworkloads
 
   - name: sysman-exporter.health
     interval: 1m
@@ -212,6 +267,38 @@ groups:
           description: >-
             It still runs work, but reports bad memory health or is over its temperature limit.
           runbook: docs/alerts.md#intelgpudegraded
+
+      - alert: IntelGPURepeatedFaults
+        expr: |-
+          group by (cluster, k8s_node_name, pci_bdf) (hw_gpu_fault{hw_id=~".+:.+", hw_gpu_fault_reason="repeated_faults"})
+        keep_firing_for: 3m
+        labels:
+          severity: warning
+        annotations:
+          summary: >-
+            GPU {{ $labels.pci_bdf }} on {{ $labels.k8s_node_name }} keeps failing, and needs inspection.
+            Held by
+            {{- range printf `group by (k8s_namespace_name, k8s_pod_name)
+            (hw_gpu_allocation{cluster=%q,k8s_node_name=%q,pci_bdf=%q})`
+            $labels.cluster $labels.k8s_node_name $labels.pci_bdf | query | sortByLabel "k8s_pod_name" }}
+            {{ .Labels.k8s_namespace_name }}/{{ .Labels.k8s_pod_name }}{{ else }} no pod{{ end }}.
+          description: >-
+            It stays degraded until it is acknowledged. `sysman-exporter history` lists its incidents.
+          runbook: docs/alerts.md#intelgpurepeatedfaults
+
+      - alert: IntelGPUFewerThanExpected
+        expr: |-
+          max by (cluster, k8s_node_name) (hw_gpu_missing) > 0
+        for: 2m
+        keep_firing_for: 3m
+        labels:
+          severity: warning
+        annotations:
+          summary: >-
+            Node {{ $labels.k8s_node_name }} lacks {{ $value }} of its expected GPUs.
+          description: >-
+            It has fewer than --health.expected-gpus.
+          runbook: docs/alerts.md#intelgpufewerthanexpected
 
       - alert: IntelGPUFabricLinkFailed
         expr: |-
@@ -436,7 +523,8 @@ groups:
           summary: >-
             The GPU exporter on {{ $labels.k8s_node_name }} gets no answer from its {{ $labels.source }} source.
           description: >-
-            Readings (driver or sysfs), holders (kubelet), owners (apiserver) or pushed metrics (otlp) are missing.
+            Readings (driver or sysfs), holders (kubelet), owners (apiserver), pushed metrics (otlp),
+            hangs (kmsg) or the memory of faults (state) are missing.
           runbook: docs/alerts.md#sysmanexportersourcedown
 
       - alert: SysmanExporterWorkerRestarting

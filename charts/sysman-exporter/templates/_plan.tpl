@@ -20,12 +20,19 @@ What the values add up to, decided once. Use it as: $plan := include "sysman-exp
 {{- $scrape := toString $v.prometheusScrape -}}
 {{- $levelZero := toString $v.levelZero -}}
 {{- $deviceless := and (eq $v.gpuAccess "none") (eq $v.privileges "nonroot") (kindIs "invalid" $v.renderGroup) (not $simulated) -}}
+{{- $root := and (ne $v.privileges "nonroot") (or (not $simulated) $kubelet $podUsage) -}}
+{{- /* `helm upgrade --reuse-values` from a release without these values leaves them out. */ -}}
+{{- $state := $v.state | default dict -}}
+{{- $keepsState := toString (dig "enabled" "auto" $state) -}}
+{{- $mayMount := and $root (or (eq $access "privileged") $kubelet (not (empty $capabilities))) -}}
+{{- $directory := $state.directory | default (printf "/var/lib/sysman-exporter/%s.%s" .Release.Namespace (include "sysman-exporter.fullname" .)) -}}
+stateDirectory: {{ ternary (clean $directory) "" (or (eq $keepsState "true") (and (eq $keepsState "auto") $mayMount)) | quote }}
 simulated: {{ $simulated }}
 levelZero: {{ or (eq $levelZero "true") (and (ne $levelZero "false") (not $deviceless)) }}
 access: {{ $access }}
 kubelet: {{ $kubelet }}
 podUsage: {{ $podUsage }}
-root: {{ and (ne $v.privileges "nonroot") (or (not $simulated) $kubelet $podUsage) }}
+root: {{ $root }}
 capabilities: {{ toJson $capabilities }}
 apiAccess: {{ or $v.watchPods.enabled $v.reportHealth.enabled }}
 webConfig: {{ not (empty (or $v.tls.secretName $v.basicAuth.users)) }}
@@ -47,6 +54,8 @@ scrapeAnnotations: {{ or (eq $scrape "true") (and (eq $scrape "auto") (not $serv
 {{- fail "podUsage.enabled needs root: choose another tier than privileges=nonroot" -}}
 {{- else if and .simulate.realPods (or (eq .privileges "nonroot") (not .kubelet.enabled)) -}}
 {{- fail "simulate.realPods needs kubelet.enabled, and another tier than privileges=nonroot" -}}
+{{- else if and .otlp.events (not .otlp.endpoint) -}}
+{{- fail "otlp.events needs otlp.endpoint" -}}
 {{- else if and .watchPods.labels (not .watchPods.enabled) -}}
 {{- fail "watchPods.labels needs watchPods.enabled" -}}
 {{- else if and .tls.clientCASecretName (not .tls.secretName) -}}

@@ -38,7 +38,7 @@
 {{- toYaml $resources -}}
 {{- end -}}
 
-{{/* The chart's own volumes by name, each with its source and the path where it is mounted read-only. */}}
+{{/* The chart's own volumes by name, each with its source and the path where it is mounted, read-only unless it says so. */}}
 {{- define "sysman-exporter.volumes" -}}
 {{- $plan := include "sysman-exporter.plan" . | fromYaml -}}
 {{- $name := include "sysman-exporter.fullname" . -}}
@@ -54,6 +54,12 @@ dri:
 pod-resources:
   path: /var/lib/kubelet/pod-resources
   source: {hostPath: {path: {{ printf "%s/pod-resources" .kubelet.directory | clean | quote }}, type: Directory}}
+{{- end }}
+{{- with $plan.stateDirectory }}
+state:
+  path: /var/lib/sysman-exporter
+  writable: true
+  source: {hostPath: {path: {{ quote . }}, type: DirectoryOrCreate}}
 {{- end }}
 {{- if .simulate.scenario }}
 scenario:

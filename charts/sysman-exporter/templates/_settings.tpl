@@ -22,6 +22,15 @@ log.format: {{ .log.format }}
 {{- if not $plan.levelZero }}
 ze-loader: none
 {{- end }}
+{{- if $plan.stateDirectory }}
+state.directory: /var/lib/sysman-exporter
+{{- end }}
+{{- if eq (toString .kernelLog) "false" }}
+path.kmsg: ""
+{{- end }}
+{{- with .expectedGpus }}
+health.expected-gpus: {{ . }}
+{{- end }}
 {{- if .onDemand }}
 on-demand: true
 {{- end }}
@@ -42,6 +51,9 @@ simulate: {{ .simulate.node | default "/etc/sysman-exporter/scenario/scenario.ya
 OTEL_EXPORTER_OTLP_ENDPOINT: {{ .endpoint | quote }}
 OTEL_EXPORTER_OTLP_PROTOCOL: {{ .protocol }}
 OTEL_METRIC_EXPORT_INTERVAL: "{{ mul .intervalSeconds 1000 }}"
+{{- if .events }}
+OTEL_LOGS_EXPORTER: otlp
+{{- end }}
 {{- if .caSecretName }}
 OTEL_EXPORTER_OTLP_CERTIFICATE: /etc/sysman-exporter/otlp-ca/ca.crt
 {{- end }}

@@ -46,7 +46,8 @@ spec:
           variables.after.?source.?host.orValue("") == variables.node &&
           variables.after.?reportingInstance.orValue("") == variables.node &&
           variables.after.?reportingComponent.orValue("") == "sysman-exporter" &&
-          variables.after.?reason.orValue("") in ["GPUHealthy", "GPUUnhealthy"] &&
+          variables.after.?reason.orValue("") in ["GPUHealthy", "GPUUnhealthy", "GPUHang", "GPUPageFault", "GPUReset",
+            "GPUResetFailed", "GPUFirmwareFailure", "GPUHardwareError", "GPUAcknowledged", "GPUReplaced"] &&
           (variables.after.involvedObject.kind == "Pod" ||
             variables.after.involvedObject.kind == "Node" && variables.after.involvedObject.name == variables.node))
 ---

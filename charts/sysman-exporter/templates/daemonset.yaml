@@ -61,7 +61,7 @@ spec:
       {{- if or $volumes .Values.extraVolumes }}
           volumeMounts:
             {{- range $name, $volume := $volumes }}
-            - {name: {{ $name }}, mountPath: {{ $volume.path }}, readOnly: true}
+            - {name: {{ $name }}, mountPath: {{ $volume.path }}, readOnly: {{ not $volume.writable }}}
             {{- end }}
             {{- with .Values.extraVolumeMounts }}{{ toYaml . | nindent 12 }}{{ end }}
       volumes:
