@@ -15,6 +15,7 @@ PARTS = {
     "sleep": cpu.sleeping_rows,
     "scrape": scrape.rows,
     "memory": footprint.memory_rows,
+    "history": footprint.history_rows,
     "start": footprint.start_rows,
     "scale": scale.rows,
     "clients": clients.rows,

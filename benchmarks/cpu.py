@@ -1,8 +1,10 @@
 """The exporter's CPU time beside the floor's, on the same cards in the same minutes."""
 
 import contextlib
+import os
 import subprocess
 import sys
+import tempfile
 import time
 from collections.abc import Iterator
 from statistics import median
@@ -67,3 +69,24 @@ def sleeping_rows(repeats: int) -> Iterator[Row]:
             scraper.scrape()
             millicores = [1000 * cpu_shares([processes], [scraper])[0] for _ in range(repeats)]
     yield Row("CPU on 8 sleeping b60", millicores, "millicores", 1.5)
+
+
+def history_rows(repeats: int) -> Iterator[Row]:
+    """Two exporters on the same cards. The log is a pipe that stays open and silent, on which a read waits."""
+    with busy_node("max1550") as (rig, kubelet), tempfile.TemporaryDirectory() as folder:
+        os.mkfifo(pipe := f"{folder}/kmsg")
+        with (
+            open(pipe, "r+b", buffering=0),
+            exporter_on(rig, kubelet.socket, f"--path.kmsg={pipe}", f"--state.directory={folder}/state") as full,
+            exporter_on(rig, kubelet.socket) as bare,
+        ):
+            for exporter in (full, bare):
+                exporter.until(is_full)
+            time.sleep(3 * INTERVAL)
+            groups = [running_module(exporter.process.pid, "exporter") for exporter in (full, bare)]
+            scrapers = [Scraper(exporter.port) for exporter in (full, bare)]
+            for scraper in scrapers:
+                scraper.scrape()
+            windows = [cpu_shares(groups, scrapers) for _ in range(repeats)]
+    detail = f"to {1000 * median(bare for _, bare in windows):.2f} millicores"
+    yield Row("CPU that they add", [1000 * (full - bare) for full, bare in windows], "millicores", None, detail)

@@ -7,10 +7,12 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from benchmarks import cpu
 from benchmarks.measure import MIB, Row, Scraper, memory_alone, running_module
 from benchmarks.node import CARDS, INTERVAL, busy_node, container_id, exporter_on, is_full
 from tests.support.apiserver import ApiServer, pod
 from tests.support.exporter import eventually
+from tests.support.kernel_log import KernelLog
 from tests.support.otlp import Receiver
 
 _SAMPLES = 3  # before memory is measured
@@ -55,6 +57,27 @@ def memory_rows(repeats: int) -> Iterator[Row]:
                         "MiB",
                         target,
                     )
+
+
+def history_rows(repeats: int) -> Iterator[Row]:
+    """What the store and the kernel's log add. The store holds 1,000 hangs, and the log is a file of their lines."""
+    with busy_node("max1550") as (rig, kubelet), tempfile.TemporaryDirectory() as folder:
+        log = KernelLog(Path(folder))
+        flags = log.flag, f"--state.directory={folder}/state"
+        with exporter_on(rig, kubelet.socket, *flags) as exporter:
+            exporter.until(is_full)
+            for number in range(1000):
+                log.hang(rig.cards[number % CARDS].bdf, 10_000 + number)
+                time.sleep(0.025)
+            eventually(lambda: len(exporter.events()) == 1000)
+        sources = {"driver", "kubelet"}
+        added = [
+            _settled_memory(exporter_on(rig, kubelet.socket, *flags), sources | {"kmsg", "state"})
+            - _settled_memory(exporter_on(rig, kubelet.socket), sources)
+            for _ in range(repeats)
+        ]
+    yield Row("Memory that the store and the log add", added, "MiB", 4)
+    yield from cpu.history_rows(repeats)
 
 
 def _age(pid: int) -> float:

@@ -250,7 +250,7 @@ class Vmalert(Server):
 
 
 class Collector(Server):
-    """Takes OTLP at `endpoints[protocol]`, describes each point in its log, and may pass it on over HTTP."""
+    """Takes OTLP at `endpoints[protocol]`, describes it in its log, and may pass the metrics on over HTTP."""
 
     def __init__(self, forward_to: str | None = None, *, prefix: Sequence[str | Path] = ()) -> None:
         super().__init__(prefix)
@@ -264,7 +264,10 @@ class Collector(Server):
             "exporters": exporters,
             "service": {
                 "telemetry": {"metrics": {"level": "none"}},
-                "pipelines": {"metrics": {"receivers": ["otlp"], "exporters": list(exporters)}},
+                "pipelines": {
+                    "metrics": {"receivers": ["otlp"], "exporters": list(exporters)},
+                    "logs": {"receivers": ["otlp"], "exporters": ["debug"]},
+                },
             },
         }
         (self.directory / "otelcol.yaml").write_text(yaml.safe_dump(config))

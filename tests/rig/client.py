@@ -40,8 +40,9 @@ class Client:
         if not all(pids):
             self.stop()
             raise RigError("the client did not start; its reason is on stderr")
+        self.pids = list(map(int, pids))  # as seen from inside the run
         if card.profile.get("prelim"):
-            self._create_folder(int(pids[0]), busy, memory)
+            self._create_folder(self.pids[0], busy, memory)
 
     def _engines(self, name):
         return self._card.tiles * self._card.profile["params"].get(f"engines.{name}", 0)

@@ -8,7 +8,7 @@ from tests.rig.places import RigError
 
 # What only the dump may give. A file of the profile's that stayed in these would pass for the card's.
 _FUNCTION_FILES = ("hwmon", "tile*/gt*/freq0", "tile*/gt*/gtidle", "intel_vsec.telemetry.*", "power/runtime_*")
-_CARD_FILES = ("gt", "gt_*_mhz")
+_CARD_FILES = ("gt", "gt_*_mhz", "lmem_*_bytes", "prelim_uapi_version", "sys_pwr_balance")
 _PLAIN_FILES = ("current_link_*", "max_link_*", "config", "class", "numa_node", "power/control")
 
 
@@ -31,7 +31,7 @@ def nearest_profile(dump):
 
 
 def adapted(profile, dump):
-    """The profile as the dump's card. It keeps what no dump has: ioctls, perf events and the upstream port."""
+    """The profile as the dump's card. It keeps what a dump lacks: ioctls, perf events and the upstream port."""
     driver, device_id, _ = identity(dump)
     kept = {name: knob for name, knob in profile["knobs"].items() if "to" not in knob or name == "pci.link"}
     return profile | {
@@ -76,3 +76,5 @@ def lay_over(card, dump):
         _copy(source, target)
     for source, target in zip(_telemetry(dump), card.pmt, strict=True):
         _copy(source, target)
+    for source in [] if card.integrated else dump.glob("upstream/*"):  # a bundle has the link's files too
+        _copy(source, card.upstream / source.name)

@@ -1,5 +1,6 @@
 """Run the exporter as its users do, and read what it serves."""
 
+import json
 import os
 import socket
 import subprocess
@@ -85,6 +86,8 @@ class Exporter:
         self.url = f"http://127.0.0.1:{self.port}"
         self._log = tempfile.NamedTemporaryFile()  # noqa: SIM115 - closed in __exit__
         command = [*prefix, *COMMAND, "serve", f"--web.listen-address=127.0.0.1:{self.port}", *map(str, arguments)]
+        if not prefix and "simulate" not in f"{arguments} {env}".lower():  # those have no log but their own
+            env = {"SYSMAN_EXPORTER_PATH_KMSG": ""} | (env or {})
         self.process = subprocess.Popen(command, stdout=self._log, stderr=self._log, env=environment(env), cwd=ROOT)
 
     def __enter__(self):
@@ -122,6 +125,14 @@ class Exporter:
             response = error
         with response:
             return response.status, response.headers, response.read()
+
+    def document(self, path):
+        status, _, body = self.get(path)
+        assert status == 200, body
+        return json.loads(body)
+
+    def events(self, kind=None):
+        return [event for event in self.document("/api/v1/events")["events"] if kind in (None, event["kind"])]
 
     def scrape(self, timeout=10):
         status, _, body = self.get("/metrics", timeout=timeout)

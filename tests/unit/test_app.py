@@ -37,7 +37,9 @@ def test_putting_everything_together_starts_no_thread(tmp_path, monkeypatch):
     with ApiServer(tmp_path, []) as server:
         monkeypatch.setenv("KUBECONFIG", server.env["KUBECONFIG"])
         monkeypatch.setenv("OTEL_EXPORTER_OTLP_ENDPOINT", "http://127.0.0.1:1")
+        monkeypatch.setenv("OTEL_LOGS_EXPORTER", "otlp")
         settings = Settings(
+            state_directory=str(tmp_path),
             simulate=load("b60"),
             web_listen_address=("127.0.0.1", 0),
             kubelet_socket=str(tmp_path / "kubelet.sock"),
@@ -49,12 +51,15 @@ def test_putting_everything_together_starts_no_thread(tmp_path, monkeypatch):
         assert set(threading.enumerate()) <= before
     assert [type(service).__name__ for service in services] == [
         "PodWatcher",
+        "LogWatch",
         "Listener",
         "NodeHealth",
         "OtlpOutput",
+        "EventPusher",
+        "StoredJournal",
         "Loop",
     ]
-    services[1].server_close()
+    services[2].server_close()
 
 
 @pytest.mark.parametrize(

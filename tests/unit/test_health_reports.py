@@ -2,12 +2,14 @@
 
 import pytest
 
+from exporter.events import EventKind, new_event
 from exporter.health.verdict import state_of
 from exporter.kubernetes.api import KubernetesApi
 from exporter.model import GpuView, Snapshot, Workload
+from exporter.old_names.adapters import Reporter
 from exporter.outputs import node_health
 from tests.support.apiserver import ApiServer, pod
-from tests.support.exporter import eventually
+from tests.support.exporter import ROOT, eventually
 
 TRAINER = (Workload("ml", "train", "main"), Workload("ml", "train", "side"))
 
@@ -23,8 +25,7 @@ def api(tmp_path, monkeypatch):
 
 @pytest.fixture
 def health(api):
-    health = node_health.NodeHealth(KubernetesApi(), "node-1", None)
-    health.start()
+    health = Reporter(KubernetesApi(), "node-1", None)  # which needs no sampler to find the changes
     yield health
     eventually(lambda: health.up is True)
 
@@ -72,3 +73,41 @@ def test_an_outage_keeps_a_bounded_number_of_the_latest_events(api, health):
     eventually(lambda: health.up is True)
     assert len(api.events) == 100
     assert api.events[-1]["reason"] == "GPUUnhealthy"
+
+
+def test_only_the_pod_that_is_blamed_hears_of_its_hang_and_without_one_all_holders_do(api, health):
+    other = Workload("web", "chat", "main")
+    hang = new_event(1_800_000_000, "0000:03:00.0", EventKind.HANG, "0000:03:00.0 had a hang")
+    hang = hang._replace(holders=(*TRAINER, other))
+    health.tell(hang._replace(blamed=TRAINER[1], process="python3 [42]"))
+    health.tell(hang)
+    eventually(lambda: len(api.events) == 5)
+    affected = "GPU 0000:03:00.0 had a hang. This pod held it, and may be affected"
+    assert [(each["involvedObject"]["name"], each["reason"], each["message"]) for each in api.events] == [
+        ("node-1", "GPUHang", "GPU 0000:03:00.0 had a hang; process python3 [42]; blamed on ml/train/side"),
+        (
+            "train",
+            "GPUHang",
+            "GPU 0000:03:00.0 had a hang. The kernel blames this pod: process python3 [42] of container side",
+        ),
+        ("node-1", "GPUHang", "GPU 0000:03:00.0 had a hang; held by ml/train/main, ml/train/side, web/chat/main"),
+        ("train", "GPUHang", affected),
+        ("chat", "GPUHang", affected),
+    ]
+
+
+def test_a_remembered_fault_keeps_the_time_of_the_transition(api, health):
+    remembered = snapshot("memory")
+    health.observe(remembered._replace(gpus=(remembered.gpus[0]._replace(since=1_700_000_000),)))
+    eventually(lambda: bool(api.conditions))
+    assert api.conditions[0]["lastTransitionTime"] == "2023-11-14T22:13:20Z"
+
+
+def test_too_few_gpus_is_a_fault_of_the_node():
+    expected = ("False", "GPUMissing", "The node lacks 1 of its expected GPUs")
+    assert node_health.condition_of(snapshot()._replace(missing=1)) == expected
+
+
+def test_the_admission_policy_lets_every_reason_through():
+    policy = (ROOT / "charts/sysman-exporter/templates/admission-policy.yaml").read_text()
+    assert [reason for reason in node_health.REASONS.values() if f'"{reason}"' not in policy] == []

@@ -105,13 +105,14 @@ def test_a_recording_rule_keeps_the_cluster(name):
 @pytest.mark.parametrize("name", ALERTS)
 def test_an_alert_keeps_its_place_drops_the_holder_and_names_both(name):
     labels, annotations = labels_of(ALERTS[name]["expr"]), ALERTS[name]["annotations"]
-    assert {"cluster", "k8s_node_name"} <= labels
-    assert not labels & HOLDER
+    is_of_workload = name == "IntelGPUWorkloadHangs"  # which follows the workload from GPU to GPU
+    assert {"cluster", "k8s_pod_name" if is_of_workload else "k8s_node_name"} <= labels
+    assert is_of_workload or not labels & HOLDER
     for text in annotations.values():
         assert set(re.findall(r"\$labels\.(\w+)", text)) <= labels
         for query, body in re.findall(r"range printf `(.*?)`(.*?)\{\{ end", text):
             assert set(re.findall(r"\.Labels\.(\w+)", body)) <= labels_of(query.replace("%q", '"x"'))
-    assert "{{ $labels.k8s_node_name }}" in annotations["summary"]
+    assert ".k8s_node_name }}" in annotations["summary"]
     if "pci_bdf" in labels:
         assert "{{ $labels.pci_bdf }}" in annotations["summary"]
         assert "{{ .Labels.k8s_pod_name }}" in annotations["summary"]
@@ -137,8 +138,8 @@ def test_legends_columns_and_variables_name_labels_that_are_there(name):
 def test_every_query_selects_this_exporter_and_every_panel_the_cluster():
     panels = [query.expression for name in NAMES for query in queries(name)]
     for expression in (*panels, *(rule["expr"] for rule in RULES)):
-        for metric, matchers in re.findall(r"(?<![\w:])([\w:]+)(\{.*?\})?", expression):
-            if metric in EXPORTED and metric.startswith("hw_"):
+        for metric, matchers in re.findall(r"(?<![\w:])([\w:]+)(\{.*?\})?", re.sub(r"by \(.*?\)", "", expression)):
+            if metric in EXPORTED and metric.startswith("hw_") and metric != "hw_gpu_missing":  # that has no GPU
                 assert OURS in matchers, expression
             if expression in panels and (metric in EXPORTED or metric in RECORDED):
                 assert 'cluster=~"$cluster"' in matchers, expression

@@ -125,3 +125,22 @@ class TestBesideTheOperator:
             if rule.get("alert") != "SysmanExporterGone"
         ]
         assert rules(objects(render(namespace, flag))["PrometheusRule"]["spec"]["groups"]) == expected
+
+
+@pytest.mark.parametrize(
+    ("flags", "folder"),
+    [
+        ("gpuAccess=privileged", "/var/lib/sysman-exporter/values.sysman-exporter"),
+        ("gpuAccess=plugin,privileges=root,state.directory=/data/gpu/", "/data/gpu"),
+        ("gpuAccess=plugin,privileges=root,kubelet.enabled=false", None),  # it passes the baseline level
+        ("gpuAccess=none,privileges=nonroot", None),
+        ("simulate.node=b60", None),
+        ("state.enabled=false", None),
+        ("state=null,kernelLog=null,expectedGpus=null", "/var/lib/sysman-exporter/values.sysman-exporter"),
+    ],
+)
+def test_the_store_has_a_host_folder_wherever_the_pod_may_have_one(namespace, flags, folder):
+    spec = objects(render(namespace, f"--set={flags}"))["DaemonSet"]["spec"]["template"]["spec"]
+    folders = [volume["hostPath"]["path"] for volume in spec.get("volumes", ()) if volume["name"] == "state"]
+    variables = {each["name"] for each in spec["containers"][0]["env"]}
+    assert (folders, "SYSMAN_EXPORTER_STATE_DIRECTORY" in variables) == (([folder], True) if folder else ([], False))

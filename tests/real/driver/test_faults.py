@@ -98,7 +98,7 @@ def test_a_hung_read():
         rig.fault("read", "*/gt0/freq0/*", delay_ms=600_000, card=SICK)
         began = time.time()
         expect(exporter, lambda series: verdict(series, SICK), ("failed", "unresponsive"))
-        expect(exporter, lambda series: gauges(series, SICK), {"hw_gpu_fault"})
+        expect(exporter, lambda series: gauges(series, SICK), {"hw_gpu_fault", "hw_gpu_action"})
         later(exporter, 12)  # a new worker would hang in its start
         assert exporter.get("/healthz")[0] == 200
         rig.clear()
@@ -137,7 +137,7 @@ def test_unplug_and_plug():
         expect(
             exporter,
             lambda series: (verdict(series, SICK), gauges(series, SICK)),
-            (("failed", "gone"), {"hw_gpu_fault"}),
+            (("failed", "gone"), {"hw_gpu_fault", "hw_gpu_action"}),
         )
         series = later(exporter, 4)
         assert value(series, "hw_gpu_up", SICK) == 0

@@ -35,7 +35,7 @@ TROUBLED = {
         *_errors(1, "corrected", "cache", 100),
         {"gpu": 1, "tile": 0, "fault": "fabric_down"},
         {"gpu": 3, "set": {"pcie_lanes": 2}},
-        *_errors(3, "uncorrected", "reset", 1),
+        *({"at": f"{second}s", "gpu": 3, "incident": "hang", "pod": "tune-0"} for second in range(2, 240, 3)),
         *_errors(3, "corrected", "pcie", 100),
         {"at": "4s", "gpu": 5, "fault": "unplug"},
     ],

@@ -35,7 +35,7 @@ def fault(node, end, reason, state):
     node.set("hw_status", during(START, end, 1, 0), hw_state=state)
 
 
-@case("IntelGPUUncorrectedError", "critical", after=0, clears=0)
+@case("IntelGPUUncorrectedError", "critical", after=0, clears=4)
 def uncorrected(node, end):
     node.set("hw_errors_total", during(0, START, 0, 1), error_type="uncorrected", error_category="memory", **TILE)
     fault(node, end, "uncorrected_error", "degraded")
@@ -91,6 +91,32 @@ def missing(node, end):
 def degraded(node, end):
     fault(node, end, "memory", "degraded")
     return (f"{NAMED} is degraded: memory. {HELD}",)
+
+
+@case("IntelGPURepeatedFaults", "warning", after=0)
+def repeated(node, end):
+    fault(node, end, "repeated_faults", "degraded")
+    return (f"{NAMED} keeps failing, and needs inspection. {HELD}",)
+
+
+@case("IntelGPUFewerThanExpected", "warning", after=2, labels={"k8s_node_name": NODE})
+def fewer(node, end):
+    node.add_foreign("hw_gpu_missing", during(START, end, 2, 0), k8s_node_name=NODE)
+    return (f"Node {NODE} lacks 2 of its expected GPUs.",)
+
+
+def hang(node, name, minute, owner=None):
+    """A pod that lives for a quarter of an hour, and hangs the GPU ten minutes into that."""
+    count = during(minute, minute + 5, 1)
+    node.set("hw_gpu_workload_hangs_total", lambda now: 0 if minute - 10 <= now < minute else count(now), **pod(name))
+    if owner:
+        node.set("hw_gpu_allocation", during(minute - 10, minute + 5, 1), k8s_job_name=owner, **pod(name))
+
+
+@case("IntelGPUWorkloadHangs", "warning", after=0, lasts=5, clears=11, labels=pod("tune-0"))
+def culprit(node, end):
+    hang(node, "tune-0", START)
+    return (f"Pod ml/tune-0 hung a GPU: {ADDRESS} on {NODE}.",)
 
 
 @case("IntelGPUFabricLinkFailed", "warning", after=2, labels=GPU | TILE | {"hw_gpu_fabric_port": "1"})
@@ -169,7 +195,9 @@ def test_the_file_passes_promtool():
 
 def test_every_alert_has_a_case():
     groups = yaml.safe_load(RULES.read_text())["groups"]
-    assert set(CASES) == {rule["alert"] for group in groups for rule in group["rules"] if "alert" in rule}
+    assert {*CASES, "IntelGPUHangsUnderSeveralWorkloads"} == {
+        rule["alert"] for group in groups for rule in group["rules"] if "alert" in rule
+    }
 
 
 @pytest.mark.parametrize("route", [{"scrape": 30}, {"scrape": 60, "otlp": True}], ids=["scrape", "otlp"])
@@ -194,6 +222,39 @@ def test_an_hour_at_full_load_under_the_power_cap_is_quiet(route, tmp_path):
     node.verify(tmp_path)
 
 
+@pytest.mark.parametrize(("owners", "fires"), [((None, None, "train"), True), (("train", "train", "tune"), False)])
+def test_a_gpu_is_suspected_when_it_has_hung_under_three_owners(owners, fires, tmp_path):
+    node = Timeline(START + 380, scrape=60)
+    for number, owner in enumerate(owners):
+        hang(node, f"pod-{number}", START + 30 * number, owner)
+    node.expect_firing(START + 59)
+    node.expect_firing(START + 90, *["IntelGPUHangsUnderSeveralWorkloads"] * fires)
+    if fires:
+        summary = f"{NAMED} has hung under 3 different workloads in 6 hours: ml/pod-0 ml/pod-1 ml/pod-2."
+        node.expect_alert(START + 90, "IntelGPUHangsUnderSeveralWorkloads", GPU | {"severity": "warning"}, summary)
+    node.expect_firing(START + 380)
+    node.verify(tmp_path)
+
+
+def test_a_hang_before_a_job_s_first_scrape_fires_and_one_from_before_prometheus_does_not(tmp_path):
+    node = Timeline(START + 2)
+    node.set("sysman_exporter_source_up", 1, source="kmsg")
+    node.set("hw_gpu_workload_hangs_total", 4, **pod("old"))
+    node.set("hw_gpu_workload_hangs_total", during(START, START + 2, 1), slurm_job_id="7")
+    node.expect(START - 1, "last_over_time(ALERTS[1h])")
+    labels = {"slurm_job_id": "7", "severity": "warning"}
+    node.expect_alert(START, "IntelGPUWorkloadHangs", labels, f"Slurm job 7 hung a GPU: {ADDRESS} on {NODE}.")
+    node.verify(tmp_path)
+
+
+def test_a_new_exporter_pod_does_not_resolve_the_page_for_an_uncorrected_error(tmp_path):
+    node = Timeline(START + 20, restarts=[START + 10])
+    uncorrected(node, START + 30)
+    for minute in range(START, START + 20):
+        node.expect_firing(minute, "IntelGPUUncorrectedError")
+    node.verify(tmp_path)
+
+
 @pytest.mark.parametrize("alert", ["IntelGPUMemoryNearlyFull", "IntelGPUNearTemperatureLimit", "IntelGPUHeldButIdle"])
 def test_a_new_holder_resets_no_timer_and_a_new_exporter_pod_ends_no_alert(alert, tmp_path):
     trouble, labels, after, *_ = CASES[alert]
@@ -206,10 +267,10 @@ def test_a_new_holder_resets_no_timer_and_a_new_exporter_pod_ends_no_alert(alert
 
 
 def test_the_page_names_the_pod_that_the_error_killed(tmp_path):
-    node = Timeline(START + 6, holders=((0, "train-0"), (START, None)))
+    node = Timeline(START + 9, holders=((0, "train-0"), (START, None)))
     texts = uncorrected(node, START)  # no verdict: the counter alone
     node.expect_alert(START + 1, "IntelGPUUncorrectedError", GPU | {"severity": "critical"}, *texts)
-    node.expect_firing(START + 6)
+    node.expect_firing(START + 9)
     node.verify(tmp_path)
 
 

@@ -91,3 +91,21 @@ def test_the_sum_of_power_does_not_double_when_the_holder_changes(victoria, tmp_
     assert holders == {*turns, None}
     (total,) = victoria.query_range("sum(hw_power_watts)", started, ended, 0.25)
     assert [watts for _, watts in total.values] == pytest.approx([400] * len(total.values), rel=0.05)
+
+
+@pytest.mark.parametrize("protocol", ["grpc", "http/protobuf"])
+def test_the_collector_takes_events_as_logs(protocol, tmp_path):
+    pods = [{"namespace": "ml", "name": name, "gpus": [0]} for name in ("culprit", "bystander")]
+    events = [{"at": 1, "gpu": 0, "incident": "hang", "pod": "culprit"}, {"at": 2, "gpu": 0, "fault": "unplug"}]
+    with Collector() as collector:
+        env = pushing_to(collector.endpoints[protocol], protocol)
+        env |= {"OTEL_LOGS_EXPORTER": "otlp", "OTEL_METRICS_EXPORTER": "none"}
+        with simulating({"node": "b60", "pods": pods, "events": events}, tmp_path, env=env) as exporter:
+            eventually(lambda: "EventName: hw.gpu.verdict" in collector.log)
+            exporter.until(lambda series: series.value("sysman_exporter_source_up", source="otlp") == 1)
+        resource, hang, verdict = collector.log.split("LogRecord #")
+    assert "k8s.node.name: Str(node-1)" in resource
+    for expected in ("SeverityText: WARN", "k8s.pod.name: Str(culprit)", "pci.bdf: Str(0000:03:00.0)", "Timedout job"):
+        assert expected in hang
+    for expected in ("SeverityText: ERROR", "Body: Str(0000:03:00.0 is failed: gone", "Str(reboot)", "power_watts"):
+        assert expected in verdict
