@@ -93,7 +93,7 @@ class GpuLine(NamedTuple):
 
 def read_line(record: Record) -> GpuLine | None:
     """None for a record that is not the kernel's own, or is about no PCI function."""
-    if not record.is_kernels:
+    if not record.is_trusted:
         return None
     device = _DEVICE.match(record.text)
     words = record.text[device.end() :] if device else record.text

@@ -22,7 +22,7 @@ class Record(NamedTuple):
     seconds: float  # since the boot, by a clock that drifts from the monotonic one
     text: str  # with the kernel's escapes, such as \x0a
     device: str = ""  # the PCI address under which a driver logged it
-    is_kernels: bool = True  # user space can write records too, but never with facility 0
+    is_trusted: bool = True  # user space can write records too, but never with facility 0
 
 
 class RecordParser:
@@ -91,7 +91,7 @@ class LogFile:
         records = self._parser.feed(chunk)
         if stat.S_ISCHR(self._mode):
             # A driver's record always has its device. Without one, its first words may be a process's name.
-            return [record if record.device else record._replace(is_kernels=False) for record in records]
+            return [record if record.device else record._replace(is_trusted=False) for record in records]
         return records
 
     def _follow_rotation(self) -> list[Record] | None:

@@ -29,6 +29,9 @@ class OtlpSettings(NamedTuple):
         for name in list(os.environ):
             if name.startswith(_PREFIX) and not name.startswith((_PREFIX + other, f"{_PREFIX}ENDPOINT")):
                 del os.environ[name]
+        if f"{_PREFIX}{self.signal}_CERTIFICATE" in self.for_sdk:  # or a machine's own authorities would win
+            for name in ("REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE"):
+                os.environ.pop(name, None)
         os.environ.update(self.for_sdk)
 
 
@@ -49,7 +52,7 @@ def otlp_settings(environment: Mapping[str, str], signal: str = "METRICS") -> Ot
         return None
     if not endpoint:
         if signal == "LOGS":
-            raise UsageError(f"OTEL_LOGS_EXPORTER=otlp needs {_PREFIX}ENDPOINT")
+            log.warning("no events are sent: OTEL_LOGS_EXPORTER=otlp needs %sENDPOINT", _PREFIX)
         return None
     protocol = _one_of(*variable("PROTOCOL", _PROTOCOLS[0]), _PROTOCOLS)
     for_sdk = {
@@ -64,10 +67,8 @@ def otlp_settings(environment: Mapping[str, str], signal: str = "METRICS") -> Ot
         for_sdk[own + suffix] = path
         if path and not os.access(path, os.R_OK):
             raise UsageError(f"{name}: expected the path of a file that can be read")
-    for_sdk["REQUESTS_CA_BUNDLE"] = for_sdk[f"{own}CERTIFICATE"]  # or a machine's own setting of it would win
-    if (preference := variable("TEMPORALITY_PREFERENCE", "cumulative"))[
-        1
-    ].lower() != "cumulative" and signal == "METRICS":
+    preference = variable("TEMPORALITY_PREFERENCE", "cumulative")
+    if signal == "METRICS" and preference[1].lower() != "cumulative":
         log.warning("sums are always cumulative, although %s is %s", *preference)
     interval = _seconds("OTEL_METRIC_EXPORT_INTERVAL", given.get("OTEL_METRIC_EXPORT_INTERVAL", "60000"))
     return OtlpSettings(protocol, interval, {name: text for name, text in for_sdk.items() if text}, signal)

@@ -1,8 +1,8 @@
 """
 Joins each sample to what came before it: the store, the kernel's log and operators' acknowledgements.
 
-The sampler calls `ask`, then `catch_up` and `prepare` before the verdicts, `tell` for each GPU after its verdict, and
-`record` at the end.
+The sampler calls `ask`, then `catch_up`, `acknowledge` and `prepare` before the verdicts, `tell` for each GPU after its
+verdict, and `record` at the end.
 """
 
 import time
@@ -34,11 +34,10 @@ class History:
         self._log = log
         self._recall = Recall(inventory)
         self._chronicles: dict[TrackedGpu, Chronicle] = {}
-        self._has_begun = False
+        self.has_begun = False  # until the store is read, or is given up on, no GPU is known to be well
         self._memory: NodeMemory | None = None  # loaded, and not yet placed
         self._events: list[Event] = []  # of this sample
         self._incomplete: list[Event] = []  # the same, still without their GPU's verdict
-        self._incidents: dict[str, list[Incident]] = {}
         self._ports: dict[Card, list[str]] = {}
         self._missing = 0
         self._lost = 0
@@ -58,9 +57,10 @@ class History:
     def catch_up(self, gpus: Gpus) -> bool:
         """Learn what the store has. True if the inventory has changed."""
         self._memory = self._memory or self._journal.take_memory()
-        if self._log and not self._has_begun:
-            self._log.resume(self._memory.log_place if self._memory else None)
-        self._has_begun = True
+        if not self.has_begun and not self._journal.is_loading:
+            self.has_begun = True
+            if self._log:
+                self._log.resume(self._memory.log_place if self._memory else None)
         if self._memory is None or self._inventory.sysfs.trouble:  # a failed listing would make every GPU gone
             return False
         self._incomplete += self._recall.place(self._memory, gpus)
@@ -85,17 +85,17 @@ class History:
     def prepare(self, gpus: Gpus, now: float) -> None:
         """Hand each GPU what the log and its own counters have shown."""
         news = self._log.take(now) if self._log else None
-        self._incidents = {}
+        incidents: dict[str, list[Incident]] = {}
         resets = news.resets if news else Counter()
         for incident in news.incidents if news else ():
             for address in self._concerned(incident.address, gpus):
-                self._incidents.setdefault(address, []).append(incident)
+                incidents.setdefault(address, []).append(incident)
         self._lost += news.lost if news else 0
         for address, gpu in gpus.items():
             if gpu.notice_replacement():
                 self._incomplete.append(replaced(address))
             gpu.ledger.catch_up()
-            gpu.incidents = self._incidents.get(address, [])
+            gpu.incidents = incidents.get(address, [])
             if self.reads_log:
                 gpu.resets.settle(gpu.ledger, resets[address], now)
 

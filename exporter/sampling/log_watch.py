@@ -62,6 +62,7 @@ class LogWatch:
     def resume(self, stored: LogPlace | None) -> None:
         """Says where the last exporter stopped. Without a place, all that is already in the log is history."""
         self._stored = stored
+        self.place = None if self.status and self.status.by_choice else stored
         self._resumed.set()
         self._caught_up.wait(_CATCH_UP_SECONDS)
 

@@ -151,6 +151,7 @@ class NodeSampler:
                 parent_up=bool(parent and parent.view.up),
                 suspended=self._resting.is_suspended(address),
                 problem=problem.cause if problem else "",
+                knows_past=self._history.has_begun,
             )
             self._attribution.settle(address, gpu.labels, gpu.ledger, held, now)
             self._history.tell(gpu, self._attribution, values, now)

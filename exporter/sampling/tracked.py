@@ -160,6 +160,7 @@ class TrackedGpu:
         parent_up: bool,
         suspended: bool | None = None,
         problem: str = "",
+        knows_past: bool = True,
     ) -> None:
         """`asked` is whether a worker answered in this sample, and `problem` why the driver gives nothing."""
         liveness = self._liveness
@@ -177,8 +178,10 @@ class TrackedGpu:
                 self.ledger, self.card, now, gone=gone, silent=silent, incidents=self.incidents
             )
         self._since = (self._since or time.time()) if faults else None
-        state = state_of(faults, known=bool(self.verdict) and (liveness.is_known(now) or follows_parent))
+        state = state_of(faults, known=bool(self.verdict) and knows_past and (liveness.is_known(now) or follows_parent))
         why = self._why_unknown(problem, asked=asked) if state is Health.UNKNOWN else self._particulars(faults)
+        if not (knows_past or faults):
+            why = "the store, which may remember a fault, has not been read yet"
         families = {} if gone else self.ledger.statuses
         if not up and (silent or self._timings):  # what worked no longer does
             families = {

@@ -41,6 +41,11 @@ class Journal:
         """How the store works, if there is one."""
         return None
 
+    @property
+    def is_loading(self) -> bool:
+        """Whether `take_memory` may yet give something soon."""
+        return False
+
     def ask(self) -> None:
         """A sample begins."""
 

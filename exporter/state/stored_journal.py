@@ -27,6 +27,7 @@ log = logging.getLogger(__name__)
 
 _SLOW_SECONDS = 2.0
 _LOAD_SECONDS = 1.0  # for which the first sample waits, so that its verdicts are the remembered ones
+_LONGEST_LOAD = 10.0  # after that, verdicts are given without the past
 _ACK_SECONDS = 0.02  # for which a sample waits to learn of acknowledgements
 _STOP_SECONDS = 1.0
 _MOST_UNSAVED = 1000
@@ -48,6 +49,7 @@ class StoredJournal(Journal):
         self._busy_since: float | None = None
         self._trouble = ""
         self._has_waited = False
+        self._started = time.monotonic()
         self._lock = threading.Lock()  # for the next five
         self._loaded: NodeMemory | None = None
         self._acks: list[Event] = []
@@ -79,6 +81,11 @@ class StoredJournal(Journal):
         if cause := cause or self._trouble:
             return Status(State.FAILING, cause=cause, need=Need.STATE)
         return Status(State.OK) if self._has_loaded else None
+
+    @property
+    def is_loading(self) -> bool:
+        is_awaited = not (self._has_loaded or self._trouble) and time.monotonic() - self._started < _LONGEST_LOAD
+        return is_awaited or self._loaded is not None
 
     def ask(self) -> None:
         if self._idle.is_set():
@@ -209,9 +216,9 @@ class StoredJournal(Journal):
             waiting = {ack.id for ack in store.waiting_acks()}
             on_failure.pop_all()
         if not self._has_loaded:
-            self._has_loaded = True
             with self._lock:
                 self._loaded = node
+                self._has_loaded = True
                 if not self._recent:
                     self._recent.extend(event for event in latest if event.id not in waiting)
         return store

@@ -1,7 +1,9 @@
 """Faults through a restart, the kernel's log, blame, `ack` and `history`, on the simulator."""
 
+import contextlib
 import json
 import os
+import sqlite3
 import time
 
 import pytest
@@ -107,6 +109,21 @@ def test_a_gpu_that_hung_is_still_unresponsive_while_the_driver_s_start_blocks_o
         exporter.until(lambda series: faults(series) == [(SECOND, "unresponsive")])
     with serve("b60x2", {"gpu": 1, "fault": "hang"}) as exporter:
         assert first_verdicts(exporter) == [(SECOND, "unresponsive")]
+
+
+def test_no_gpu_is_ok_while_a_slow_store_may_remember_a_fault(serve, tmp_path):
+    log = KernelLog(tmp_path)
+    with serve("b60x2", flags=[log.flag]) as exporter:
+        settled(exporter)
+    log.write(f"xe {SECOND}: {XE_FATAL}")
+    with contextlib.closing(sqlite3.connect(tmp_path / "state/state.db")) as other:
+        other.execute("BEGIN EXCLUSIVE")
+        with serve("b60x2", flags=[log.flag]) as exporter:
+            series = exporter.until(lambda series: len(series.find("hw_power_watts")) == 2)
+            assert series.sum("hw_status", hw_state="unknown") == 2
+            other.rollback()
+            series = exporter.until(lambda series: series.sum("hw_status", hw_state="unknown") == 0)
+            assert faults(series) == [(SECOND, "uncorrected_error")]
 
 
 def test_a_hang_is_blamed_on_one_sharer_even_if_it_ended_and_its_pod_is_told(serve, tmp_path):

@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from exporter.outputs.web import listener
+from exporter.outputs.web import allowance, listener
 from exporter.outputs.web.routes import plain
 from tests.support.exporter import eventually
 from tests.support.listener import LARGE, get, listening
@@ -160,3 +160,11 @@ def test_sipping_bytes_does_not_extend_the_limit(port, connect, monkeypatch):
 def test_an_idle_connection_is_closed(port, connect, monkeypatch):
     monkeypatch.setattr(listener, "IDLE_SECONDS", 0.1)
     assert rest(connect(port, b"GET /once HTTP/1.1\r\n\r\n")).endswith(b"/once")
+
+
+def test_large_answers_are_rationed_and_small_ones_are_not(monkeypatch):
+    ration = allowance.Allowance()
+    assert [ration.build(lambda: bytes(12 << 20)) is None for _ in range(4)] == [False, False, False, True]
+    assert ration.build(lambda: b"small") == b"small"
+    monkeypatch.setattr(allowance, "ALLOWANCE_SECONDS", 0)
+    assert ration.build(lambda: bytes(12 << 20))

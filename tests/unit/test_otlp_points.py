@@ -141,3 +141,14 @@ def test_tls_with_a_client_certificate(protocol, tmp_path):
         assert not send(receiver.env | {"OTEL_EXPORTER_OTLP_TIMEOUT": "300"}, {power("untrusted"): 1.0})
         assert send(receiver.env | variables, {power("a"): 2.0})
     assert [point.value for point in receiver.points()] == [2]
+
+
+def test_events_go_only_when_asked_and_neither_signal_gets_the_other_s_headers(monkeypatch):
+    given = {"OTEL_EXPORTER_OTLP_ENDPOINT": "http://127.0.0.1:1", "OTEL_EXPORTER_OTLP_METRICS_HEADERS": "key=metrics"}
+    assert otlp_settings(given, "LOGS") is None
+    given |= {"OTEL_LOGS_EXPORTER": "console, OTLP"}
+    monkeypatch.setattr(os, "environ", dict(given))
+    for signal in ("METRICS", "LOGS"):
+        otlp_settings(given, signal).hand_to_sdk()
+    headers = {name: text for name, text in os.environ.items() if name.endswith("HEADERS")}
+    assert headers == {"OTEL_EXPORTER_OTLP_METRICS_HEADERS": "key=metrics"}

@@ -221,7 +221,8 @@ groups:
             The kernel lists it and Sysman does not. `sysman-exporter doctor` gives the cause.
           runbook: docs/alerts.md#intelgpuunreadable
 
-      # A card that does not come back from a reboot is unknown to the new exporter. Virtual functions come and go.
+      # Without a store, a card that does not come back from a reboot is unknown to the new exporter. With one it is
+      # `gone`, so a GPU that is no longer listed has moved or was acknowledged. Virtual functions come and go.
       - record: gpu:hw_gpu_info:vanished10m
         expr: |-
           group by (cluster, k8s_node_name, pci_bdf) (hw_gpu_info{hw_id=~".+:.+", hw_parent=""} offset 10m)
@@ -231,6 +232,7 @@ groups:
           last_over_time(gpu:hw_gpu_info:vanished10m[6h])
           unless on (cluster, k8s_node_name, pci_bdf) hw_gpu_up{hw_id=~".+:.+"}
           and on (cluster, k8s_node_name) sysman_exporter_source_up{source=~"driver|sysfs"}
+          unless on (cluster, k8s_node_name) sysman_exporter_source_up{source="state"} == 1
         for: 10m
         keep_firing_for: 3m
         labels:

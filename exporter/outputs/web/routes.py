@@ -6,6 +6,7 @@ from typing import NamedTuple
 from urllib.parse import parse_qsl
 
 from exporter.outputs.prometheus import Renderer
+from exporter.outputs.web.allowance import ALLOWANCE_SECONDS, Allowance
 from exporter.sampling.loop import Loop
 from exporter.state.journal import Journal
 from exporter.state.query import parse_query
@@ -33,6 +34,7 @@ class Routes:
         self._journal = journal or Journal()
         self._loop = loop
         self._renderer = Renderer()
+        self._allowance = Allowance()
 
     def answer(self, path: str, header: Callable[[str], str]) -> Response:
         loop = self._loop
@@ -63,5 +65,8 @@ class Routes:
             query = parse_query(dict(parse_qsl(query_text)))
         except ValueError as error:
             return plain(400, str(error))
-        text = api.events(self._loop.latest().node, self._journal.documents(query).values())
-        return Response(200, {"Content-Type": "application/json"}, text.encode())
+        node = self._loop.latest().node
+        body = self._allowance.build(lambda: api.events(node, self._journal.documents(query).values()).encode())
+        if body is None:
+            return plain(429, "too many events are being fetched", **{"Retry-After": str(ALLOWANCE_SECONDS)})
+        return Response(200, {"Content-Type": "application/json"}, body)

@@ -79,8 +79,10 @@ def test_a_link_s_error_is_an_event_of_the_gpu_behind_its_port(tmp_path):
         eventually(lambda: [(event["gpu"], len(event["lines"])) for event in exporter.events()] == [(bdf(1), 2)])
 
 
-def test_a_log_that_may_not_be_read_is_no_alarm():
-    with running("b60") as rig, serve(rig, "--path.kmsg=/etc/shadow", user=NOBODY) as exporter:
+def test_a_log_that_may_not_be_read_is_no_alarm(tmp_path):
+    log = KernelLog(tmp_path)
+    log.path.chmod(0o600)
+    with running("b60") as rig, serve(rig, log.flag, user=NOBODY) as exporter:
         assert measuring(exporter).value("sysman_exporter_source_up", source="kmsg") is None
         assert exporter.document("/api/v1/gpus")["sources"]["kmsg"]["state"] == "forbidden"
 

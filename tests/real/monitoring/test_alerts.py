@@ -369,6 +369,14 @@ def test_what_does_not_come_back_from_a_reboot_is_missed(alert, away, tmp_path):
     node.verify(tmp_path)
 
 
+def test_a_gpu_that_a_store_has_moved_or_forgotten_is_not_missed(tmp_path):
+    node = Timeline(START + 20)
+    missing(node, START + 30)
+    node.set("sysman_exporter_source_up", 1, source="state")
+    node.expect(START + 20, "last_over_time(ALERTS[1h])")
+    node.verify(tmp_path)
+
+
 def test_the_loss_of_an_opt_in_family_is_noticed(tmp_path):
     node = Timeline(START + 10)
     family = {"pci_bdf": ADDRESS, "family": "eu"}
