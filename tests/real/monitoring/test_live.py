@@ -26,7 +26,7 @@ def lab(tmp_path_factory):
     with ExitStack() as stack:
         victoria = stack.enter_context(VictoriaMetrics())
         env = pushing_to(victoria.otlp_endpoint, cluster="east")
-        lonely = {"node": "b60"}, directory, f"--kubelet.socket={directory}/absent.sock"
+        lonely = {"node": "b60", "pods": []}, directory, f"--kubelet.socket={directory}/absent.sock"
         exporters = simulating(TROUBLED, directory, env=env), simulating(*lonely, node="node-2", env=env)
         ports = [stack.enter_context(exporter).port for exporter in exporters]
         yield SimpleNamespace(
