@@ -63,6 +63,7 @@ class Pcie(Reader):
         self._link = pci.Link(device.folder)
         self._counts_traffic: bool | None = None
         self._io = [device.series(IO, direction) for direction in ("receive", "transmit")]
+        self._traffic: Readings = {}  # as it was last read
         self._corrected = device.series(ERRORS, "corrected")
         self._uncorrected = device.series(ERRORS, "uncorrected")
 
@@ -92,9 +93,12 @@ class Pcie(Reader):
             self._counts_traffic = bool(self.ze.get("zesDevicePciGetProperties", handle).haveBandwidthCounters)
         if not (handle and self._counts_traffic):
             return []
-        stats = self.ze.get("zesDevicePciGetStats", handle)
-        for series, count in zip(self._io, (stats.rxCounter, stats.txCounter), strict=True):
-            out[series] = byte_flow(count, stats.timestamp, _FASTEST)
+        if not (self._traffic and self.device.use.expectation.asleep):  # a sleeping link has carried nothing
+            self._traffic = {}
+            stats = self.ze.get("zesDevicePciGetStats", handle)
+            for series, count in zip(self._io, (stats.rxCounter, stats.txCounter), strict=True):
+                self._traffic[series] = byte_flow(count, stats.timestamp, _FASTEST)
+        out.update(self._traffic)
         return [SYSMAN]
 
     def _read_errors(self, out: Readings) -> list[Status]:

@@ -18,6 +18,8 @@ TASKS = {
 }
 _UNITS = {"": 1, "ns": 1, "KiB": 1 << 10, "MiB": 1 << 20, "GiB": 1 << 30}
 _DEVICE_MEMORY = ("local", "vram")
+_WORDS = re.compile(r"^drm-(driver|pdev):[ \t]*(\S+)\s*?$", re.MULTILINE)
+_NUMBERS = re.compile(r"^drm-([^:\n]*):[ \t]*([0-9]{1,20})(?: (ns|[KMG]iB))?\s*?$", re.MULTILINE)
 _HOST_MEMORY = re.compile(r"^drm-resident-(?:gtt|system0?):\s*([0-9]{1,20}) ?([KMG]iB|)$", re.MULTILINE)
 
 
@@ -40,15 +42,8 @@ class Client(NamedTuple):
 
 def parse(text: str) -> Client | None:
     """None if it is no i915 or xe client. Lines that make no sense are left out."""
-    words = {}
-    numbers = {}
-    for line in text.split("\n"):
-        if line.startswith("drm-"):
-            key, _, value = line[4:].partition(":")
-            words[key] = value = value.strip()
-            digits, _, unit = value.partition(" ")
-            if digits.isascii() and digits.isdigit() and len(digits) <= 20 and unit in _UNITS:
-                numbers[key] = int(digits) * _UNITS[unit]
+    words = dict(_WORDS.findall(text))
+    numbers = {key: int(digits) * _UNITS[unit] for key, digits, unit in _NUMBERS.findall(text)}
     if words.get("driver") not in ("i915", "xe") or "client-id" not in numbers or not words.get("pdev"):
         return None
     engines = {}

@@ -47,6 +47,11 @@ class History:
     def reads_log(self) -> bool:
         return self._log is not None and self._log.is_up
 
+    @property
+    def is_quiet(self) -> bool:
+        """Whether the store's past has been taken in, and all of the log."""
+        return self.has_begun and self._memory is None and not (self._log and self._log.has_news)
+
     def sources(self) -> dict[str, Status]:
         found = {"kmsg": self._log.status if self._log else None, "state": self._journal.status}
         return {name: status for name, status in found.items() if status}

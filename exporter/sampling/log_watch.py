@@ -70,6 +70,11 @@ class LogWatch:
     def is_up(self) -> bool:
         return self.status is not None and self.status.state is State.OK
 
+    @property
+    def has_news(self) -> bool:
+        """Whether any record has come since the last `take`."""
+        return self._sequence is not None and (self.place is None or self.place.sequence != self._sequence)
+
     def take(self, now: float) -> News | None:
         with self._lock:
             if self._sequence is None or (batch := self._incidents.take(now)) is None:

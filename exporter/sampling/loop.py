@@ -77,7 +77,8 @@ class Loop:
                 return
             now = time.monotonic()
             due = max(min(due, now), now - self._interval / 4) + self._interval
-            self._sample()
+            if self._on_demand or not self._sampler.skips():
+                self._sample()
             self.ready.set()
 
     def _sample(self) -> None:

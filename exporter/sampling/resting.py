@@ -69,6 +69,11 @@ class _Sleeper:
             self.autosuspend_seconds = runtime_pm.autosuspend_seconds(self.folder, self.card.driver)
         self._state = runtime_pm.state(self.folder, before)
 
+    @property
+    def is_undisturbed(self) -> bool:
+        """Whether the last look shows that nothing has woken it since the last plan."""
+        return self._state is not None and self._state.suspended and self._state.awake_seconds == self._awake_seconds
+
     def has_slept(self, now: float) -> bool:
         """Whether it was asleep at the last look, and nothing but us has woken it since it last was."""
         state = self._state
@@ -108,11 +113,21 @@ class Resting:
             known = before.get(card.address)
             is_same = known is not None and known.card == card
             self._sleepers[card.address] = known if known and is_same else _Sleeper(card, self._sysfs.folder(card))
+        self._look(at_settings=self.is_turn)
+        self.plan = {address: self._expect(sleeper, now) for address, sleeper in self._sleepers.items()}
+
+    def all_sleep_on(self, now: float) -> bool:
+        """Whether every card rested in the last sample, and would in one that began now."""
+        if now >= self._next_turn or {*self.plan.values()} != {Expectation.RESTING}:
+            return False
+        self._look(at_settings=False)
+        return all(sleeper.is_undisturbed for sleeper in self._sleepers.values())
+
+    def _look(self, *, at_settings: bool) -> None:
         looks: list[Job] = [
-            (address, partial(sleeper.look, at_settings=self.is_turn)) for address, sleeper in self._sleepers.items()
+            (address, partial(sleeper.look, at_settings=at_settings)) for address, sleeper in self._sleepers.items()
         ]
         self._sweeper.run(looks, min(self._interval / 4, _LONGEST_LOOK))  # so that no card holds up the sampler
-        self.plan = {address: self._expect(sleeper, now) for address, sleeper in self._sleepers.items()}
 
     def _counters_of(self, card: Card) -> _Counters:
         if (address := card.parent or card.address) not in self._counters:

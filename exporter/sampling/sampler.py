@@ -8,7 +8,7 @@ from exporter.config.settings import Settings
 from exporter.families.health import MISSING
 from exporter.health.verdict import Verdict
 from exporter.kernel.sysfs import Sysfs
-from exporter.model import NODE, Expectation, Series, Snapshot, State, Status
+from exporter.model import NODE, Expectation, Health, Series, Snapshot, State, Status
 from exporter.sampling import own_metrics
 from exporter.sampling.history import History
 from exporter.sampling.inventory import Inventory
@@ -27,6 +27,8 @@ log = logging.getLogger(__name__)
 _WORKS = Status(State.OK)
 _PATIENT_SECONDS = 2.5
 _ON_DEMAND_SECONDS = 5.0  # somebody waits for this very sample, and the next may be far off
+_MOST_SKIPS = 5  # in a row, on a vacant node
+_LONGEST_SKIPPING = 30.0
 
 
 class NodeSampler:
@@ -60,14 +62,44 @@ class NodeSampler:
         self._own = own_metrics.OwnMetrics(settings.node_name)
         self._gpus: dict[str, TrackedGpu] = {}
         self._problem = ""
+        self._sampled_at = 0.0
+        self._skipped_at = 0.0
+
+    def skips(self) -> bool:
+        """
+        Whether the sample that is due can be left out, because the node is vacant: every GPU sleeps, is well and has
+        no holder. A card that wakes or a line in the kernel's log ends that at once. A new pod or card has to wait.
+        """
+        now = time.monotonic()
+        interval = self._settings.interval
+        skips = (
+            self.mode.reads_gpus
+            and now - self._sampled_at + interval / 2 < min((_MOST_SKIPS + 1) * interval, _LONGEST_SKIPPING)
+            and all(gpu.view.state is Health.OK and not gpu.view.holders for gpu in self._gpus.values())
+            and self._history.is_quiet
+            and self._resting.all_sleep_on(now)
+            and self.supervisor.sleeps_through()
+        )
+        if skips:
+            self._skipped_at = now
+        return skips
+
+    def _pass_skipped_time(self) -> None:
+        """So that no reading has aged, and that no new holder pays for it."""
+        if self._skipped_at > self._sampled_at:
+            self._attribution.pass_vacant_time(self._skipped_at)
+            for gpu in self._gpus.values():
+                gpu.rest(self._skipped_at)
 
     def sample(self, *, patient: bool = False) -> Snapshot:
         """A patient sample, such as the first, waits longer for the worker than a short interval would allow."""
-        now = time.monotonic()
-        self.tenants.ask()
-        self._history.ask()
+        self._pass_skipped_time()
+        now = self._sampled_at = time.monotonic()
         self.inventory.refresh()
         self._resting.make_plan(self.inventory.choose(()), now)
+        # Their threads run while this one waits for the worker. Sooner, each look at sysfs would switch threads.
+        self.tenants.ask()
+        self._history.ask()
         least_wait = _ON_DEMAND_SECONDS if self._settings.on_demand else _PATIENT_SECONDS if patient else 0
         reports = self.supervisor.sample(max(self.supervisor.wait, least_wait))
         self._follow_inventory()

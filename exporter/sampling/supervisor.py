@@ -87,6 +87,10 @@ class Supervisor:
     def cpu_seconds(self) -> float:
         return self._past_cpu_seconds + (self.current.reply.cpu_seconds if self.current else 0.0)
 
+    def sleeps_through(self) -> bool:
+        """Whether a sample would ask nothing of any worker."""
+        return bool(self.current and not self._successor and self.current.sleeps_through(self._resting.plan))
+
     def sample(self, wait: float) -> list[Report]:
         """Ask for one sample, and take the next step towards a better worker. Each step waits `wait` at most."""
         deadline = time.monotonic() + wait

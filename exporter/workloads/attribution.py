@@ -122,6 +122,11 @@ class Attribution:
         gpu.time = now
         gpu.looked = now if ledger.usage else gpu.looked
 
+    def pass_vacant_time(self, until: float) -> None:
+        """Nobody has held or used any GPU from the last sample until then."""
+        for gpu in self._gpus.values():
+            gpu.time = until
+
     def culprit(self, address: str, pid: int, living_owner: str | None) -> Workload | None:
         """See `Suspects.culprit`. Call it after `settle`."""
         return self._gpus[address].suspects.culprit(pid, living_owner, self._tenants.directory) if pid else None
