@@ -53,6 +53,7 @@ class WorkerProcess:
         # It needs only the standard library, so it starts without site-packages; nor does it need OTLP's secrets.
         environment = {name: value for name, value in os.environ.items() if not name.startswith("OTEL_")}
         environment["PYTHONPATH"] = os.path.dirname(exporter.__path__[0])
+        environment["MALLOC_ARENA_MAX"] = "1"  # else each thread's heap keeps what the driver's start has freed
         try:
             os.ftruncate(self._marker, MARKER_SLOTS)
             self.process = subprocess.Popen(

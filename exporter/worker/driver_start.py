@@ -2,9 +2,9 @@
 
 import contextlib
 import os
+import sys
 import threading
 import time
-import traceback
 from collections.abc import Callable
 
 from exporter.families.base import Node
@@ -54,7 +54,7 @@ class DriverStart:
             start_driver(node)
             self._mark(0)
         except Exception:
-            traceback.print_exc()
+            sys.excepthook(*sys.exc_info())
             os._exit(1)
 
     @property
