@@ -72,21 +72,29 @@ def sleeping_rows(repeats: int) -> Iterator[Row]:
 
 
 def history_rows(repeats: int) -> Iterator[Row]:
-    """Two exporters on the same cards. The log is a pipe that stays open and silent, on which a read waits."""
+    """
+    Three exporters on the same cards. The log is a pipe that stays open and silent, on which a read waits.
+
+    Two have neither store nor log. What they differ by is too little to measure, and so is the target.
+    """
     with busy_node("max1550") as (rig, kubelet), tempfile.TemporaryDirectory() as folder:
         os.mkfifo(pipe := f"{folder}/kmsg")
         with (
             open(pipe, "r+b", buffering=0),
             exporter_on(rig, kubelet.socket, f"--path.kmsg={pipe}", f"--state.directory={folder}/state") as full,
             exporter_on(rig, kubelet.socket) as bare,
+            exporter_on(rig, kubelet.socket) as control,
         ):
-            for exporter in (full, bare):
+            exporters = full, bare, control
+            for exporter in exporters:
                 exporter.until(is_full)
             time.sleep(3 * INTERVAL)
-            groups = [running_module(exporter.process.pid, "exporter") for exporter in (full, bare)]
-            scrapers = [Scraper(exporter.port) for exporter in (full, bare)]
+            groups = [running_module(exporter.process.pid, "exporter") for exporter in exporters]
+            scrapers = [Scraper(exporter.port) for exporter in exporters]
             for scraper in scrapers:
                 scraper.scrape()
             windows = [cpu_shares(groups, scrapers) for _ in range(repeats)]
-    detail = f"to {1000 * median(bare for _, bare in windows):.2f} millicores"
-    yield Row("CPU that they add", [1000 * (full - bare) for full, bare in windows], "millicores", None, detail)
+    added = [1000 * (full - (bare + control) / 2) for full, bare, control in windows]
+    noise = round(1000 * max(abs(bare - control) for _, bare, control in windows), 2)
+    detail = f"to {1000 * median(bare for _, bare, _ in windows):.2f} millicores"
+    yield Row("CPU that they add", added, "millicores", noise, detail)
