@@ -15,7 +15,7 @@ class Watch:
 
     def __init__(self, exporter):
         self._exporter, self._done = exporter, threading.Event()
-        self._thread = threading.Thread(target=self._scrape)
+        self._thread = threading.Thread(target=self._scrape_until_done)
         self._answers = []  # when it was asked, how long it took, and the body
         self._failure = None
         self.scrapes = []
@@ -24,15 +24,20 @@ class Watch:
         self._thread.start()
         return self
 
-    def _scrape(self):
+    def _scrape_until_done(self):
+        """Scrape at least once, however soon the watch ends."""
+        self._scrape()
         while not self._done.wait(INTERVAL / 3):
-            asked = time.time()
-            try:
-                code, _, body = self._exporter.get("/metrics")
-            except OSError as error:
-                code, body = error, b""
-            self._failure = self._failure or (code != 200 and code)
-            self._answers.append((asked, time.time() - asked, body))
+            self._scrape()
+
+    def _scrape(self):
+        asked = time.time()
+        try:
+            code, _, body = self._exporter.get("/metrics")
+        except OSError as error:
+            code, body = error, b""
+        self._failure = self._failure or (code != 200 and code)
+        self._answers.append((asked, time.time() - asked, body))
 
     def __exit__(self, failure, *_):
         self._done.set()
