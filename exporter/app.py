@@ -26,6 +26,7 @@ from exporter.kubernetes.api import KubernetesApi, has_credentials
 from exporter.kubernetes.kubelet import Kubelet
 from exporter.kubernetes.pods import Directory
 from exporter.kubernetes.watch import PodWatcher
+from exporter.lazy_import import load_grpc
 from exporter.model import NODE, Workload
 from exporter.outputs.node_health import NodeHealth
 from exporter.outputs.otlp import OtlpOutput, Pusher
@@ -198,7 +199,7 @@ class Exporter:
         otlp = otlp_settings(os.environ)
         otlp_logs = otlp_settings(os.environ, "LOGS")
         web_config = WebConfigFile(settings.web_config_file)
-        if not (otlp or otlp_logs or settings.web_listen_address):
+        if not (otlp or otlp_logs or settings.web_listen_address or settings.health_socket):
             raise UsageError("there is no output: set --web.listen-address or OTEL_EXPORTER_OTLP_ENDPOINT")
         parts = Parts(settings)
         if (parts.uses_api_server or settings.kubernetes_report_health) and not has_credentials():
@@ -220,13 +221,17 @@ class Exporter:
         if address := settings.web_listen_address:
             self.services.append(_listener(address, web_config, Routes(self.loop, journal)))
         if settings.kubernetes_report_health:
-            node_health = NodeHealth(KubernetesApi(), settings.node_name, parts.tenants.directory)
+            node_health = NodeHealth(
+                KubernetesApi(), settings.node_name, parts.tenants.directory, settings.kubernetes_usable_condition
+            )
             self.loop.listeners.append(node_health.observe)
             journal.subscribers.append(node_health.tell)
             sampler.sources["apiserver"] = lambda: node_health.up
             self.services.append(node_health)
         pushers: list[Pusher | EventPusher] = []
         resource = _resource(settings.node_name, parts.instance)
+        if any(each and each.protocol == "grpc" for each in (otlp, otlp_logs)):
+            load_grpc()
         if otlp:
             output = OtlpOutput(otlp, resource, self.loop)
             pushers.append(output.pusher)
@@ -238,7 +243,22 @@ class Exporter:
             self.services.append(event_pusher)
         if pushers:
             sampler.sources["otlp"] = lambda: min((each.up for each in pushers if each.up is not None), default=None)
-        self.services += [journal, self.loop]  # these stop first, so that the outputs have their last word
+        self.services += [journal, self.loop]  # these stop before the outputs, which then have their last word
+        if settings.health_socket:  # it stops first of all, since its clients do not survive being cut off
+            self.services.append(_health_socket(settings, sampler, self.loop, journal))
+
+
+def _health_socket(settings: Settings, sampler: NodeSampler, loop: Loop, journal: Journal) -> Service:
+    from exporter.outputs.health_socket.server import HealthSocket  # gRPC is loaded only where it is used
+
+    if not settings.state_directory:
+        log.warning("without state.directory, a restart can put a withdrawn GPU back in service")
+    socket = HealthSocket(settings.health_socket)
+    loop.listeners.append(socket.observe)
+    journal.subscribers.append(socket.tell)
+    sampler.sources["socket"] = lambda: socket.status
+    sampler.socket_clients = socket.clients
+    return socket
 
 
 def _listener(address: tuple[str, int], web_config: WebConfigFile, routes: Routes) -> Listener:

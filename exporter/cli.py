@@ -25,6 +25,7 @@ COMMANDS = {
     "history": "list what has happened to the GPUs, and who did it",
     "ack": "say that a GPU was repaired or taken out",
     "bundle": "pack what a vendor or a bug report needs into one file",
+    "cleanup": "remove the exporter's conditions from a cluster's nodes",
     "read": "print one of GEOPM's signals",
     "write": "set, save or restore GEOPM's controls",
     "stalls": "list the instructions that stall most",

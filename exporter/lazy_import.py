@@ -40,3 +40,9 @@ def not_yet(*names: str) -> Iterator[None]:
         for name in sys.modules.keys() - before:
             if name in stand_ins or name.partition(".")[0] in spoilt:
                 del sys.modules[name]
+
+
+def load_grpc() -> None:
+    """Import grpc without its asyncio half, which takes 3 MiB and brings OpenSSL. The same rule holds as above."""
+    with not_yet("asyncio", "grpc.aio"):
+        importlib.import_module("grpc")

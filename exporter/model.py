@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Mapping
-from enum import Enum, StrEnum
+from enum import Enum, IntEnum, StrEnum
 from typing import Any, NamedTuple
 
 Labels = tuple[tuple[str, str], ...]
@@ -140,6 +140,7 @@ class Need(StrEnum):
     KUBELET = "kubelet"
     SYSLOG = "syslog"
     STATE = "state"
+    SOCKET = "socket"
 
 
 class Status(NamedTuple):
@@ -186,6 +187,25 @@ class Fault(StrEnum):
     OVERHEATED = "overheated"
     FABRIC = "fabric"
     REPEATED_FAULTS = "repeated_faults"
+
+
+class Silence(StrEnum):
+    """How much it means that a GPU is unresponsive. `health.silence` decides."""
+
+    NONE = ""
+    BRIEF = "brief"
+    NODE_WIDE = "node-wide"  # no GPU answers, so the fault may be the driver's or ours
+    LASTING = "lasting"
+
+
+class Severity(IntEnum):
+    """The health socket's levels, with their numbers on the wire. `health.advice` says what each does."""
+
+    UNKNOWN = 0
+    OK = 1
+    WARNING = 2
+    CRITICAL = 3
+    FAILED = 4
 
 
 class Action(StrEnum):
@@ -271,6 +291,23 @@ class GpuView(NamedTuple):
     why: str = ""  # the particulars of its faults, or why nothing is known
     action: Action | None = None
     since: float | None = None  # the Unix time since which it has had a fault
+    silence: Silence = Silence.NONE
+    memory_bytes: int = 0  # of all its tiles, as last read; 0 if it never was
+    is_settled: bool = True  # else it is new to this exporter, and a source that may show a fault is still awaited
+
+    @property
+    def parent(self) -> str:
+        """A virtual function's physical one."""
+        return self.info.get("hw.parent", "")
+
+
+class Advice(NamedTuple):
+    """What the health socket says of one GPU."""
+
+    gpu: GpuView
+    severity: Severity
+    reason: str  # its worst fault, or `ok` or `unknown`
+    message: str
 
 
 class Snapshot(NamedTuple):
@@ -288,3 +325,4 @@ class Snapshot(NamedTuple):
     families: tuple[str, ...] = ()  # those that are on
     left_out: Mapping[str, str] = {}  # the GPUs that are not read, each with the reason
     missing: int = 0  # how many fewer GPUs there are than expected
+    advice: tuple[Advice, ...] = ()  # with the health socket on, of the GPUs that it lists

@@ -116,10 +116,29 @@ watchPods:
   # @schema {items: {type: string}}
   labels: []
 reportHealth:
-  # Write Events and the node condition `IntelGPUHealthy`. Adds the RBAC for both.
+  # Write Events, and the node conditions `IntelGPUHealthy` and `IntelGPUUsable`. Adds the RBAC for both.
   enabled: false
+  # The name of the second condition, which is `False` only for a lasting failure. `none` leaves it out.
+  # @schema {pattern: "^([a-z0-9.-]{1,253}/)?[A-Za-z]([A-Za-z0-9_.-]{0,61}[A-Za-z0-9])?$", not: {enum: [Ready, MemoryPressure, DiskPressure, PIDPressure, NetworkUnavailable, IntelGPUHealthy]}}
+  usableCondition: IntelGPUUsable
   # Confine those writes to the pod's own node with a ValidatingAdmissionPolicy.
   admissionPolicy: true
+
+## Keeping work off a bad GPU
+
+healthSocket:
+  # Serve xpumd's health socket, by which Intel's device plugin and DRA driver withdraw a GPU. Needs root and the store.
+  enabled: false
+  # The nodes' folder for `intelxpuinfo.sock`. Intel's clients mount this one.
+  # @schema {pattern: "^/.+"}
+  directory: /run/xpumd
+  # The faults that are sent as CRITICAL or worse. Under DRA with device taints, they evict running pods.
+  # @schema {items: {enum: [gone, wedged, survivability, unresponsive, uncorrected_error, memory, overheated, fabric, repeated_faults]}}
+  withdraw: [gone, wedged, survivability, unresponsive]
+  # In a rolling update, start a node's new pod before its old one stops. `auto` does so unless `gpuAccess: plugin` or
+  # `hostNetwork` leaves room for only one.
+  # @schema auto
+  surge: auto
 
 ## Trial without GPUs
 
@@ -318,3 +337,6 @@ serviceAccount:
 rbac:
   # Create the ClusterRole that `watchPods` or `reportHealth` needs. Without them there is none.
   create: true
+cleanUp:
+  # Run one pod after `helm uninstall`, which removes the nodes' conditions and the pod of `helm test`.
+  enabled: true

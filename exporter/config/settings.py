@@ -10,9 +10,11 @@ from typing import Any, NamedTuple
 from exporter.config import values
 from exporter.families import FAMILIES, health
 from exporter.kernel import kmsg
+from exporter.model import Fault
 
 VARIABLE_PREFIX = "SYSMAN_EXPORTER_"
 LOG_LEVELS = ("debug", "info", "warn", "warning", "error")
+_TAKEN_CONDITIONS = ("Ready", "MemoryPressure", "DiskPressure", "PIDPressure", "NetworkUnavailable", "IntelGPUHealthy")
 
 
 class Declaration(NamedTuple):
@@ -39,7 +41,7 @@ class Declaration(NamedTuple):
     @property
     def is_list(self) -> bool:
         """Whether a flag that is given twice adds up."""
-        return self.parse in (_families, values.gpus, values.pod_patterns, values.label_keys)
+        return self.parse in (_families, _faults, values.gpus, values.pod_patterns, values.label_keys)
 
 
 def _setting(name: str, parse: Callable[[str], Any], default: str | None, help_: str, also: str = "") -> Any:
@@ -76,6 +78,31 @@ def _gpu_count(text: str) -> int:
     if not re.fullmatch(r"[0-9]{0,3}", text := text.strip()):
         raise ValueError("expected a number from 0 to 999")
     return int(text or 0)
+
+
+def _faults(text: str) -> tuple[str, ...]:
+    return () if text.strip().lower() == "none" else values.choices([fault.value for fault in Fault])(text)
+
+
+def _socket_path(text: str) -> str:
+    if not (path := text.strip().removeprefix("unix://")):
+        return ""
+    if path.endswith("/"):
+        raise ValueError("expected the path of a socket, such as /run/xpumd/intelxpuinfo.sock")
+    folder, name = os.path.split(os.fsencode(os.path.abspath(path)))
+    if len(folder) + 1 + max(len(name), 9) > 107:  # it is first bound under a name of that length
+        raise ValueError("a socket's path has at most 107 bytes, and its folder 97")
+    return path
+
+
+def _condition_type(text: str) -> str:
+    if (name := text.strip()).lower() in ("", "none"):
+        return ""
+    if not re.fullmatch(r"([a-z0-9.-]{1,253}/)?[A-Za-z]([\w.-]{0,61}[A-Za-z0-9])?", name, re.ASCII):
+        raise ValueError("expected one name, such as IntelGPUUsable")
+    if name in _TAKEN_CONDITIONS:
+        raise ValueError("that condition already has another meaning")
+    return name
 
 
 _families = values.choices(FAMILIES)
@@ -123,7 +150,7 @@ class Settings:
     kubernetes_pod_labels: tuple[str, ...] = _setting(
         "kubernetes.pod-labels", values.label_keys, "", "Pod labels to copy to hw.gpu.allocation. Needs the watch.")
     kubernetes_report_health: bool = _setting(
-        "kubernetes.report-health", values.boolean, "false", "Report verdicts as Events and a node condition.")
+        "kubernetes.report-health", values.boolean, "false", "Report verdicts as Events and node conditions.")
     health_error_hold: float = _setting(
         "health.error-hold", _error_hold, "30m",
         "How long an uncorrected error keeps a GPU degraded: up to 30d, or until-acknowledged.")
@@ -153,6 +180,14 @@ class Settings:
         "The kernel's log, or a file or pipe of its records. Empty turns it off.")
     health_expected_gpus: int = _setting(
         "health.expected-gpus", _gpu_count, "", "Fewer GPUs than this is a fault of the node.")
+    health_socket: str = _setting(
+        "health.socket", _socket_path, "", "Where to serve Intel's health API, such as /run/xpumd/intelxpuinfo.sock.")
+    health_withdraw: tuple[str, ...] = _setting(
+        "health.withdraw", _faults, "gone,wedged,survivability,unresponsive",
+        "The faults that the socket sends as CRITICAL or worse, or none.")
+    kubernetes_usable_condition: str = _setting(
+        "kubernetes.usable-condition", _condition_type, "IntelGPUUsable",
+        "The name of the node condition for lasting failures, or none.")
     # fmt: on
 
     def __post_init__(self) -> None:

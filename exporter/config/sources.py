@@ -71,6 +71,7 @@ def _may_be_empty(declaration: Declaration) -> bool:
         "kubelet.socket",
         "path.kmsg",
         "state.directory",
+        "health.socket",
     )
 
 
@@ -131,3 +132,5 @@ def _check(settings: Settings) -> None:
         raise UsageError("kubernetes.pod-labels needs kubernetes.watch-pods")
     if settings.kubernetes_report_health and not settings.gives_verdicts:
         raise UsageError("kubernetes.report-health needs the family health")
+    if settings.health_socket and not settings.gives_verdicts:
+        raise UsageError("health.socket needs the family health")

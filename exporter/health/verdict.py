@@ -11,7 +11,7 @@ from exporter.events import EventKind
 from exporter.families import errors, pcie, temperature
 from exporter.health.incidents import Incident
 from exporter.health.strikes import Strikes
-from exporter.model import TILE, Action, Card, Fault, Health, Labels
+from exporter.model import TILE, Action, Card, Fault, GpuView, Health, Labels
 from exporter.state.ledger import Cell, Ledger
 from exporter.state.memory import Heat, VerdictMemory
 
@@ -54,6 +54,13 @@ def state_of(faults: Collection[Fault], *, known: bool = True) -> Health:
 
 def action_of(faults: Collection[Fault]) -> Action | None:
     return max((ACTIONS[fault] for fault in faults), key=list(Action).index) if faults else None
+
+
+def describe(gpu: GpuView) -> str:
+    if not gpu.faults:
+        return f"GPU {gpu.address} is healthy again"
+    faults = " and ".join(f"{MEANINGS[fault]} ({fault})" for fault in gpu.faults)
+    return f"GPU {gpu.address} {faults}" + (f": {gpu.why}" if gpu.why else "")
 
 
 def _is_hardware_error(cell: Cell) -> bool:

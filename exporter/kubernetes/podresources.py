@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from functools import cache
 from typing import Any, NamedTuple
 
+from exporter.kubernetes.messages import message_classes
 from exporter.model import Workload
 
 METHOD = "/v1.PodResourcesLister/List"
@@ -14,7 +15,7 @@ _DRA_DRIVER = "gpu.intel.com"
 _CDI_PREFIX = "intel.com/gpu="
 _DRA_DEVICE = re.compile(r"([0-9a-f]{4,8})-([0-9a-f]{2})-([0-9a-f]{2})-([0-7])-0x[0-9a-f]+")
 
-# The fields that are needed, by number. A name in brackets is repeated; `bytes` leaves odd text to us.
+# Only the fields that are needed. `bytes` leaves odd text to us.
 _MESSAGES = {
     "Reply": {1: ("pods", "[Pod]")},
     "Pod": {1: ("name", "bytes"), 2: ("namespace", "bytes"), 3: ("containers", "[Container]")},
@@ -36,22 +37,7 @@ class Allocation(NamedTuple):
 
 @cache
 def _reply_class() -> Any:
-    from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
-
-    field = descriptor_pb2.FieldDescriptorProto
-    file = descriptor_pb2.FileDescriptorProto(name="podresources.proto", syntax="proto3")
-    for message_name, fields in _MESSAGES.items():
-        message = file.message_type.add(name=message_name)
-        for number, (name, kind) in fields.items():
-            entry = message.field.add(name=name, number=number, type=field.TYPE_BYTES, label=field.LABEL_OPTIONAL)
-            if kind.startswith("["):
-                entry.label = field.LABEL_REPEATED
-            if kind.strip("[]") != "bytes":
-                entry.type = field.TYPE_MESSAGE
-                entry.type_name = f".{kind.strip('[]')}"
-    pool = descriptor_pool.DescriptorPool()
-    pool.Add(file)
-    return message_factory.GetMessageClass(pool.FindMessageTypeByName("Reply"))
+    return message_classes(_MESSAGES)["Reply"]
 
 
 def _text(value: bytes) -> str:

@@ -5,11 +5,12 @@ from collections.abc import Sequence
 from exporter import app
 from exporter.config.settings import Settings
 from exporter.health.changes import VerdictChanges
+from exporter.health.conditions import is_known
 from exporter.kubernetes.api import KubernetesApi
 from exporter.kubernetes.pods import Directory
 from exporter.kubernetes.watch import PodWatcher
 from exporter.model import Health, Snapshot, Workload
-from exporter.outputs.node_health import NodeHealth, is_known
+from exporter.outputs.node_health import NodeHealth
 from exporter.sampling.sampler import NodeSampler
 from exporter.simulator.backend import SimulatedBackend
 from exporter.simulator.world import World

@@ -1,20 +1,20 @@
-"""Tells Kubernetes of verdicts and incidents, with Events and a node condition. It never evicts or taints."""
+"""Tells Kubernetes of verdicts and incidents, with Events and node conditions. It never evicts or taints."""
 
 import logging
 import threading
 import time
 from collections import deque
-from typing import Any, NamedTuple
+from typing import Any
 
 from exporter.events import Event, EventKind
-from exporter.health.verdict import MEANINGS
+from exporter.health.verdict import describe
 from exporter.kubernetes.api import ApiError, KubernetesApi
 from exporter.kubernetes.pods import Directory
-from exporter.model import GpuView, Health, Snapshot, Workload
+from exporter.model import GpuView, Health, Snapshot, State, Workload
+from exporter.outputs.node_conditions import NodeConditions, timestamp
 
 log = logging.getLogger(__name__)
 
-CONDITION = "IntelGPUHealthy"
 _COMPONENT = "sysman-exporter"
 _MOST_WAITING = 100  # Events that wait for the API server; older ones are dropped
 _RETRY_SECONDS = 5.0
@@ -33,55 +33,21 @@ REASONS = {
 }
 
 
-class Condition(NamedTuple):
-    """What the node's condition says."""
-
-    status: str
-    reason: str
-    message: str
-
-
-def describe(gpu: GpuView) -> str:
-    if not gpu.faults:
-        return f"GPU {gpu.address} is healthy again"
-    faults = " and ".join(f"{MEANINGS[fault]} ({fault})" for fault in gpu.faults)
-    return f"GPU {gpu.address} {faults}" + (f": {gpu.why}" if gpu.why else "")
-
-
-def is_known(gpu: GpuView, snapshot: Snapshot) -> bool:
-    """Without a fault, a GPU has to have been read as well."""
-    return bool(gpu.faults) or (gpu.state != Health.UNKNOWN and (gpu.up or gpu.address in snapshot.read_at))
-
-
-def condition_of(snapshot: Snapshot) -> Condition:
-    missing = [f"The node lacks {snapshot.missing} of its expected GPUs"] * bool(snapshot.missing)
-    if (unwell := [gpu for gpu in snapshot.gpus if gpu.faults]) or missing:
-        has_failed = any(gpu.state == Health.FAILED for gpu in unwell)
-        reason = "GPUFailed" if has_failed else "GPUMissing" if missing else "GPUDegraded"
-        return Condition("False", reason, "; ".join([*map(describe, unwell), *missing]))
-    if unknown := [gpu for gpu in snapshot.gpus if not is_known(gpu, snapshot)]:
-        said = (f"Nothing is known of GPU {gpu.address}: {gpu.why or 'it gives no readings'}" for gpu in unknown)
-        return Condition("Unknown", "NoReadings", "; ".join(said))
-    if not snapshot.gpus:
-        return Condition("Unknown", "NoReadings", snapshot.problem or "No GPU gives readings")
-    return Condition("True", "GPUsHealthy", "No GPU has a fault")
-
-
-def _timestamp(seconds: float) -> str:
-    return time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(seconds))
+def _pods(gpu: GpuView) -> set[tuple[str, str]]:
+    return {(holder.namespace, holder.pod) for holder in gpu.holders if holder.pod}
 
 
 class NodeHealth:
-    """Follows the snapshots and the events, and sends Events and the node condition from a thread of its own."""
+    """Follows the snapshots and the events, and sends Events and the node's conditions from a thread of its own."""
 
-    def __init__(self, api: KubernetesApi, node: str, directory: Directory | None) -> None:
+    def __init__(self, api: KubernetesApi, node: str, directory: Directory | None, usable_condition: str = "") -> None:
         self._api = api
         self._node = node
         self._directory = directory
         self.up: bool | None = None
         self._events: deque[dict[str, Any]] = deque(maxlen=_MOST_WAITING)
-        self._condition: Condition | None = None
-        self._transition = time.time()
+        self._conditions = NodeConditions(api, node, usable_condition)
+        self._gpus: dict[str, GpuView] = {}  # as they were when the kubelet last answered
         self._changed = threading.Event()
         self._stopped = False
 
@@ -93,13 +59,25 @@ class NodeHealth:
 
     def observe(self, snapshot: Snapshot) -> None:
         """Only queues."""
-        if (condition := condition_of(snapshot)) != self._condition:
-            if self._condition is None:  # repair tools count from it, so a restart must not move it
-                self._transition = min((gpu.since for gpu in snapshot.gpus if gpu.since), default=self._transition)
-            elif condition.status != self._condition.status:
-                self._transition = snapshot.time
-            self._condition = condition
+        if self._conditions.observe(snapshot):
             self._changed.set()
+        if (kubelet := snapshot.sources.get("kubelet")) and kubelet.state is State.OK:
+            self._warn_newcomers(snapshot)
+
+    def _warn_newcomers(self, snapshot: Snapshot) -> None:
+        """Tell each pod that is given a GPU which was unwell before. A GPU's holders hear of a new fault anyway."""
+        before = self._gpus
+        self._gpus = {gpu.address: gpu for gpu in snapshot.gpus}
+        for address, gpu in self._gpus.items():
+            if address not in before or gpu.holders == before[address].holders:
+                continue
+            views = (self._gpus[name] for name in (gpu.parent, address) if name in before and name in self._gpus)
+            if unwell := [view for view in views if view.faults and view.faults == before[view.address].faults]:
+                message = f"This pod was given a GPU that was already unwell. {'; '.join(map(describe, unwell))}"
+                for namespace, name in sorted(_pods(gpu) - _pods(before[address])):
+                    if len(self._events) < _MOST_WAITING // 2:  # verdicts need the room
+                        subject = {"kind": "Pod", "namespace": namespace, "name": name}
+                        self._queue(snapshot.time, "Warning", "GPUUnhealthy", message, subject)
 
     def tell(self, event: Event) -> None:
         """Only queues. No pod's Event names another pod."""
@@ -120,25 +98,26 @@ class NodeHealth:
             self._queue_all(event, REASONS[event.kind], f"GPU {event.text}"[:1000], pods)
 
     def _queue_all(self, event: Event, reason: str, for_node: str, for_pods: dict[Workload, str]) -> None:
-        self._queue(event, reason, for_node, {"kind": "Node", "name": self._node, "uid": self._node})
+        kind = "Warning" if event.is_trouble else "Normal"
+        self._queue(event.time, kind, reason, for_node, {"kind": "Node", "name": self._node, "uid": self._node})
         pods = {(workload.namespace, workload.pod): text for workload, text in for_pods.items() if workload.pod}
         for (namespace, name), text in sorted(pods.items()):
-            self._queue(event, reason, text, {"kind": "Pod", "namespace": namespace, "name": name})
+            self._queue(event.time, kind, reason, text, {"kind": "Pod", "namespace": namespace, "name": name})
 
-    def _queue(self, event: Event, reason: str, message: str, subject: dict[str, str]) -> None:
+    def _queue(self, moment: float, kind: str, reason: str, message: str, subject: dict[str, str]) -> None:
         self._events.append(
             {
                 # Named here, so that trying again can't make two.
                 "metadata": {"name": f"{subject['name'][:200].rstrip('.-')}.{time.time_ns():x}"},
                 "involvedObject": {"apiVersion": "v1", **subject},
-                "type": "Warning" if event.is_trouble else "Normal",
+                "type": kind,
                 "reason": reason,
                 "message": message,
                 "source": {"component": _COMPONENT, "host": self._node},
                 "reportingComponent": _COMPONENT,
                 "reportingInstance": self._node,
-                "firstTimestamp": _timestamp(event.time),
-                "lastTimestamp": _timestamp(event.time),
+                "firstTimestamp": timestamp(moment),
+                "lastTimestamp": timestamp(moment),
                 "count": 1,
             }
         )
@@ -149,20 +128,13 @@ class NodeHealth:
             self._changed.wait(_RETRY_SECONDS if self.up is False else _HEARTBEAT_SECONDS)
             self._changed.clear()
             up = True
-            for send in (self._send_condition, self._send_events):
+            for send in (self._conditions.send, self._send_events):
                 try:
                     send()
                 except ApiError as error:
                     log.warning("health can't be reported: %s", str(error))
                     up = False
             self.up = up
-
-    def _send_condition(self) -> None:
-        if self._condition:
-            status, reason, message = self._condition
-            times = {"lastHeartbeatTime": _timestamp(time.time()), "lastTransitionTime": _timestamp(self._transition)}
-            condition = {"type": CONDITION, "status": status, "reason": reason, "message": message, **times}
-            self._api.request("PATCH", f"/api/v1/nodes/{self._node}/status", {"status": {"conditions": [condition]}})
 
     def _send_events(self) -> None:
         while self._events:

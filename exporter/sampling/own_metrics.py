@@ -20,7 +20,7 @@ SOURCE_UP = Metric(
     "sysman_exporter.source.up",
     "",
     Kind.GAUGE,
-    "Whether the driver (with Level Zero off, sysfs), kubelet, apiserver, otlp, kmsg or state works.",
+    "Whether the driver (with Level Zero off, sysfs), kubelet, apiserver, otlp, kmsg, state or socket works.",
     ("source",),
 )
 FAMILY_STATUS = Metric(
@@ -43,8 +43,21 @@ RESTARTS = Metric(
 )
 CPU_TIME = Metric("sysman_exporter.cpu.time", "s", Kind.INCREMENT, "CPU time of main and worker.", ("process",))
 MEMORY = Metric("sysman_exporter.memory.usage", "By", Kind.UPDOWN, "Resident memory of main and worker.", ("process",))
+SOCKET_SEVERITY = Metric(
+    "sysman_exporter.health_socket.severity",
+    "",
+    Kind.GAUGE,
+    "What the health socket says of a GPU, or would while it waits: 0 unknown, 1 ok, 2 warning, 3 critical, 4 failed.",
+    (ADDRESS,),
+)
+SOCKET_CLIENTS = Metric(
+    "sysman_exporter.health_socket.clients", "{client}", Kind.GAUGE, "How many clients follow the GPUs' health there."
+)
 
-ALL = (BUILD_INFO, SOURCE_UP, FAMILY_STATUS, SAMPLE_TIMESTAMP, SAMPLE_DURATION, RESTARTS, CPU_TIME, MEMORY)
+ALL = (
+    *(BUILD_INFO, SOURCE_UP, FAMILY_STATUS, SAMPLE_TIMESTAMP, SAMPLE_DURATION, RESTARTS, CPU_TIME, MEMORY),
+    *(SOCKET_SEVERITY, SOCKET_CLIENTS),
+)
 
 
 def versions(level_zero: tuple[str, str]) -> dict[str, str]:

@@ -66,10 +66,11 @@ class Recall:
     def due(
         self, gpus: Mapping[str, TrackedGpu], log_place: LogPlace | None, now: float, *, at_once: bool
     ) -> NodeMemory | None:
-        """What to store now, if anything. A GPU or a counter that is new can't wait: it would have no baseline."""
+        """What to store now, if anything. A new GPU or counter can't wait, nor can what the health socket says."""
         if not self.is_done:
             return None
-        outline = [self._inventory.chosen, bool(log_place), *((gpu.serial, gpu.ledger.counts) for gpu in gpus.values())]
+        facts = ((gpu.serial, gpu.ledger.counts, gpu.view.silence, gpu.view.memory_bytes) for gpu in gpus.values())
+        outline = [self._inventory.chosen, bool(log_place), *facts]
         at_once |= outline != self._outline
         if not at_once and now - self._looked_at < _WRITE_SECONDS:
             return None

@@ -6,9 +6,11 @@ from collections.abc import Callable
 
 from exporter.config.settings import Settings
 from exporter.families.health import MISSING
+from exporter.health.advice import Advisor
+from exporter.health.silence import Silences
 from exporter.health.verdict import Verdict
 from exporter.kernel.sysfs import Sysfs
-from exporter.model import NODE, Expectation, Health, Series, Snapshot, State, Status
+from exporter.model import ADDRESS, NODE, Advice, Expectation, Health, Series, Silence, Snapshot, State, Status
 from exporter.sampling import own_metrics
 from exporter.sampling.history import History
 from exporter.sampling.inventory import Inventory
@@ -54,7 +56,11 @@ class NodeSampler:
         self._resting = Resting(sysfs, settings.interval, settings.idle_interval)
         self.supervisor = Supervisor(options, self.inventory, self._resting)
         self.tenants = tenants
-        self.sources: dict[str, Callable[[], bool | None]] = {}  # others whose state is published
+        self.sources: dict[str, Callable[[], Status | bool | None]] = {}  # others whose state is published
+        self.socket_clients: Callable[[], int] = lambda: 0
+        self._silences = Silences()
+        self._advisor = Advisor(settings.health_withdraw) if settings.health_socket else None
+        self._socket_facts = Gauges(((NODE, settings.node_name),))
         self._attribution = Attribution(tenants)
         self._history = History(self.inventory, journal or Journal(), kernel_log)
         self._node_facts = Gauges(((NODE, settings.node_name),))
@@ -111,6 +117,7 @@ class NodeSampler:
         values: Values = {}
         stale: dict[Series, float] = {}
         self._conclude(now, values, stale)
+        self._time_silences(now)
         self._count_missing(values)
         self._history.record(self._gpus, self._missing, now)
         return self._snapshot(values, stale)
@@ -192,6 +199,23 @@ class NodeSampler:
                 gpu.publish(values, now, stale)
         self._attribution.publish(values, now)
 
+    def _time_silences(self, now: float) -> None:
+        silences = self._silences.follow([gpu.view for gpu in self._gpus.values()], now)
+        for address, gpu in self._gpus.items():
+            if (silence := silences.get(address, Silence.NONE)) is not gpu.view.silence:
+                gpu.view = gpu.view._replace(silence=silence)
+
+    def _advise(self, values: Values) -> tuple[Advice, ...]:
+        if not self._advisor:
+            return ()
+        advice = self._advisor.advise([gpu.view for gpu in self._gpus.values()])
+        severities = (
+            (own_metrics.SOCKET_SEVERITY, ((ADDRESS, each.gpu.address),), float(each.severity)) for each in advice
+        )
+        self._socket_facts.replace([*severities, (own_metrics.SOCKET_CLIENTS, (), self.socket_clients())])
+        values.update(self._socket_facts.values)
+        return advice
+
     def _count_missing(self, values: Values) -> None:
         if (
             (expected := self._settings.health_expected_gpus)
@@ -213,7 +237,9 @@ class NodeSampler:
             elif not self._settings.ze_loader:
                 found["sysfs"] = self.supervisor.problem or _WORKS
         for name, up in [*self.tenants.sources().items(), *((name, ask()) for name, ask in self.sources.items())]:
-            if up is not None and found.get(name, _WORKS) is _WORKS:  # a source with two users needs both
+            if isinstance(up, Status):
+                found[name] = up
+            elif up is not None and found.get(name, _WORKS) is _WORKS:  # a source with two users needs both
                 found[name] = _WORKS if up else Status(State.FAILING, cause="it does not answer; the log says why")
         return found | self._history.sources()
 
@@ -231,6 +257,7 @@ class NodeSampler:
         working = {name: status == _WORKS for name, status in sources.items() if not status.by_choice}
         usage = (supervisor.cpu_seconds, worker.reply.memory_bytes if worker else 0)
         self._own.publish(values, versions, working, supervisor.restarts, usage)
+        advice = self._advise(values)
         return Snapshot(
             time.time(),
             self._settings.node_name,
@@ -244,6 +271,7 @@ class NodeSampler:
             tuple(self._options.families),
             self.inventory.left_out,
             self._missing,
+            advice,
         )
 
     def close(self) -> None:

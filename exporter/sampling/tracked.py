@@ -7,12 +7,13 @@ from collections.abc import Iterator
 from exporter.families import FAMILIES
 from exporter.families.device import INFO, SUSPENDED, UP
 from exporter.families.health import ACTION, FAULT, STATUS
+from exporter.families.memory import LIMIT
 from exporter.families.products import product
 from exporter.health.changes import VerdictChanges
 from exporter.health.incidents import Incident
 from exporter.health.liveness import Liveness
 from exporter.health.verdict import STATES, Verdict, action_of, state_of
-from exporter.model import ADDRESS, NODE, Card, Fault, GpuView, Health, Labels, Metric, Series, State, Workload
+from exporter.model import ADDRESS, NODE, Card, Fault, GpuView, Health, Labels, Metric, Series, Silence, State, Workload
 from exporter.sampling.own_metrics import FAMILY_STATUS, SAMPLE_DURATION, SAMPLE_TIMESTAMP
 from exporter.state.ledger import Ledger
 from exporter.state.memory import GpuMemory, VerdictMemory
@@ -23,6 +24,16 @@ from exporter.worker.protocol import Report
 log = logging.getLogger(__name__)
 
 _SERIAL = "hw.serial_number"
+_LONGEST_SETTLING = 30.0  # the driver has started by then, even beside a card that hangs
+
+
+def _whole_memory(ledger: Ledger, now: float) -> int:
+    """The size of a GPU's memory, or 0 unless every tile's has been read."""
+    cells = ledger.cells(LIMIT)
+    for parts in ([cell for labels, cell in cells.items() if labels], [cells[()]] if () in cells else []):
+        if parts and all(cell.expires > now for cell in parts):
+            return int(sum(cell.value for cell in parts))
+    return 0
 
 
 class TrackedGpu:
@@ -65,6 +76,8 @@ class TrackedGpu:
         self.read_at: float | None = None  # the same as a Unix time
         self._suspended: bool | None = None
         self._generation = card.generation
+        self._memory_bytes = 0
+        self._settled_at = time.monotonic() + _LONGEST_SETTLING
 
     def apply(self, report: Report, now: float) -> None:
         if not report.first_number and self._generation != self.card.generation:
@@ -73,6 +86,10 @@ class TrackedGpu:
         if report.slow_values is not None:
             live = [labels for labels, cell in self.ledger.cells(INFO).items() if cell.expires > now]
             self._identity = live[0] if live else self._identity
+        if report.slow_values is not None or not self._memory_bytes:
+            self._memory_bytes = _whole_memory(self.ledger, now) or self._memory_bytes
+        if report.asked_everything:
+            self._settled_at = min(self._settled_at, now)
         self._own_trouble = report.own_trouble
         if not report.alive:
             self._liveness.note_no_answer(now, failing=report.failing)
@@ -96,6 +113,7 @@ class TrackedGpu:
         is_other_model = bool(before[0]) and before[0] != self.card.device_id
         if is_other_model:
             self._identity = ()
+            self._memory_bytes = 0
         self._last_card = (self.card.device_id, "" if is_other_model else self.serial)
         if not is_other_model and before[1] in ("", self.serial):
             return False
@@ -114,6 +132,8 @@ class TrackedGpu:
             self._liveness.has_hung,
             self.verdict.remember() if self.verdict else VerdictMemory(),
             self.ledger.baselines(),
+            self.view.silence is Silence.LASTING,
+            self._memory_bytes,
         )
 
     def recall(self, memory: GpuMemory, *, has_rebooted: bool, is_gone: bool) -> None:
@@ -121,8 +141,11 @@ class TrackedGpu:
         has_restarted = has_rebooted or is_gone or memory.card.generation != self.card.generation
         self.ledger.recall(memory.baselines, may_have_restarted=has_restarted)
         self._last_card = (self.card.device_id, memory.serial)
+        self._memory_bytes = self._memory_bytes or memory.memory_bytes
         if is_gone:
             self._identity = memory.identity
+        if memory.has_silence_lasted:
+            self.view = self.view._replace(silence=Silence.LASTING)
         if self.verdict:
             self.verdict.recall(memory.verdict, driver_has_restarted=has_restarted)
             self._liveness.recall(memory.unresponsive, has_hung=memory.has_hung)
@@ -193,7 +216,10 @@ class TrackedGpu:
             self._described = (self.card, self._identity)
             self._info = self._describe()
         view = GpuView(
-            self.card.address, self._info, up, state, faults, families, holders, why, action_of(faults), self._since
+            *(self.card.address, self._info, up, state, faults, families, holders, why, action_of(faults), self._since),
+            silence=self.view.silence,  # the sampler decides it, once it has every GPU's verdict
+            memory_bytes=self._memory_bytes,
+            is_settled=knows_past and (now >= self._settled_at or gone or silent),
         )
         if view != self.view or suspended != self._suspended:
             self._log_families(view)

@@ -65,6 +65,8 @@ class GpuMemory(NamedTuple):
     has_hung: bool = False
     verdict: VerdictMemory = VerdictMemory()
     baselines: tuple[Baseline, ...] = ()
+    has_silence_lasted: bool = False
+    memory_bytes: int = 0
 
 
 class NodeMemory(NamedTuple):
@@ -103,6 +105,8 @@ def to_document(gpu: GpuMemory, shift: float) -> Document:
         "error_strikes": strikes(verdict.error_strikes),
         "wedge_strikes": strikes(verdict.wedge_strikes),
         "baselines": [baseline._asdict() | {"labels": dict(baseline.labels)} for baseline in gpu.baselines],
+        "has_silence_lasted": gpu.has_silence_lasted,
+        "memory_bytes": gpu.memory_bytes,
     }
 
 
@@ -135,4 +139,6 @@ def from_document(document: Document, shift: float) -> GpuMemory:
         bool(document["has_hung"]),
         verdict,
         tuple(baseline(**each) for each in document["baselines"]),
+        bool(document.get("has_silence_lasted")),
+        int(document.get("memory_bytes", 0)),
     )

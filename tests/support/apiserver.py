@@ -50,6 +50,7 @@ class Handler(BaseHTTPRequestHandler):
                 api.events.append(body)
             else:
                 api.conditions += body["status"]["conditions"]
+                body = {"status": {"conditions": list({each["type"]: each for each in api.conditions}.values())}}
             self.reply(200, body)
 
     do_GET = do_POST = do_PATCH = serve

@@ -1,11 +1,12 @@
-"""Events and the node condition."""
+"""Events and the node's conditions."""
 
 import pytest
 
 from exporter.events import EventKind, new_event
+from exporter.health.conditions import condition_of
 from exporter.health.verdict import state_of
 from exporter.kubernetes.api import KubernetesApi
-from exporter.model import GpuView, Snapshot, Workload
+from exporter.model import GpuView, Snapshot, State, Status, Workload
 from exporter.old_names.adapters import Reporter
 from exporter.outputs import node_health
 from tests.support.apiserver import ApiServer, pod
@@ -103,9 +104,72 @@ def test_a_remembered_fault_keeps_the_time_of_the_transition(api, health):
     assert api.conditions[0]["lastTransitionTime"] == "2023-11-14T22:13:20Z"
 
 
+@pytest.fixture
+def both(api):
+    """Starts an exporter's reporter, with both conditions."""
+    started = []
+
+    def start():
+        started.append(node_health.NodeHealth(KubernetesApi(), "node-1", None, "example.com/Usable"))
+        started[-1].start()
+        return started[-1]
+
+    yield start
+    for each in started:
+        each.stop(0)
+
+
+def test_a_restart_moves_no_transition_and_a_change_does(api, both):
+    def report(health, time, *faults):
+        count = len(api.conditions)
+        health.observe(snapshot(*faults)._replace(time=1_800_000_000 + time))
+        eventually(lambda: len(api.conditions) > count)
+        return {each["type"]: (each["status"], each["lastTransitionTime"][-3:-1]) for each in api.conditions}
+
+    usable, healthy = "example.com/Usable", "IntelGPUHealthy"
+    assert report(both(), 1) == report(both(), 2) == {usable: ("True", "01"), healthy: ("True", "01")}
+    assert report(both(), 3, "overheated") == {usable: ("True", "01"), healthy: ("False", "03")}
+    assert report(both(), 4, "wedged") == {usable: ("False", "04"), healthy: ("False", "03")}
+    health = both()
+    assert report(health, 5, "wedged") == {usable: ("False", "04"), healthy: ("False", "03")}
+    assert report(health, 6) == {usable: ("True", "06"), healthy: ("True", "06")}
+    assert report(health, 7, "gone") == {usable: ("False", "07"), healthy: ("False", "07")}
+
+
+def test_a_new_exporter_clears_no_condition_before_it_has_asked_the_driver(api, both):
+    health = both()
+    for early in (snapshot(up=False), snapshot()):
+        health.observe(early._replace(gpus=(early.gpus[0]._replace(is_settled=False),)))
+    health.observe(snapshot("wedged")._replace(time=1_800_000_001))
+    eventually(lambda: bool(api.conditions))
+    assert [each["status"] for each in api.conditions] == ["False", "False"]
+
+
+def test_only_a_pod_that_lands_on_an_unwell_gpu_is_told_so(api, both):
+    health = both()
+    first, second, third = (Workload("ml", name, "main") for name in ("first", "second", "third"))
+    for kubelet, faults, holders in [
+        (None, ("memory",), ()),  # it has not answered yet
+        (State.OK, ("memory",), (first,)),  # an earlier exporter has told this one
+        (State.OK, (), (first,)),
+        (State.OK, ("memory",), (first, second)),  # the verdict's own Event tells both
+        (State.FAILING, ("memory",), ()),
+        (State.OK, ("memory",), (first, second, *TRAINER)),
+        (State.OK, ("memory",), TRAINER),
+        (State.OK, (), (third,)),
+    ]:
+        sources = {"kubelet": Status(kubelet)} if kubelet else {}
+        health.observe(snapshot(*faults, holders=holders)._replace(sources=sources))
+    health.tell(new_event(1_800_000_000, "0000:03:00.0", EventKind.REPLACED, "the last"))
+    assert events(api, 2) == [("uid-train", "GPUUnhealthy"), ("node-1", "GPUReplaced")]
+    assert api.events[0]["message"] == (
+        "This pod was given a GPU that was already unwell. GPU 0000:03:00.0 reports unhealthy memory (memory)"
+    )
+
+
 def test_too_few_gpus_is_a_fault_of_the_node():
     expected = ("False", "GPUMissing", "The node lacks 1 of its expected GPUs")
-    assert node_health.condition_of(snapshot()._replace(missing=1)) == expected
+    assert condition_of(snapshot()._replace(missing=1)) == expected
 
 
 def test_the_admission_policy_lets_every_reason_through():

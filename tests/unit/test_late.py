@@ -42,3 +42,11 @@ opener = urllib.request.build_opener(urllib.request.ProxyHandler({{}}))
 print(opener.open(f"http://127.0.0.1:{{server.server_port}}/metrics").read().decode())
 """
     assert "python_info" in python(code)
+
+
+def test_grpc_comes_without_asyncio_and_whoever_wants_that_half_still_gets_it():
+    assert (
+        python(CHECK.format(module="exporter.outputs.health_socket.server", unwanted=("asyncio", "ssl"))).split() == []
+    )
+    code = "import exporter.outputs.health_socket.server, grpc; print(grpc.aio.Server.__module__)"
+    assert python(code).startswith("grpc.aio.")

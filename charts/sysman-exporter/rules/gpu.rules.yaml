@@ -526,8 +526,24 @@ groups:
             The GPU exporter on {{ $labels.k8s_node_name }} gets no answer from its {{ $labels.source }} source.
           description: >-
             Readings (driver or sysfs), holders (kubelet), owners (apiserver), pushed metrics (otlp),
-            hangs (kmsg) or the memory of faults (state) are missing.
+            hangs (kmsg), the memory of faults (state) or the withdrawal of bad GPUs (socket) are missing.
           runbook: docs/alerts.md#sysmanexportersourcedown
+
+      # Intel's clients try every 10 s for 5 minutes, and the device plugin never again after a broken stream.
+      - alert: SysmanExporterUnheard
+        expr: |-
+          max by (cluster, k8s_node_name) (sysman_exporter_health_socket_clients) == 0
+          and on (cluster, k8s_node_name) sysman_exporter_source_up{source="socket"} == 1
+        for: 10m
+        keep_firing_for: 3m
+        labels:
+          severity: warning
+        annotations:
+          summary: >-
+            No device plugin or DRA driver on {{ $labels.k8s_node_name }} listens to the GPUs' health.
+          description: >-
+            A GPU that fails will get new pods, and one that recovers will get none. Restart the plugin's pod.
+          runbook: docs/alerts.md#sysmanexporterunheard
 
       - alert: SysmanExporterWorkerRestarting
         expr: |-

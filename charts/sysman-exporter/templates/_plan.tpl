@@ -20,13 +20,24 @@ What the values add up to, decided once. Use it as: $plan := include "sysman-exp
 {{- $scrape := toString $v.prometheusScrape -}}
 {{- $levelZero := toString $v.levelZero -}}
 {{- $deviceless := and (eq $v.gpuAccess "none") (eq $v.privileges "nonroot") (kindIs "invalid" $v.renderGroup) (not $simulated) -}}
-{{- $root := and (ne $v.privileges "nonroot") (or (not $simulated) $kubelet $podUsage) -}}
 {{- /* `helm upgrade --reuse-values` from a release without these values leaves them out. */ -}}
 {{- $state := $v.state | default dict -}}
+{{- $socket := $v.healthSocket | default dict -}}
+{{- $surge := toString (dig "surge" "auto" $socket) -}}
+{{- $usable := $v.reportHealth.usableCondition | default "IntelGPUUsable" -}}
+{{- $root := and (ne $v.privileges "nonroot") (or (not $simulated) $kubelet $podUsage (not (empty $socket.enabled))) -}}
 {{- $keepsState := toString (dig "enabled" "auto" $state) -}}
-{{- $mayMount := and $root (or (eq $access "privileged") $kubelet (not (empty $capabilities))) -}}
+{{- $mayMount := and $root (or (eq $access "privileged") $kubelet (not (empty (or $capabilities $socket.enabled)))) -}}
 {{- $directory := $state.directory | default (printf "/var/lib/sysman-exporter/%s.%s" .Release.Namespace (include "sysman-exporter.fullname" .)) -}}
 stateDirectory: {{ ternary (clean $directory) "" (or (eq $keepsState "true") (and (eq $keepsState "auto") $mayMount)) | quote }}
+{{- if $socket.enabled }}
+socketDirectory: {{ $socket.directory | default "/run/xpumd" | clean | quote }}
+withdraw: {{ dig "withdraw" (list "gone" "wedged" "survivability" "unresponsive") $socket | join "," | default "none" }}
+surge: {{ or (eq $surge "true") (and (eq $surge "auto") (ne $access "plugin") (not $v.hostNetwork)) }}
+{{- end }}
+usableCondition: {{ quote $usable }}
+conditions: {{ eq (lower $usable) "none" | ternary (list "IntelGPUHealthy") (list "IntelGPUHealthy" $usable) | toJson }}
+cleanUp: {{ dig "enabled" true ($v.cleanUp | default dict) }}
 simulated: {{ $simulated }}
 levelZero: {{ or (eq $levelZero "true") (and (ne $levelZero "false") (not $deviceless)) }}
 access: {{ $access }}
@@ -46,6 +57,7 @@ scrapeAnnotations: {{ or (eq $scrape "true") (and (eq $scrape "auto") (not $serv
 {{- define "sysman-exporter.refuseConflicts" -}}
 {{- with .Values -}}
 {{- $simulated := or .simulate.node .simulate.scenario -}}
+{{- $socket := .healthSocket | default dict -}}
 {{- if and .simulate.node .simulate.scenario -}}
 {{- fail "set simulate.node or simulate.scenario, not both" -}}
 {{- else if and (eq .gpuAccess "privileged") (ne .privileges "sysadmin") (not $simulated) -}}
@@ -54,6 +66,12 @@ scrapeAnnotations: {{ or (eq $scrape "true") (and (eq $scrape "auto") (not $serv
 {{- fail "podUsage.enabled needs root: choose another tier than privileges=nonroot" -}}
 {{- else if and .simulate.realPods (or (eq .privileges "nonroot") (not .kubelet.enabled)) -}}
 {{- fail "simulate.realPods needs kubelet.enabled, and another tier than privileges=nonroot" -}}
+{{- else if and $socket.enabled (eq .privileges "nonroot") -}}
+{{- fail "healthSocket.enabled needs root: choose another tier than privileges=nonroot" -}}
+{{- else if and $socket.enabled (eq (toString (.state | default dict).enabled) "false") -}}
+{{- fail "healthSocket.enabled needs state.enabled, or a restart would put a withdrawn GPU back in service" -}}
+{{- else if and $socket.enabled (eq (toString $socket.surge) "true") (or .hostNetwork (and (eq .gpuAccess "plugin") (not $simulated))) -}}
+{{- fail "healthSocket.surge needs room for two pods on a node, which gpuAccess=plugin and hostNetwork do not leave" -}}
 {{- else if and .otlp.events (not .otlp.endpoint) -}}
 {{- fail "otlp.events needs otlp.endpoint" -}}
 {{- else if and .watchPods.labels (not .watchPods.enabled) -}}

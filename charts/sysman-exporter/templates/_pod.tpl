@@ -61,6 +61,12 @@ state:
   writable: true
   source: {hostPath: {path: {{ quote . }}, type: DirectoryOrCreate}}
 {{- end }}
+{{- with $plan.socketDirectory }}
+health-socket:
+  path: /run/xpumd
+  writable: true
+  source: {hostPath: {path: {{ quote . }}, type: DirectoryOrCreate}}
+{{- end }}
 {{- if .simulate.scenario }}
 scenario:
   path: /etc/sysman-exporter/scenario
@@ -97,4 +103,31 @@ tls:
 {{- $_ := set $annotations "prometheus.io/scheme" $plan.scheme -}}
 {{- end -}}
 {{- mergeOverwrite $annotations .Values.podAnnotations | toYaml -}}
+{{- end -}}
+
+{{/* For the pod of a hook. */}}
+{{- define "sysman-exporter.hookPodMetadata" -}}
+name: {{ include "sysman-exporter.fullname" . }}-test
+namespace: {{ .Release.Namespace | quote }}
+{{- /* Not the exporter's own labels, or its DaemonSet would adopt this pod. */}}
+{{- $labels := include "sysman-exporter.labels" (list . dict) | fromYaml }}
+labels: {{- set $labels "app.kubernetes.io/name" (printf "%s-test" (include "sysman-exporter.name" .)) | toYaml | nindent 2 }}
+{{- end -}}
+
+{{- define "sysman-exporter.hookPodSpec" -}}
+restartPolicy: Never
+enableServiceLinks: false
+{{- range $field, $value := pick .Values "imagePullSecrets" "nodeSelector" "tolerations" }}
+{{- if $value }}
+{{ $field }}: {{ toJson $value }}
+{{- end }}
+{{- end }}
+securityContext: {runAsNonRoot: true, runAsUser: 65532, seccompProfile: {type: RuntimeDefault}}
+{{- end -}}
+
+{{- define "sysman-exporter.hookContainer" -}}
+image: {{ include "sysman-exporter.image" . | quote }}
+imagePullPolicy: {{ .Values.image.pullPolicy }}
+resources: {requests: {cpu: 10m, memory: 32Mi}, limits: {memory: 128Mi}}
+securityContext: {allowPrivilegeEscalation: false, readOnlyRootFilesystem: true, capabilities: {drop: [ALL]}}
 {{- end -}}

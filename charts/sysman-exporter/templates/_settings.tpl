@@ -31,6 +31,13 @@ path.kmsg: ""
 {{- with .expectedGpus }}
 health.expected-gpus: {{ . }}
 {{- end }}
+{{- if .reportHealth.enabled }}
+kubernetes.usable-condition: {{ quote $plan.usableCondition }}
+{{- end }}
+{{- if $plan.socketDirectory }}
+health.socket: /run/xpumd/intelxpuinfo.sock
+health.withdraw: {{ $plan.withdraw }}
+{{- end }}
 {{- if .onDemand }}
 on-demand: true
 {{- end }}

@@ -1,4 +1,5 @@
 {{- if and .Values.reportHealth.enabled .Values.reportHealth.admissionPolicy }}
+{{- $plan := include "sysman-exporter.plan" . | fromYaml }}
 # RBAC cannot name "the pod's own node", but a pod's token does.
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
@@ -28,17 +29,10 @@ spec:
     - message: sysman-exporter may change only its own node
       reason: Forbidden
       expression: variables.isEvent || variables.after.metadata.name == variables.node
-    - message: sysman-exporter may change only the condition IntelGPUHealthy
+    - message: sysman-exporter may change only the condition {{ join " or " $plan.conditions }}
       reason: Forbidden
       expression: >-
-        variables.isEvent || (
-          [variables.before, variables.after].all(node,
-            node.metadata.all(field, field == "managedFields" ||
-              variables.before.metadata[?field] == variables.after.metadata[?field]) &&
-            node.status.all(field, field == "conditions" ||
-              variables.before.status[?field] == variables.after.status[?field])) &&
-          variables.before.status.?conditions.orValue([]).filter(c, c.type != "IntelGPUHealthy") ==
-            variables.after.status.?conditions.orValue([]).filter(c, c.type != "IntelGPUHealthy"))
+        variables.isEvent || ({{ include "sysman-exporter.changesOnlyOurConditions" . | nindent 10 }})
     - message: sysman-exporter may report only GPU health, as its own node, about that node or a pod
       reason: Forbidden
       expression: >-

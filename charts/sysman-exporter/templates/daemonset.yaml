@@ -12,6 +12,12 @@ spec:
     matchLabels: {{- include "sysman-exporter.selectorLabels" . | nindent 6 }}
   {{- if eq .Values.updateStrategy.type "OnDelete" }}
   updateStrategy: {type: OnDelete}
+  {{- else if $plan.surge }}
+  {{- $rolling := .Values.updateStrategy.rollingUpdate | default dict }}
+  {{- /* The socket's clients wait five minutes, which pulling an image may outlast. */}}
+  updateStrategy:
+    type: RollingUpdate
+    rollingUpdate: {maxUnavailable: 0, maxSurge: {{ or $rolling.maxSurge $rolling.maxUnavailable 1 | toJson }}}
   {{- else }}
   updateStrategy: {{- toYaml .Values.updateStrategy | nindent 4 }}
   {{- end }}

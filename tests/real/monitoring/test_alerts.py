@@ -180,6 +180,13 @@ def no_driver(node, end):
     return (f"The GPU exporter on {NODE} gets no answer from its driver source.",)
 
 
+@case("SysmanExporterUnheard", "warning", after=10, labels={"k8s_node_name": NODE})
+def unheard(node, end):
+    node.set("sysman_exporter_source_up", lambda minute: 1, source="socket")
+    node.set("sysman_exporter_health_socket_clients", during(START, end, 0, 1))
+    return (f"No device plugin or DRA driver on {NODE} listens to the GPUs' health.",)
+
+
 @case("SysmanExporterWorkerRestarting", "warning", after=2, lasts=3, clears=30, labels={"k8s_node_name": NODE})
 def crashing(node, end):
     node.set(

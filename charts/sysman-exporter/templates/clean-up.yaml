@@ -1,0 +1,100 @@
+{{- /*
+What runs after an uninstall, when no exporter may write any more. All of it is deleted again.
+
+Helm leaves the pod of `helm test` behind. This hook's pod has the same name, so Helm deletes that one to make room.
+*/}}
+{{- define "sysman-exporter.cleanUpHook" -}}
+annotations:
+  helm.sh/hook: post-delete
+  helm.sh/hook-weight: {{ quote . }}
+  helm.sh/hook-delete-policy: before-hook-creation,hook-succeeded,hook-failed
+{{- end }}
+{{- $plan := include "sysman-exporter.plan" . | fromYaml }}
+{{- $clears := and .Values.reportHealth.enabled .Values.rbac.create }}
+{{- $account := printf "%s-clean-up" (include "sysman-exporter.fullname" .) }}
+{{- $name := printf "%s.clean-up" (include "sysman-exporter.clusterName" .) }}
+{{- $common := printf "labels: %s\n%s" (include "sysman-exporter.labels" (list . dict) | fromYaml | toJson) (include "sysman-exporter.cleanUpHook" 0) }}
+{{- if and $plan.cleanUp $clears }}
+{{- if .Values.reportHealth.admissionPolicy }}
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: {{ $name }}
+  {{- $common | nindent 2 }}
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+      - {apiGroups: [""], apiVersions: [v1], operations: [UPDATE], resources: [nodes/status]}
+  matchConditions:
+    - name: clean-up
+      expression: request.userInfo.username == "system:serviceaccount:{{ .Release.Namespace }}:{{ $account }}"
+  variables:
+    - {name: after, expression: dyn(object)}
+    - {name: before, expression: dyn(oldObject)}
+  validations:
+    - message: the clean-up of sysman-exporter may only remove the condition {{ join " or " $plan.conditions }}
+      reason: Forbidden
+      expression: >-
+        {{- include "sysman-exporter.changesOnlyOurConditions" . | nindent 8 }} &&
+        variables.after.status.?conditions.orValue([]).all(c, c in variables.before.status.?conditions.orValue([]))
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: {{ $name }}
+  {{- $common | nindent 2 }}
+spec:
+  policyName: {{ $name }}
+  validationActions: [Deny]
+{{- end }}
+---
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: {{ $account }}
+  namespace: {{ .Release.Namespace | quote }}
+  {{- $common | nindent 2 }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: {{ $name }}
+  {{- $common | nindent 2 }}
+rules:
+  - {apiGroups: [""], resources: [nodes], verbs: [list]}
+  - {apiGroups: [""], resources: [nodes/status], verbs: [patch]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: {{ $name }}
+  {{- $common | nindent 2 }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: {{ $name }}}
+subjects:
+  - {kind: ServiceAccount, name: {{ $account }}, namespace: {{ .Release.Namespace | quote }}}
+{{- end }}
+{{- if and $plan.cleanUp (or $clears .Values.service.enabled) }}
+---
+apiVersion: v1
+kind: Pod
+metadata:
+  {{- include "sysman-exporter.hookPodMetadata" . | nindent 2 }}
+  {{- include "sysman-exporter.cleanUpHook" 1 | nindent 2 }}
+spec:
+  {{- include "sysman-exporter.hookPodSpec" . | nindent 2 }}
+  activeDeadlineSeconds: {{ $clears | ternary 240 60 }}
+  automountServiceAccountToken: {{ $clears }}
+  {{- if $clears }}
+  serviceAccountName: {{ $account }}
+  {{- end }}
+  containers:
+    - name: clean-up
+      {{- include "sysman-exporter.hookContainer" . | nindent 6 }}
+      {{- if $clears }}
+      args: [cleanup, {{ printf "--kubernetes.usable-condition=%s" $plan.usableCondition | quote }}]
+      {{- else }}
+      command: ["true"]
+      {{- end }}
+{{- end }}

@@ -1,0 +1,52 @@
+"""Remove the exporter's conditions from every node of the cluster. An exporter that still runs writes them again."""
+
+import argparse
+import sys
+from collections.abc import Iterator
+from typing import Any
+
+from exporter.config.settings import ALWAYS, Settings
+from exporter.config.values import UsageError
+from exporter.health.conditions import CONDITION
+from exporter.kubernetes.api import ApiError, KubernetesApi, has_credentials
+from exporter.outputs.node_conditions import patch_conditions
+
+SETTINGS = (*ALWAYS, "kubernetes.usable-condition")
+
+_PAGE = 100
+
+
+def _nodes(api: KubernetesApi) -> Iterator[Any]:
+    query = {"limit": str(_PAGE)}
+    while True:
+        page = api.request("GET", "/api/v1/nodes", None, **query)
+        yield from page["items"]
+        if not (token := page["metadata"].get("continue")):
+            return
+        query["continue"] = token
+
+
+def run(settings: Settings, arguments: argparse.Namespace) -> int:
+    if not has_credentials():
+        raise UsageError("cleanup needs a service account or KUBECONFIG")
+    api = KubernetesApi()
+    ours = (CONDITION, settings.kubernetes_usable_condition)
+    cleared = 0
+    try:
+        for node in _nodes(api):
+            found = [each["type"] for each in node["status"].get("conditions", ()) if each["type"] in ours]
+            try:
+                if found:
+                    patch_conditions(
+                        api, node["metadata"]["name"], ({"type": name, "$patch": "delete"} for name in found)
+                    )
+                    cleared += 1
+            except ApiError as error:
+                if error.status != 404:  # the node has left
+                    raise
+    except ApiError as error:
+        print(f"sysman-exporter: {error}", file=sys.stderr)
+        return 1
+    finally:
+        print(f"nodes cleared: {cleared}")
+    return 0
