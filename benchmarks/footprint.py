@@ -12,6 +12,7 @@ from benchmarks.measure import MIB, Row, Scraper, memory_alone, running_module
 from benchmarks.node import CARDS, INTERVAL, busy_node, container_id, exporter_on, is_full
 from tests.support.apiserver import ApiServer, pod
 from tests.support.exporter import eventually
+from tests.support.health_socket import SocketFolder, Stream
 from tests.support.kernel_log import KernelLog
 from tests.support.otlp import Receiver
 
@@ -57,6 +58,20 @@ def memory_rows(repeats: int) -> Iterator[Row]:
                         "MiB",
                         target,
                     )
+
+
+def socket_rows(repeats: int) -> Iterator[Row]:
+    """What the health socket adds, with two clients. Without the kubelet, nothing else has loaded protobuf."""
+    with busy_node("max1550") as (rig, kubelet), SocketFolder() as path:
+        for name, asked, sources in (("with", kubelet.socket, {"driver", "kubelet"}), ("without", "", {"driver"})):
+            added = []
+            for _ in range(repeats):
+                with Stream(path) as first, Stream(path) as second:
+                    served = _settled_memory(exporter_on(rig, asked, f"--health.socket={path}"), sources | {"socket"})
+                if not (first.replies and second.replies):
+                    raise ValueError("a client of the socket heard nothing")
+                added.append(served - _settled_memory(exporter_on(rig, asked), sources))
+            yield Row(f"Memory that the health socket adds, {name} the kubelet", added, "MiB", 18)
 
 
 def history_rows(repeats: int) -> Iterator[Row]:

@@ -151,7 +151,7 @@ class Release:
         self.namespace = namespace
 
     def helm(self, action, *arguments, text=None):
-        return helm(action, self.name, *arguments, "--namespace", self.namespace.name, text=text)
+        return helm(*action.split(), self.name, *arguments, "--namespace", self.namespace.name, text=text)
 
     def upgrade(self, values):
         """Install or upgrade, and wait for the pod."""

@@ -117,11 +117,13 @@ install_pause() {
   rm -r "$work"
 }
 
-install_otlp() { # Debian ships the OpenTelemetry Collector only as a Go library.
-  local go=$TOOLS/go
+install_go_programs() { # Debian ships the OpenTelemetry Collector only as a Go library, which brings grpc-go.
+  local go=$TOOLS/go name
   unpack_debs "$go" sid golang-go golang-opentelemetry-collector-dev
-  HOME=$go GOROOT=$go/usr/lib/go GOPATH=$go/usr/share/gocode GOCACHE=$go/cache GO111MODULE=off CGO_ENABLED=0 \
-    "$go/usr/lib/go/bin/go" build -o "$BIN/otelcol" "$HERE/otelcol.go"
+  for name in otelcol health-client; do
+    HOME=$go GOROOT=$go/usr/lib/go GOPATH=$go/usr/share/gocode GOCACHE=$go/cache GO111MODULE=off CGO_ENABLED=0 \
+      "$go/usr/lib/go/bin/go" build -o "$BIN/$name" "$HERE/$name.go"
+  done
   rm -rf "$go"
 }
 
@@ -133,4 +135,4 @@ once debs
 install_commands
 once trixie
 once pause
-once otlp
+once go_programs

@@ -18,6 +18,14 @@ def pod(name, resources, **spec):
     return {"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": {"containers": [container]} | spec}
 
 
+def claim_of(name, address):
+    """A claim that only one of the DRA driver's GPUs can satisfy."""
+    selector = {"cel": {"expression": f'device.attributes["gpu.intel.com"].pciAddress == "{address}"'}}
+    request = {"name": "gpu", "exactly": {"deviceClassName": "gpu.intel.com", "selectors": [selector]}}
+    header = {"apiVersion": "resource.k8s.io/v1", "kind": "ResourceClaim", "metadata": {"name": name}}
+    return header | {"spec": {"devices": {"requests": [request]}}}
+
+
 def plugin_gpu(namespace, name):
     """The GPU that the kubelet's own record gives a pod."""
     uid = ready_pod(namespace.name, f"app={name}")["metadata"]["uid"]

@@ -2,32 +2,37 @@
 
 import json
 import subprocess
-import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import grpc
+from health_clients import DriverClient, PluginClient
 
-sys.path.append(str(Path(__file__).parent))
 pb = grpc.protos("plugins.proto")
 
 KUBELET = Path("/var/lib/kubelet")
 KUBECTL = ["kubectl", "--kubeconfig=admin.conf"]
+SLICE = "lab-gpu.intel.com"
 SHARES = 4
-PLUGIN_CARDS = (0, 1)
+PLUGIN_CARDS = {0: "0000:03:00.0", 1: "0000:04:00.0"}
 RESOURCES = {
     "xe": [f"card{card}-{share}" for card in PLUGIN_CARDS for share in range(SHARES)],
     "monitoring": ["all"],
     "i915_monitoring": ["all"],
     "xe_monitoring": ["all"],
 }
-DRA_CARDS = {"0000-05-00-0-0xe20b": 2, "0000-06-00-0-0xe20b": 3}  # the names in dra.yaml
+DRA_CARDS = {"0000-05-00-0-0xe211": 2, "0000-06-00-0-0xe211": 3}
+PASSED_THROUGH = "0000-07-00-0-0xe211"  # a pod that is given it cannot start
 
 
 def nodes(card):
     return [f"/dev/dri/card{card}", f"/dev/dri/renderD{128 + card}"]
+
+
+def card_of(share):
+    return int(share.removeprefix("card").split("-")[0])
 
 
 def unary(function, request=pb.Empty):
@@ -48,16 +53,22 @@ def serve(path, services):
 def allocate(request):
     reply = pb.AllocateOut()
     for wanted in request.containers:
-        cards = PLUGIN_CARDS if "all" in wanted.ids else {int(i[4:].split("-")[0]) for i in wanted.ids}
+        cards = PLUGIN_CARDS if "all" in wanted.ids else set(map(card_of, wanted.ids))
         paths = [path for card in cards for path in nodes(card)]
         reply.containers.add(devices=[pb.Node(container_path=p, host_path=p, permissions="rw") for p in paths])
     return reply
 
 
-def device_plugin(resource, ids):
+def device_plugin(resource, ids, client):
+    def health(share):
+        return "Healthy" if share == "all" else client.health(PLUGIN_CARDS[card_of(share)])
+
     def watch(_, context):
-        yield pb.DeviceList(devices=[pb.Device(id=i, health="Healthy") for i in ids]).SerializeToString()
+        sent = None
         while context.is_active():
+            if (devices := pb.DeviceList(devices=[pb.Device(id=i, health=health(i)) for i in ids])) != sent:
+                sent = devices
+                yield devices.SerializeToString()
             time.sleep(0.5)
 
     methods = {
@@ -122,11 +133,34 @@ def dra_driver():
     return server
 
 
+def resource_slice(client):
+    def device(name):
+        health, fields = client.fields(name)
+        address = "{}:{}:{}.{}".format(*name.split("-"))
+        facts = {"pciAddress": address, "driver": "xe" if name in DRA_CARDS else "vfio-pci", "health": health}
+        return {"name": name, "attributes": {key: {"string": value} for key, value in facts.items()}, **fields}
+
+    pool = {"name": "lab", "generation": 1, "resourceSliceCount": 1}
+    devices = list(map(device, [*DRA_CARDS, PASSED_THROUGH]))
+    spec = {"driver": "gpu.intel.com", "nodeName": "lab", "pool": pool, "devices": devices}
+    return {"apiVersion": "resource.k8s.io/v1", "kind": "ResourceSlice", "metadata": {"name": SLICE}, "spec": spec}
+
+
+def publish(client):
+    """Again whenever it changes, and when a starting kubelet has deleted the node's ResourceSlices."""
+    while True:
+        published = resource_slice(client)
+        subprocess.run([*KUBECTL, "apply", "-f", "node/dra.yaml", "-f", "-"], input=json.dumps(published), text=True)
+        with subprocess.Popen([*KUBECTL, "wait", "--for=delete", "--timeout=1h", f"resourceslice/{SLICE}"]) as wait:
+            while wait.poll() is None and resource_slice(client) == published:
+                time.sleep(0.2)
+            wait.kill()
+        time.sleep(2 * (resource_slice(client) == published))
+
+
 if __name__ == "__main__":
+    plugin_client = PluginClient("plugin")
     for item in RESOURCES.items():
-        threading.Thread(target=device_plugin, args=item, daemon=True).start()
+        threading.Thread(target=device_plugin, args=(*item, plugin_client), daemon=True).start()
     server = dra_driver()
-    while True:  # a starting kubelet deletes the node's ResourceSlices, so publish again each time
-        subprocess.run([*KUBECTL, "apply", "-f", "node/dra.yaml"])
-        subprocess.run([*KUBECTL, "wait", "--for=delete", "--timeout=1h", "resourceslice/lab-gpu.intel.com"])
-        time.sleep(2)
+    publish(DriverClient("dra"))

@@ -11,7 +11,7 @@ export HOME=$RUN CONTAINERD_ADDRESS=$RUN/containerd.sock CONTAINERD_NAMESPACE=k8
 cd "$RUN"
 [[ $1 = init ]] || exec "${@:2}"
 
-NODE_IP=10.88.0.1 API_IP=10.96.0.1
+NODE_IP=10.88.0.1 API_IP=10.96.0.1 GATES=--feature-gates=DRADeviceTaints=true
 
 # Private /proc, /sys, /dev, /run and /var. The GPU device nodes are really /dev/null.
 mount --make-rprivate /
@@ -119,7 +119,8 @@ keep() { # keep NAME COMMAND...: run it, and run it again whenever it exits
 keep containerd containerd --config containerd.toml
 keep etcd etcd --data-dir /run/etcd --listen-client-urls http://127.0.0.1:2379 \
   --advertise-client-urls http://127.0.0.1:2379 --listen-peer-urls http://127.0.0.1:2380
-keep apiserver kube-apiserver --etcd-servers http://127.0.0.1:2379 --secure-port 443 --advertise-address $NODE_IP \
+keep apiserver kube-apiserver $GATES --runtime-config resource.k8s.io/v1alpha3=true \
+  --etcd-servers http://127.0.0.1:2379 --secure-port 443 --advertise-address $NODE_IP \
   --service-cluster-ip-range 10.96.0.0/24 --tls-cert-file tls.crt --tls-private-key-file tls.key \
   --token-auth-file tokens.csv --authorization-mode Node,RBAC --enable-admission-plugins NodeRestriction \
   --allow-privileged --service-account-issuer https://kubernetes.default.svc \
@@ -127,9 +128,9 @@ keep apiserver kube-apiserver --etcd-servers http://127.0.0.1:2379 --secure-port
   --kubelet-client-certificate tls.crt --kubelet-client-key tls.key --kubelet-preferred-address-types InternalIP
 until kubectl --kubeconfig admin.conf get --raw /readyz &>/dev/null; do sleep 0.5; done
 kubectl --kubeconfig admin.conf create clusterrolebinding apiserver-to-kubelet --clusterrole system:kubelet-api-admin --user lab
-keep controllers kube-controller-manager --kubeconfig admin.conf --leader-elect=false --secure-port 0 \
+keep controllers kube-controller-manager $GATES --kubeconfig admin.conf --leader-elect=false --secure-port 0 \
   --root-ca-file tls.crt --service-account-private-key-file accounts.key --flex-volume-plugin-dir /var/lib/flex
-keep scheduler kube-scheduler --kubeconfig admin.conf --leader-elect=false --secure-port 0
+keep scheduler kube-scheduler $GATES --kubeconfig admin.conf --leader-elect=false --secure-port 0
 keep kubelet kubelet --config kubelet.yaml --kubeconfig kubelet.conf --node-ip $NODE_IP \
   --node-labels intel.feature.node.kubernetes.io/gpu=true
 keep dns "$TOOLS/dns/bin/coredns" -conf Corefile

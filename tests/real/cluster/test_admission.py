@@ -6,6 +6,7 @@ import json
 import ssl
 
 import pytest
+import yaml
 
 from tests.lab.cluster import NODE, NODE_ADDRESS, NODE_HOME, Namespace, apply, kubectl, network
 from tests.support.exporter import eventually
@@ -52,6 +53,8 @@ def token(release):
 
 
 def test_it_reports_on_its_own_node(token):
+    usable = {"status": {"conditions": [{"type": "IntelGPUUsable", "status": "False"}]}}
+    assert ask(token, "PATCH", f"nodes/{NODE}/status", usable)[0] == 200
     assert ask(token, "PATCH", f"nodes/{NODE}/status", CONDITION)[0] == 200
     assert ask(token, "POST", EVENTS, EVENT)[0] == 201
 
@@ -102,3 +105,18 @@ def test_rbac_grants_nothing_more(token, method, path):
     status, refusal = ask(token, method, path, {"spec": {"unschedulable": True}} if method == "PATCH" else None)
     assert status == 403
     assert "cannot" in refusal
+
+
+def test_the_clean_up_can_only_remove_the_exporter_s_conditions(release, token):
+    def patch(**condition):
+        return ask(cleaner, "PATCH", "nodes/neighbour/status", {"status": {"conditions": [condition]}})[0]
+
+    there = [{"type": name, "status": "True"} for name in ("IntelGPUHealthy", "IntelGPUUsable", "Other")]
+    kubectl("patch", "node", "neighbour", "--subresource=status", "-p", json.dumps({"status": {"conditions": there}}))
+    hooks = [each for each in yaml.safe_load_all(release.helm("get hooks")) if each and each["kind"] != "Pod"]
+    apply(*hooks)  # the uninstall replaces them, and then deletes them
+    cleaner = release.namespace.kubectl("create", "token", f"{release.name}-clean-up").strip()
+    eventually(lambda: patch(type="IntelGPUUsable", status="False") == 403)
+    assert [patch(type=each["type"], **{"$patch": "delete"}) for each in there] == [200, 200, 403]
+    assert patch(type="Ready", status="False") == 403
+    assert ask(cleaner, "PATCH", "nodes/neighbour/status", {"metadata": {"labels": {"pool": "other"}}})[0] == 403

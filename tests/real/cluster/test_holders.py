@@ -6,29 +6,10 @@ import pytest
 import yaml
 
 from tests.lab.cluster import CHART, IMAGE_VALUES, Namespace, helm, restart
-from tests.lab.objects import DRA_GPUS, ONE_SHARE, annotated_prometheus, plugin_gpu, pod, prometheus_of
+from tests.lab.objects import DRA_GPUS, ONE_SHARE, annotated_prometheus, claim_of, plugin_gpu, pod, prometheus_of
 from tests.support.exporter import eventually
 
-CLAIM = {
-    "apiVersion": "resource.k8s.io/v1",
-    "kind": "ResourceClaim",
-    "metadata": {"name": "second-dra-gpu"},
-    "spec": {
-        "devices": {
-            "requests": [
-                {
-                    "name": "gpu",
-                    "exactly": {
-                        "deviceClassName": "gpu.intel.com",
-                        "selectors": [
-                            {"cel": {"expression": 'device.attributes["gpu.intel.com"].pciAddress == "0000:06:00.0"'}}
-                        ],
-                    },
-                }
-            ]
-        }
-    },
-}
+CLAIM = claim_of("second-dra-gpu", DRA_GPUS["card3"])
 
 
 @pytest.fixture(scope="module")

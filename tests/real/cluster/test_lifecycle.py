@@ -48,6 +48,7 @@ def test_the_default_install_and_its_life():
         assert len({each["kind"] for each in get(*ours)}) == 7
         release.helm("uninstall")
         eventually(lambda: get(*ours) == [], pause=0.5)
+        eventually(lambda: namespace.get("pods") == [], pause=0.5)  # the one of `helm test` too
 
 
 def test_a_trial_runs_at_the_restricted_level():

@@ -84,6 +84,11 @@ def test_the_dashboards_arrive_unchanged(namespace):
         ("privileges=root", "privileges=root needs gpuAccess=plugin"),
         ("gpuAccess=dra,privileges=nonroot,podUsage.enabled=true", "podUsage.enabled needs root"),
         ("watchPods.labels={team}", "needs watchPods.enabled"),
+        ("healthSocket.enabled=true,state.enabled=false", "needs state.enabled"),
+        ("healthSocket.enabled=true,gpuAccess=dra,privileges=nonroot", "healthSocket.enabled needs root"),
+        ("healthSocket.enabled=true,healthSocket.surge=true,gpuAccess=plugin", "room for two pods"),
+        ("healthSocket.withdraw={wedge}", "/healthSocket/withdraw/0"),
+        ("reportHealth.usableCondition=Ready", "/reportHealth/usableCondition"),
         ("tls.clientCASecretName=ca", "needs tls.secretName"),
         ("prometheusRule.enabled=true,prometheusRule.disabled={IntelGPUDwon}", "no alert is named IntelGPUDwon"),
     ],
@@ -136,7 +141,11 @@ class TestBesideTheOperator:
         ("gpuAccess=none,privileges=nonroot", None),
         ("simulate.node=b60", None),
         ("state.enabled=false", None),
-        ("state=null,kernelLog=null,expectedGpus=null", "/var/lib/sysman-exporter/values.sysman-exporter"),
+        ("simulate.node=b60,healthSocket.enabled=true", "/var/lib/sysman-exporter/values.sysman-exporter"),
+        (
+            "state=null,kernelLog=null,expectedGpus=null,healthSocket=null,cleanUp=null",
+            "/var/lib/sysman-exporter/values.sysman-exporter",
+        ),
     ],
 )
 def test_the_store_has_a_host_folder_wherever_the_pod_may_have_one(namespace, flags, folder):
@@ -144,3 +153,21 @@ def test_the_store_has_a_host_folder_wherever_the_pod_may_have_one(namespace, fl
     folders = [volume["hostPath"]["path"] for volume in spec.get("volumes", ()) if volume["name"] == "state"]
     variables = {each["name"] for each in spec["containers"][0]["env"]}
     assert (folders, "SYSMAN_EXPORTER_STATE_DIRECTORY" in variables) == (([folder], True) if folder else ([], False))
+
+
+@pytest.mark.parametrize(
+    ("flags", "rolling"),
+    [
+        ("healthSocket.enabled=false", {"maxUnavailable": "10%"}),
+        ("healthSocket.enabled=true", {"maxUnavailable": 0, "maxSurge": "10%"}),
+        (
+            "healthSocket.enabled=true,updateStrategy.rollingUpdate.maxUnavailable=3",
+            {"maxUnavailable": 0, "maxSurge": 3},
+        ),
+        ("healthSocket.enabled=true,gpuAccess=plugin", {"maxUnavailable": "10%"}),
+        ("healthSocket.enabled=true,hostNetwork=true", {"maxUnavailable": "10%"}),
+    ],
+)
+def test_with_the_socket_a_new_pod_starts_first_wherever_two_fit(namespace, flags, rolling):
+    daemons = objects(render(namespace, f"--set={flags}"))["DaemonSet"]
+    assert daemons["spec"]["updateStrategy"]["rollingUpdate"] == rolling
