@@ -2,7 +2,8 @@
 Puts the exporter together from its settings. Only this module chooses between a real and a simulated node, and between
 running for a node and as a sidecar.
 
-To add a service, write a class with `start` and `stop`, and add it to the list in `Exporter`.
+To add a service, write a class with `start` and `stop`, and add it to the list in `Exporter`. One that is
+optional is imported where it is turned on, so that it takes no memory elsewhere.
 """
 
 import contextlib
@@ -25,13 +26,9 @@ from exporter.kernel.sysfs import Sysfs
 from exporter.kubernetes.api import KubernetesApi, has_credentials
 from exporter.kubernetes.kubelet import Kubelet
 from exporter.kubernetes.pods import Directory
-from exporter.kubernetes.watch import PodWatcher
 from exporter.lazy_import import load_grpc
 from exporter.model import NODE, Workload
-from exporter.outputs.node_health import NodeHealth
-from exporter.outputs.otlp import OtlpOutput, Pusher
-from exporter.outputs.otlp_events import EventPusher
-from exporter.outputs.otlp_settings import otlp_settings
+from exporter.outputs.otlp_settings import OtlpSettings, otlp_settings
 from exporter.outputs.web.listener import Listener
 from exporter.outputs.web.routes import Routes
 from exporter.outputs.web.webconfig import WebConfigFile
@@ -159,6 +156,8 @@ class Parts:
         kubelet = None if settings.kubelet_socket == "" else Kubelet(settings.kubelet_socket, settings.interval)
         if not settings.kubernetes_watch_pods:
             return kubelet, None
+        from exporter.kubernetes.watch import PodWatcher
+
         watcher = PodWatcher(KubernetesApi(), settings.node_name, settings.kubernetes_pod_labels)
         self.services.append(watcher)
         self.uses_api_server = True
@@ -221,35 +220,54 @@ class Exporter:
         if address := settings.web_listen_address:
             self.services.append(_listener(address, web_config, Routes(self.loop, journal)))
         if settings.kubernetes_report_health:
-            node_health = NodeHealth(
-                KubernetesApi(), settings.node_name, parts.tenants.directory, settings.kubernetes_usable_condition
-            )
-            self.loop.listeners.append(node_health.observe)
-            journal.subscribers.append(node_health.tell)
-            sampler.sources["apiserver"] = lambda: node_health.up
-            self.services.append(node_health)
-        pushers: list[Pusher | EventPusher] = []
-        resource = _resource(settings.node_name, parts.instance)
-        if any(each and each.protocol == "grpc" for each in (otlp, otlp_logs)):
-            load_grpc()
-        if otlp:
-            output = OtlpOutput(otlp, resource, self.loop)
-            pushers.append(output.pusher)
-            self.services.append(output)
-        if otlp_logs:
-            event_pusher = EventPusher(otlp_logs, resource, self.loop.ready)
-            journal.subscribers.append(event_pusher.tell)
-            pushers.append(event_pusher)
-            self.services.append(event_pusher)
-        if pushers:
-            sampler.sources["otlp"] = lambda: min((each.up for each in pushers if each.up is not None), default=None)
+            self.services.append(_node_health(settings, sampler, self.loop, journal))
+        if otlp or otlp_logs:
+            resource = _resource(settings.node_name, parts.instance)
+            self.services += _otlp(otlp, otlp_logs, resource, sampler, self.loop, journal)
         self.services += [journal, self.loop]  # these stop before the outputs, which then have their last word
         if settings.health_socket:  # it stops first of all, since its clients do not survive being cut off
             self.services.append(_health_socket(settings, sampler, self.loop, journal))
 
 
+def _node_health(settings: Settings, sampler: NodeSampler, loop: Loop, journal: Journal) -> Service:
+    from exporter.outputs.node_health import NodeHealth
+
+    directory = sampler.tenants.directory
+    node_health = NodeHealth(KubernetesApi(), settings.node_name, directory, settings.kubernetes_usable_condition)
+    loop.listeners.append(node_health.observe)
+    journal.subscribers.append(node_health.tell)
+    sampler.sources["apiserver"] = lambda: node_health.up
+    return node_health
+
+
+def _otlp(
+    metrics: OtlpSettings | None,
+    logs: OtlpSettings | None,
+    resource: dict[str, str],
+    sampler: NodeSampler,
+    loop: Loop,
+    journal: Journal,
+) -> Iterator[Service]:
+    from exporter.outputs.otlp import OtlpOutput, Pusher
+    from exporter.outputs.otlp_events import EventPusher
+
+    if any(each and each.protocol == "grpc" for each in (metrics, logs)):
+        load_grpc()
+    pushers: list[Pusher | EventPusher] = []
+    sampler.sources["otlp"] = lambda: min((each.up for each in pushers if each.up is not None), default=None)
+    if metrics:
+        output = OtlpOutput(metrics, resource, loop)
+        pushers.append(output.pusher)
+        yield output
+    if logs:
+        event_pusher = EventPusher(logs, resource, loop.ready)
+        journal.subscribers.append(event_pusher.tell)
+        pushers.append(event_pusher)
+        yield event_pusher
+
+
 def _health_socket(settings: Settings, sampler: NodeSampler, loop: Loop, journal: Journal) -> Service:
-    from exporter.outputs.health_socket.server import HealthSocket  # gRPC is loaded only where it is used
+    from exporter.outputs.health_socket.server import HealthSocket
 
     if not settings.state_directory:
         log.warning("without state.directory, a restart can put a withdrawn GPU back in service")

@@ -8,6 +8,7 @@ from collections.abc import Callable
 
 from exporter import app, logs
 from exporter.config.settings import Settings
+from exporter.kernel import heap
 
 log = logging.getLogger(__name__)
 
@@ -31,6 +32,7 @@ def _stop_pipe() -> tuple[int, Callable[[], None]]:
 
 
 def run(settings: Settings, arguments: argparse.Namespace) -> int:
+    heap.share_between_threads()
     stop_asked, ask_to_stop = _stop_pipe()
     with logs.in_background():
         try:

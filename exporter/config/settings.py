@@ -4,13 +4,16 @@ import math
 import os
 import re
 from collections.abc import Callable
-from dataclasses import dataclass, field, fields
 from typing import Any, NamedTuple
 
 from exporter.config import values
 from exporter.families import FAMILIES, health
 from exporter.kernel import kmsg
+from exporter.lazy_import import not_yet
 from exporter.model import Fault
+
+with not_yet("inspect"):  # which takes 1 MiB, and serves only classes without a docstring
+    from dataclasses import dataclass, field, fields
 
 VARIABLE_PREFIX = "SYSMAN_EXPORTER_"
 LOG_LEVELS = ("debug", "info", "warn", "warning", "error")

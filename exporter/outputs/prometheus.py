@@ -13,7 +13,10 @@ from typing import Any, NamedTuple
 from exporter.lazy_import import not_yet
 from exporter.model import Metric, Series, Snapshot, prometheus_name
 
-with not_yet("ssl", "hashlib", "tempfile", "shutil", "gzip", "html", "wsgiref.simple_server"):
+_UNUSED = (
+    f"prometheus_client.{name}" for name in ("metrics", "gc_collector", "platform_collector", "process_collector")
+)
+with not_yet("ssl", "hashlib", "tempfile", "shutil", "gzip", "html", "wsgiref.simple_server", *_UNUSED):
     from prometheus_client import exposition, metrics_core
     from prometheus_client.utils import floatToGoString
 

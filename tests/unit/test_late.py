@@ -13,6 +13,7 @@ import {module}
 print(*(name for name in {unwanted} if name in sys.modules))
 """
 LARGE = ("ssl", "hashlib", "grpc", "google.protobuf", "kubernetes", "opentelemetry", "yaml", "rich", "h2")
+LARGE += ("inspect",) if sys.version_info < (3, 12) else ()
 
 
 def python(code):
