@@ -7,7 +7,7 @@ import subprocess
 import sys
 
 import exporter
-from benchmarks import clients, cpu, footprint, scale, scrape, soak
+from benchmarks import clients, cpu, footprint, jobs, scale, scrape, soak
 from benchmarks.measure import Row
 
 PARTS = {
@@ -19,6 +19,7 @@ PARTS = {
     "socket": footprint.socket_rows,
     "start": footprint.start_rows,
     "scale": scale.rows,
+    "jobs": jobs.rows,
     "clients": clients.rows,
     "soak": soak.rows,
 }

@@ -19,6 +19,7 @@ from exporter.config.settings import Settings
 from exporter.config.values import UsageError
 from exporter.families import FAMILIES
 from exporter.families.base import Node
+from exporter.jobs import Job
 from exporter.kernel import kmsg
 from exporter.kernel.machine import Machine, owner_since, this_machine
 from exporter.kernel.processes import sees_every_process
@@ -147,18 +148,19 @@ class Parts:
             self.instance = f"{own.namespace}/{own.pod}"  # a node has one exporter, but any number of sidecars
         else:
             self.tenants = Tenants(*self._pod_sources(), settings.kubernetes_ignore_pods, own)
+            self.tenants.team_label = settings.billing_team_label
             self.instance = settings.node_name
 
     def _pod_sources(self) -> tuple[AllocationSource | None, Directory | None]:
         settings = self.settings
-        if not settings.kubelet_socket and (made_up := self.backend.made_up_pods(settings.kubernetes_pod_labels)):
-            return made_up
+        if not settings.kubelet_socket and (made_up := self.backend.made_up_pods(settings.copied_labels)):
+            return made_up[0], made_up[1] if settings.simulates_watch else None
         kubelet = None if settings.kubelet_socket == "" else Kubelet(settings.kubelet_socket, settings.interval)
         if not settings.kubernetes_watch_pods:
             return kubelet, None
         from exporter.kubernetes.watch import PodWatcher
 
-        watcher = PodWatcher(KubernetesApi(), settings.node_name, settings.kubernetes_pod_labels)
+        watcher = PodWatcher(KubernetesApi(), settings.node_name, settings.copied_labels)
         self.services.append(watcher)
         self.uses_api_server = True
         return kubelet, watcher
@@ -211,6 +213,7 @@ class Exporter:
                 "verdicts will miss the faults that these families find, which are off: %s", ", ".join(unwatched)
             )
         journal = parts.journal()
+        journal.job_subscribers.append(_log_job)
         kernel_log = parts.kernel_log()
         sampler = parts.sampler(journal, kernel_log)
         self.loop = Loop(sampler, settings, on_end=on_failure)
@@ -229,6 +232,12 @@ class Exporter:
             self.services.append(_health_socket(settings, sampler, self.loop, journal))
 
 
+def _log_job(job: Job) -> None:
+    from exporter.workloads.job_report import summary
+
+    log.info("%s", summary(job))
+
+
 def _node_health(settings: Settings, sampler: NodeSampler, loop: Loop, journal: Journal) -> Service:
     from exporter.outputs.node_health import NodeHealth
 
@@ -236,6 +245,7 @@ def _node_health(settings: Settings, sampler: NodeSampler, loop: Loop, journal: 
     node_health = NodeHealth(KubernetesApi(), settings.node_name, directory, settings.kubernetes_usable_condition)
     loop.listeners.append(node_health.observe)
     journal.subscribers.append(node_health.tell)
+    journal.job_subscribers.append(node_health.report_job)
     sampler.sources["apiserver"] = lambda: node_health.up
     return node_health
 
@@ -262,6 +272,7 @@ def _otlp(
     if logs:
         event_pusher = EventPusher(logs, resource, loop.ready)
         journal.subscribers.append(event_pusher.tell)
+        journal.job_subscribers.append(event_pusher.tell)
         pushers.append(event_pusher)
         yield event_pusher
 

@@ -16,6 +16,8 @@ CONTAINER = "k8s.container.name"
 POD_UID = "k8s.pod.uid"
 POD_LABEL = "k8s.pod.label."
 OWNERS = {kind: f"k8s.{kind.lower()}.name" for kind in ("Deployment", "ReplicaSet", "StatefulSet", "DaemonSet", "Job")}
+OWNER = "k8s.owner"
+TEAM = "hw.gpu.team"
 
 _UNIT_WORDS = {
     "J": "joules",
@@ -187,6 +189,9 @@ class Fault(StrEnum):
     OVERHEATED = "overheated"
     FABRIC = "fabric"
     REPEATED_FAULTS = "repeated_faults"
+
+
+FAILURES = (Fault.GONE, Fault.UNRESPONSIVE, Fault.WEDGED, Fault.SURVIVABILITY)  # the others only degrade it
 
 
 class Silence(StrEnum):

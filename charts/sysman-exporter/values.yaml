@@ -84,8 +84,8 @@ expectedGpus: 0
 # Read hangs and resets from the kernel's log. Only `gpuAccess: privileged` may.
 kernelLog: true
 state:
-  # Keep faults and events in a folder of the node, so that they outlast the pod. `auto` does so if the pod runs as root
-  # and needs the privileged Pod Security level anyway.
+  # Keep faults, events and jobs in a folder of the node, so that they outlast the pod. `auto` does so if the pod runs as
+  # root and needs the privileged Pod Security level anyway.
   # @schema auto
   enabled: auto
   # That folder. Empty means `/var/lib/sysman-exporter/NAMESPACE.NAME`, after the release's namespace and DaemonSet.
@@ -106,7 +106,7 @@ holderLabels: true
 # @schema {items: {type: string}}
 ignorePods: [intel-xpumd/*]
 podUsage:
-  # Measure each pod's own utilisation and memory, and find the pod behind a hang. Adds the host's PID namespace,
+  # Measure each sharer's own utilisation and memory, and find the pod behind a hang. Adds the host's PID namespace,
   # `SYS_PTRACE` and `DAC_READ_SEARCH`.
   enabled: false
 watchPods:
@@ -123,6 +123,18 @@ reportHealth:
   usableCondition: IntelGPUUsable
   # Confine those writes to the pod's own node with a ValidatingAdmissionPolicy.
   admissionPolicy: true
+
+## Bills
+
+billing:
+  # The price of a GPU-hour, by words of the model's name, by device id, or as `default` or `VF`: `{B60: 0.4}`.
+  # @schema {additionalProperties: {type: number, minimum: 0}, propertyNames: {pattern: "^[^,;=:]*[A-Za-z0-9][^,;=:]*$"}}
+  gpuHour: {}
+  # The price of a kWh, in the same currency. With no price set, no money is shown.
+  # @schema {type: [number, "null"], minimum: 0}
+  kWh: null
+  # The pod label that names a pod's team, for the rules by team. Needs `watchPods.enabled`.
+  teamLabel: ""
 
 ## Keeping work off a bad GPU
 
@@ -245,7 +257,7 @@ otlp:
   # Seconds between pushes.
   # @schema {minimum: 1}
   intervalSeconds: 30
-  # Also send the GPUs' events, as logs.
+  # Also send the GPUs' events and the ended jobs, as logs.
   events: false
   headersSecret:
     # A Secret that holds request headers, as `name=value,name=value`.

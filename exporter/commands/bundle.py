@@ -20,13 +20,14 @@ from typing import BinaryIO
 
 from exporter import __version__, app
 from exporter.bundle import card_files, privacy
-from exporter.commands import doctor, history, local, remote, running
+from exporter.commands import doctor, history, listing, local, remote, running
 from exporter.config import driver_timeout
 from exporter.config.settings import Settings
 from exporter.config.values import UsageError
 from exporter.events import Document
 from exporter.kernel import gpu_lines, kmsg
 from exporter.outputs.prometheus import Renderer
+from exporter.outputs.web import api
 from exporter.state.query import MOST_EVENTS, Query
 from exporter.state.store import StoreError
 
@@ -101,7 +102,7 @@ class _Contents:
         found: list[Document] = []
         try:
             if exporter:
-                found = history.from_exporter(exporter, {"limit": str(MOST_EVENTS)})["events"]
+                found = listing.from_exporter(exporter, api.EVENTS_PATH, {"limit": str(MOST_EVENTS)})["events"]
             elif self._settings.state_directory:
                 found = history.from_store(self._settings.state_directory, Query(limit=MOST_EVENTS))["events"]
             else:

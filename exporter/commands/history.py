@@ -10,11 +10,10 @@ import argparse
 import contextlib
 import json
 import sys
-from collections.abc import Iterator, Mapping
-from urllib.parse import urlencode
+from collections.abc import Iterator
 
 from exporter import events
-from exporter.commands import remote, running
+from exporter.commands import listing, remote
 from exporter.config.settings import ASKING, Settings
 from exporter.config.values import UsageError
 from exporter.events import Document, Event
@@ -27,40 +26,15 @@ SETTINGS = (*ASKING, "state.directory")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--since", default="", metavar="TIME", help="a time in RFC 3339, or an age such as 2h")
-    parser.add_argument("--gpu", default="", metavar="ADDRESS", help="only this GPU's")
-    parser.add_argument("--limit", default="", metavar="N", help=f"the newest N (default: {Query().limit})")
+    listing.add_arguments(parser, Query().limit)
     parser.add_argument("--details", action="store_true", help="also print the kernel's lines and the readings")
     parser.add_argument("--format", choices=("text", "json"), default="text")
-    remote.add_arguments(parser, "the exporter to ask (default: this machine, at --web.listen-address)")
-
-
-def from_exporter(exporter: remote.Remote, parameters: Mapping[str, str]) -> Document:
-    """Raises RemoteError."""
-    try:
-        return exporter.document(f"{api.EVENTS_PATH}?{urlencode(parameters)}")
-    except remote.RemoteError as error:
-        if error.status == 404:
-            raise remote.RemoteError(f"{exporter.name} is an older exporter, which keeps no events", 404) from None
-        raise
 
 
 def from_store(directory: str, query: Query) -> Document:
     """Raises StoreError."""
     with contextlib.closing(Store(directory)) as store:
         return {"node": store.node_name(), "events": [event.document() for event in store.events(query)]}
-
-
-def _find(settings: Settings, arguments: argparse.Namespace, parameters: Mapping[str, str], query: Query) -> Document:
-    if arguments.url:
-        return from_exporter(remote.Remote(arguments.url, arguments), parameters)
-    if not (settings.state_directory and getattr(arguments, "setting state.directory")):
-        try:
-            return from_exporter(running.on_this_machine(settings, arguments), parameters)
-        except remote.RemoteError as error:
-            if not settings.state_directory:
-                raise remote.RemoteError(f"{error}; --state.directory reads a store") from None
-    return from_store(settings.state_directory, query)
 
 
 def _details(event: Event) -> Iterator[str]:
@@ -77,7 +51,7 @@ def run(settings: Settings, arguments: argparse.Namespace) -> int:
     except ValueError as error:
         raise UsageError(f"--{error}") from None
     try:
-        found = _find(settings, arguments, parameters, query)
+        found = listing.find(settings, arguments, api.EVENTS_PATH, parameters, lambda folder: from_store(folder, query))
     except (remote.RemoteError, StoreError) as error:
         print(f"sysman-exporter: {error}", file=sys.stderr)
         return 1

@@ -21,8 +21,10 @@ from rich.text import Text
 
 from exporter.commands import local, remote, running
 from exporter.config.settings import ASKING, SAMPLING, Settings
+from exporter.config.values import UsageError
 from exporter.model import Snapshot
 from exporter.outputs.prometheus import sample
+from exporter.state.query import parse_job_query
 from exporter.top import screen, view
 from exporter.top.frame import Frame, Frames
 from exporter.top.screen import News
@@ -50,11 +52,11 @@ _PICTURE = """<svg viewBox="0 0 {width} {height}" xmlns="http://www.w3.org/2000/
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     running.add_arguments(parser)
     parser.add_argument("--svg", action="store_true", help="print one frame as a picture")
+    parser.add_argument("--namespace", "-n", default="", metavar="NAME", help="only its pods, and their GPUs")
+    parser.add_argument("--pod", default="", metavar="NAME", help="only this pod; * matches anything")
 
 
-def _local(settings: Settings) -> Feed:
-    frames = Frames()
-
+def _local(settings: Settings, frames: Frames) -> Feed:
     def news(snapshot: Snapshot) -> News:
         frame = frames.of(sample(series, float(value)) for series, value in snapshot.values.items())
         return News(frame, local.why_nothing(snapshot) if sampler.mode.reads_gpus else "")
@@ -67,8 +69,7 @@ def _local(settings: Settings) -> Feed:
             yield news(local.second_sample(sampler, settings))
 
 
-def _remote(exporter: remote.Remote, interval: float) -> Feed:
-    frames = Frames()
+def _remote(exporter: remote.Remote, interval: float, frames: Frames) -> Feed:
     frame = Frame()
     seen = None
     while True:
@@ -121,8 +122,13 @@ def _watch(feed: Feed, console: Console) -> None:
 
 
 def run(settings: Settings, arguments: argparse.Namespace) -> int:
+    try:
+        query = parse_job_query({name: getattr(arguments, name, "") for name in ("namespace", "pod")})
+    except ValueError as error:
+        raise UsageError(f"--{error}") from None
+    frames = Frames(query.names if query.namespace or query.pod else None)
     exporter, _ = running.find(settings, arguments)
-    feed = _remote(exporter, settings.interval) if exporter else _local(settings)
+    feed = _remote(exporter, settings.interval, frames) if exporter else _local(settings, frames)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")
     console = Console()

@@ -127,7 +127,7 @@ def _pod(value: object, where: str, functions: int) -> dict[str, Any]:
     labels = pod.get("labels", {})
     if not isinstance(labels, dict) or not all(isinstance(text, str) for text in labels.values()):
         raise UsageError(f"{where}: labels: expected 'key: value' lines")
-    if not re.fullmatch(r"|(Deployment|StatefulSet|DaemonSet|Job)/[\w.-]+", pod.get("owner", "")):
+    if not re.fullmatch(r"|[A-Z][A-Za-z]*/[\w.-]+", pod.get("owner", "")):
         raise UsageError(f"{where}: owner: expected a kind and a name, such as Deployment/chat or Job/train")
     return pod
 

@@ -6,7 +6,7 @@ import re
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from exporter.config import values
+from exporter.config import prices, values
 from exporter.families import FAMILIES, health
 from exporter.kernel import kmsg
 from exporter.lazy_import import not_yet
@@ -44,7 +44,14 @@ class Declaration(NamedTuple):
     @property
     def is_list(self) -> bool:
         """Whether a flag that is given twice adds up."""
-        return self.parse in (_families, _faults, values.gpus, values.pod_patterns, values.label_keys)
+        return self.parse in (
+            _families,
+            _faults,
+            prices.hour_prices,
+            values.gpus,
+            values.pod_patterns,
+            values.label_keys,
+        )
 
 
 def _setting(name: str, parse: Callable[[str], Any], default: str | None, help_: str, also: str = "") -> Any:
@@ -106,6 +113,12 @@ def _condition_type(text: str) -> str:
     if name in _TAKEN_CONDITIONS:
         raise ValueError("that condition already has another meaning")
     return name
+
+
+def _label_key(text: str) -> str:
+    if len(keys := values.label_keys(text)) > 1:
+        raise ValueError("expected one label key")
+    return "".join(keys)
 
 
 _families = values.choices(FAMILIES)
@@ -191,7 +204,14 @@ class Settings:
     kubernetes_usable_condition: str = _setting(
         "kubernetes.usable-condition", _condition_type, "IntelGPUUsable",
         "The name of the node condition for lasting failures, or none.")
+    billing_gpu_hour: prices.HourPrices = _setting(
+        "billing.gpu-hour", prices.hour_prices, "", "The price of a GPU-hour by model, such as B60=0.4,default=1.")
+    billing_kwh: float | None = _setting(
+        "billing.kwh", prices.amount, "", "The price of a kWh.")
+    billing_team_label: str = _setting(
+        "billing.team-label", _label_key, "", "The pod label that names a pod's team. Needs the watch.")
     # fmt: on
+    simulates_watch: bool = True  # no setting: a simulated node has its pod watch unless that is turned off
 
     def __post_init__(self) -> None:
         if not self.node_name:
@@ -209,12 +229,17 @@ class Settings:
         ]
 
     @property
+    def copied_labels(self) -> tuple[str, ...]:
+        return (*self.kubernetes_pod_labels, *filter(None, [self.billing_team_label]))
+
+    @property
     def gives_verdicts(self) -> bool:
         return health.FAMILY.name in self.families
 
 
 DECLARATIONS: dict[str, Declaration] = {
-    declaration.name: declaration for declaration in (each.metadata["declaration"] for each in fields(Settings))
+    declaration.name: declaration
+    for declaration in (each.metadata["declaration"] for each in fields(Settings) if each.metadata)
 }
 
 # Groups of settings, for the commands' help.

@@ -59,7 +59,8 @@ def gather(flags: argparse.Namespace, environment: Mapping[str, str], defaults: 
             given.setdefault(name, (environment[declaration.also], declaration.also))
     given |= xpum.settings_from(environment, given)
     given = {name: (text, "the default") for name, text in defaults.items()} | given
-    settings = Settings(**{DECLARATIONS[name].attribute: _parse(DECLARATIONS[name], *given[name]) for name in given})
+    parsed = {DECLARATIONS[name].attribute: _parse(DECLARATIONS[name], *given[name]) for name in given}
+    settings = Settings(**parsed, simulates_watch=parsed.get("kubernetes_watch_pods", True))
     _check(settings)
     return settings
 
@@ -130,6 +131,10 @@ def _check(settings: Settings) -> None:
         raise UsageError("--sidecar gives no verdicts, so it has nothing to keep in state.directory")
     if settings.kubernetes_pod_labels and not (settings.kubernetes_watch_pods or settings.simulate):
         raise UsageError("kubernetes.pod-labels needs kubernetes.watch-pods")
+    if settings.billing_team_label and not (settings.kubernetes_watch_pods or settings.simulate):
+        raise UsageError("billing.team-label needs kubernetes.watch-pods")
+    if settings.sidecar and (settings.billing_gpu_hour or settings.billing_kwh is not None):
+        raise UsageError("--sidecar knows neither time held nor energy, so it has no use for prices")
     if settings.kubernetes_report_health and not settings.gives_verdicts:
         raise UsageError("kubernetes.report-health needs the family health")
     if settings.health_socket and not settings.gives_verdicts:

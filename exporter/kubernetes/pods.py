@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from exporter.model import OWNERS, POD_LABEL, POD_UID, Labels, Workload, prometheus_name
+from exporter.kubernetes.owners import owner_labels
+from exporter.model import POD_LABEL, POD_UID, Labels, Workload, prometheus_name
 
 
 class Pod(NamedTuple):
@@ -26,7 +27,7 @@ def read_pod(pod: Any, wanted_labels: Sequence[str]) -> Pod:
             for reference in filter(None, (container.get("containerID"), previous.get("containerID"))):
                 containers[reference.rpartition("://")[2]] = container["name"]
     uid = metadata.get("uid", "")
-    labels = ((POD_UID, uid), *_owner(metadata), *_copied(metadata.get("labels") or {}, wanted_labels))
+    labels = ((POD_UID, uid), *owner_labels(metadata), *_copied(metadata.get("labels") or {}, wanted_labels))
     finished = status.get("phase") in ("Succeeded", "Failed")
     return Pod(uid, finished, tuple((name, _text(value)) for name, value in labels if value), containers)
 
@@ -34,17 +35,6 @@ def read_pod(pod: Any, wanted_labels: Sequence[str]) -> Pod:
 def _text(value: object) -> str:
     """JSON can carry half a surrogate pair, which no output can encode."""
     return str(value).encode(errors="replace").decode()
-
-
-def _owner(metadata: Any) -> Labels:
-    for owner in metadata.get("ownerReferences") or ():
-        if owner.get("controller") and owner.get("kind") in OWNERS:
-            # A Deployment names its ReplicaSet after itself and the hash that it also puts on the pods.
-            suffix = f"-{(metadata.get('labels') or {}).get('pod-template-hash')}"
-            if owner["kind"] == "ReplicaSet" and owner["name"].endswith(suffix):
-                return ((OWNERS["Deployment"], owner["name"].removesuffix(suffix)),)
-            return ((OWNERS[owner["kind"]], owner["name"]),)
-    return ()
 
 
 def _copied(labels: dict[str, str], wanted: Sequence[str]) -> Labels:
@@ -84,6 +74,10 @@ class Directory:
     def replace(self, pods: dict[tuple[str, str], Pod]) -> None:
         for key in self._pods.keys() | pods.keys():
             self.put(key, pods.get(key))
+
+    def look_for(self, name: object) -> bool:
+        """Say that a pod or a container is missing here. True once it is sure not to be on its way."""
+        return True
 
     def close(self) -> None:
         """Stop following the pods, if it does."""

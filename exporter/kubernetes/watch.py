@@ -16,6 +16,9 @@ log = logging.getLogger(__name__)
 _PATH = "/api/v1/pods"
 _WATCH_SECONDS = (300, 600)  # picked at random, so that a fleet does not reconnect in step
 _GONE = 410
+_PATIENCE_SECONDS = 3.0  # the kubelet reports a container a moment after it has started it
+_RELIST_SECONDS = 15.0
+_FAILURES = (ApiError, KeyError, TypeError, AttributeError, ValueError)
 
 
 def _key(pod: Any) -> tuple[str, str]:
@@ -37,6 +40,11 @@ class PodWatcher(Directory):
         self._selector = f"spec.nodeName={node}"
         self._version = ""
         self._stopped = threading.Event()
+        self._writing = threading.Lock()
+        self._missing: dict[object, tuple[float, float]] = {}  # when each was first and last looked for
+        self._listed_at = 0.0  # when the last list that arrived was asked for
+        self._relisted_at = -_RELIST_SECONDS
+        self._has_gone_astray = False  # the watch has missed something, so the next one must not go on from it
 
     def start(self) -> None:
         threading.Thread(target=self._run, name="pod watch", daemon=True).start()
@@ -44,15 +52,36 @@ class PodWatcher(Directory):
     def stop(self, deadline: float) -> None:
         self.close()
 
+    def look_for(self, name: object) -> bool:
+        """A watch can stay open and say nothing, so the pods are listed again."""
+        now = time.monotonic()
+        since = self._missing.get(name, (now,))[0]
+        if since == now:
+            self._missing = {key: times for key, times in self._missing.items() if now - times[1] < _WATCH_SECONDS[0]}
+        self._missing[name] = since, now
+        if self._listed_at >= since + _PATIENCE_SECONDS:
+            return True
+        if self.up and now - since >= _PATIENCE_SECONDS and now - self._relisted_at >= _RELIST_SECONDS:
+            self._relisted_at = now
+            threading.Thread(target=self._relist, name="pod list", daemon=True).start()
+        return False
+
+    def _relist(self) -> None:
+        try:
+            self._read_all()
+            self._has_gone_astray = True
+        except _FAILURES as error:
+            log.warning("pods can't be listed: %s", str(error) if isinstance(error, ApiError) else repr(error))
+
     def _run(self) -> None:
         backoff = Backoff(0.5, 15.0)
         while not self._stopped.wait(max(backoff.until - time.monotonic(), 0) * random.uniform(1, 1.5)):
             started = time.monotonic()
             try:
-                if not self._version:
+                if not self._version or self._has_gone_astray:
                     self._list()
                 self._watch()
-            except (ApiError, KeyError, TypeError, AttributeError) as error:
+            except _FAILURES as error:
                 expired = isinstance(error, ApiError) and error.status == _GONE
                 if not (isinstance(error, ApiError) and error.status == 0):
                     self._version = ""
@@ -63,11 +92,18 @@ class PodWatcher(Directory):
                 backoff.reset()
             backoff.start(time.monotonic())
 
-    def _list(self) -> None:
-        # Version 0 is answered from the API server's cache, which indexes pods by node.
+    def _read_all(self) -> str:
+        """Gives the list's version. Version 0 is answered from the API server's cache, which indexes pods by node."""
+        asked = time.monotonic()
         answer = self._api.request("GET", _PATH, fieldSelector=self._selector, resourceVersion="0")
-        self.replace({_key(pod): read_pod(pod, self._wanted) for pod in answer.get("items") or ()})
-        self._version = answer["metadata"]["resourceVersion"]
+        with self._writing:
+            self.replace({_key(pod): read_pod(pod, self._wanted) for pod in answer.get("items") or ()})
+        self._listed_at = asked
+        return str(answer["metadata"]["resourceVersion"])
+
+    def _list(self) -> None:
+        self._has_gone_astray = False
+        self._version = self._read_all()
         self.up = True
 
     def _watch(self) -> None:
@@ -81,7 +117,8 @@ class PodWatcher(Directory):
             if kind == "ERROR":
                 raise ApiError(f"the watch ended: {subject.get('message')}", subject.get("code") or 500)
             if kind != "BOOKMARK":
-                self.put(_key(subject), None if kind == "DELETED" else read_pod(subject, self._wanted))
+                with self._writing:
+                    self.put(_key(subject), None if kind == "DELETED" else read_pod(subject, self._wanted))
             self._version = subject["metadata"]["resourceVersion"]
 
     def close(self) -> None:

@@ -8,10 +8,12 @@ from typing import Any
 
 from exporter.events import Event, EventKind
 from exporter.health.verdict import describe
+from exporter.jobs import Job
 from exporter.kubernetes.api import ApiError, KubernetesApi
 from exporter.kubernetes.pods import Directory
 from exporter.model import GpuView, Health, Snapshot, State, Workload
 from exporter.outputs.node_conditions import NodeConditions, timestamp
+from exporter.workloads.findings import TROUBLES, findings
 
 log = logging.getLogger(__name__)
 
@@ -31,6 +33,7 @@ REASONS = {
     EventKind.ACKNOWLEDGED: "GPUAcknowledged",
     EventKind.REPLACED: "GPUReplaced",
 }
+JOB_REASON = "GPUJobReport"
 
 
 def _pods(gpu: GpuView) -> set[tuple[str, str]]:
@@ -96,6 +99,15 @@ class NodeHealth:
                 affected = event.holders if event.is_trouble else ()
                 pods = dict.fromkeys(affected, f"{what}. This pod held it, and may be affected")
             self._queue_all(event, REASONS[event.kind], f"GPU {event.text}"[:1000], pods)
+
+    def report_job(self, job: Job) -> None:
+        """Only queues, and only for a pod with a finding."""
+        namespace, name, container, _ = job.workload
+        if name and len(self._events) < _MOST_WAITING // 2 and (found := findings(job)):
+            kind = "Warning" if any(each.kind in TROUBLES for each in found) else "Normal"
+            message = f"Container {container} has ended: {'; '.join(each.message for each in found)}"
+            subject = {"kind": "Pod", "namespace": namespace, "name": name} | ({"uid": job.uid} if job.uid else {})
+            self._queue(job.seen, kind, JOB_REASON, message[:1000], subject)
 
     def _queue_all(self, event: Event, reason: str, for_node: str, for_pods: dict[Workload, str]) -> None:
         kind = "Warning" if event.is_trouble else "Normal"

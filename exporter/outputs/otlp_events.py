@@ -1,4 +1,4 @@
-"""Pushes events as OTLP logs, in a thread of its own. The latest wait while the endpoint is away."""
+"""Pushes events and ended jobs as OTLP logs, in a thread of its own. The latest wait while the endpoint is away."""
 
 import logging
 import threading
@@ -7,6 +7,7 @@ from collections import deque
 
 from exporter.backoff import Backoff
 from exporter.events import Event
+from exporter.jobs import Job
 from exporter.outputs.otlp_settings import OtlpSettings
 
 log = logging.getLogger(__name__)
@@ -24,12 +25,12 @@ class EventPusher:
         self._resource = resource
         self._ready = ready
         self.up: bool | None = None
-        self._waiting: deque[Event] = deque(maxlen=_MOST_WAITING)
+        self._waiting: deque[Event | Job] = deque(maxlen=_MOST_WAITING)
         self._changed = threading.Event()
         self._stopping = threading.Event()
         self._thread = threading.Thread(target=self._run, name="otlp logs", daemon=True)
 
-    def tell(self, event: Event) -> None:
+    def tell(self, event: Event | Job) -> None:
         """Only queues."""
         self._waiting.append(event)
         self._changed.set()
@@ -54,7 +55,7 @@ class EventPusher:
             self.up = False
             return
         backoff = Backoff(1.0, 60.0)
-        batch: list[Event] = []
+        batch: list[Event | Job] = []
         while batch or self._waiting or not self._stopping.is_set():
             batch += [self._waiting.popleft() for _ in range(min(len(self._waiting), _MOST_IN_A_REQUEST - len(batch)))]
             if not batch:

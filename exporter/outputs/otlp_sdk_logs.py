@@ -1,4 +1,4 @@
-"""Sends events with the OpenTelemetry SDK's log exporters."""
+"""Sends events and ended jobs with the OpenTelemetry SDK's log exporters."""
 
 import logging
 from collections.abc import Sequence
@@ -11,8 +11,10 @@ from opentelemetry.sdk.util.instrumentation import InstrumentationScope
 
 from exporter import __version__
 from exporter.events import Event
+from exporter.jobs import Job
 from exporter.model import ADDRESS, Health
 from exporter.outputs.otlp_sdk import sdk_resource
+from exporter.workloads import job_report
 
 log = logging.getLogger(__name__)
 
@@ -50,6 +52,27 @@ def _record(event: Event) -> LogRecord:
     )
 
 
+def _job_record(job: Job) -> LogRecord:
+    names = ("id", "namespace", "pod", "container", "slurm_job")
+    document = job_report.document(job)
+    fields = {f"hw.gpu.job.{name}": value for name, value in document.items() if name not in names}
+    return LogRecord(
+        timestamp=int(job.seen * 1e9),
+        severity_text=SeverityNumber.INFO.name,
+        severity_number=SeverityNumber.INFO,
+        body=job_report.summary(job),
+        attributes={"log.record.uid": job.id, **dict(job.workload.labels()), **_known(fields)},
+        event_name="hw.gpu.job",
+    )
+
+
+def _known(value: Any) -> Any:
+    """Without its nulls."""
+    if isinstance(value, dict):
+        return {name: _known(each) for name, each in value.items() if each is not None}
+    return list(map(_known, value)) if isinstance(value, list) else value
+
+
 class LogSender:
     """Turns events into OTLP requests, and sends them."""
 
@@ -58,9 +81,10 @@ class LogSender:
         self._scope = InstrumentationScope("sysman-exporter", __version__)
         self._exporter = _exporter(protocol)
 
-    def send(self, events: Sequence[Event]) -> bool:
+    def send(self, events: Sequence[Event | Job]) -> bool:
         try:
-            records = [ReadableLogRecord(_record(event), self._resource, self._scope) for event in events]
+            made = (_record(each) if isinstance(each, Event) else _job_record(each) for each in events)
+            records = [ReadableLogRecord(record, self._resource, self._scope) for record in made]
             return self._exporter.export(records) is LogRecordExportResult.SUCCESS
         except Exception as error:
             log.warning("the OTLP export of events failed: %s", type(error).__name__)

@@ -11,7 +11,7 @@ from collections.abc import Mapping
 
 from exporter.events import Event, EventKind, new_event
 from exporter.health.incidents import Incident
-from exporter.model import Card, Status
+from exporter.model import Card, Status, Workload
 from exporter.sampling.chronicle import MINUTE, Chronicle
 from exporter.sampling.inventory import Inventory
 from exporter.sampling.log_watch import LogWatch
@@ -112,7 +112,8 @@ class History:
         self._ports = {card: self._ports.get(card) or self._inventory.sysfs.ports(card) for card in cards}
         return [card.address for card, ports in self._ports.items() if address in ports]
 
-    def tell(self, gpu: TrackedGpu, attribution: Attribution, values: Values, now: float) -> None:
+    def tell(self, gpu: TrackedGpu, attribution: Attribution, values: Values, now: float) -> list[Workload]:
+        """Gives the culprit of each hang that has one."""
         address = gpu.card.address
         if gpu not in self._chronicles:
             self._chronicles[gpu] = Chronicle(gpu)
@@ -121,13 +122,14 @@ class History:
             self._incomplete.remove(event)
             self._events.append(chronicle.completed(event))
         blamed = [(each, attribution.culprit(address, each.pid, each.owner)) for each in gpu.incidents]
-        for incident, culprit in blamed:
-            if culprit and incident.kind in (EventKind.HANG, EventKind.CULPRIT):
-                attribution.charge_hang(address, culprit, now)
+        culprits = [culprit for each, culprit in blamed if culprit and each.kind in (EventKind.HANG, EventKind.CULPRIT)]
+        for culprit in culprits:
+            attribution.charge_hang(address, culprit, now)
         if self.reads_log:
             chronicle.count(gpu.incidents, values)
         log = self._log
         self._events += chronicle.events(blamed, lambda: log.lines_since(address, now - MINUTE) if log else (), now)
+        return culprits
 
     def record(self, gpus: Gpus, missing: int, now: float, *, is_last: bool = False) -> None:
         """`missing` is how many of the expected GPUs are not there."""

@@ -4,16 +4,18 @@ import logging
 import time
 from collections.abc import Callable
 
+from exporter.config.prices import hour_price
 from exporter.config.settings import Settings
 from exporter.families.health import MISSING
 from exporter.health.advice import Advisor
 from exporter.health.silence import Silences
 from exporter.health.verdict import Verdict
 from exporter.kernel.sysfs import Sysfs
-from exporter.model import ADDRESS, NODE, Advice, Expectation, Health, Series, Silence, Snapshot, State, Status
+from exporter.model import ADDRESS, NODE, Advice, Expectation, GpuView, Health, Series, Silence, Snapshot, State, Status
 from exporter.sampling import own_metrics
 from exporter.sampling.history import History
 from exporter.sampling.inventory import Inventory
+from exporter.sampling.job_keeper import JobKeeper
 from exporter.sampling.log_watch import LogWatch
 from exporter.sampling.resting import Resting
 from exporter.sampling.supervisor import Supervisor
@@ -22,7 +24,8 @@ from exporter.state.journal import Journal
 from exporter.state.series import Gauges, Values
 from exporter.worker.protocol import Options, Report
 from exporter.workloads.attribution import Attribution
-from exporter.workloads.tenants import Tenants
+from exporter.workloads.charges import Prices
+from exporter.workloads.tenants import Holders, Tenants
 
 log = logging.getLogger(__name__)
 
@@ -62,7 +65,10 @@ class NodeSampler:
         self._advisor = Advisor(settings.health_withdraw) if settings.health_socket else None
         self._socket_facts = Gauges(((NODE, settings.node_name),))
         self._attribution = Attribution(tenants)
-        self._history = History(self.inventory, journal or Journal(), kernel_log)
+        journal = journal or Journal()
+        self._history = History(self.inventory, journal, kernel_log)
+        self._jobs = JobKeeper(journal, settings.interval)
+        self._prices: dict[str, tuple[object, Prices]] = {}  # by address, with the description that they are for
         self._node_facts = Gauges(((NODE, settings.node_name),))
         self._missing = 0
         self._own = own_metrics.OwnMetrics(settings.node_name)
@@ -176,6 +182,8 @@ class NodeSampler:
         problem = self.supervisor.problem
         holders = self.tenants.holders([gpu.card for gpu in self._gpus.values()], gone)
         self._attribution.counts_hangs = self._history.reads_log and self._options.all_processes
+        if keeps_jobs := self.mode.reads_gpus and self._history.has_begun:
+            self._jobs.begin(now)
         for address, gpu in self._gpus.items():  # in address order, so a physical function is before its VFs
             if worker and worker.hardware == self.inventory.hardware:
                 gpu.returned()
@@ -192,12 +200,36 @@ class NodeSampler:
                 problem=problem.cause if problem else "",
                 knows_past=self._history.has_begun,
             )
-            self._attribution.settle(address, gpu.labels, gpu.ledger, held, now)
-            self._history.tell(gpu, self._attribution, values, now)
+            self._charge(gpu, held, keeps_jobs=keeps_jobs, values=values, now=now)
             if self.mode.reads_gpus:
                 gpu.ledger.hold(self._attribution.holder_labels(held) if self._settings.holder_labels else ())
                 gpu.publish(values, now, stale)
         self._attribution.publish(values, now)
+        if keeps_jobs:
+            self._jobs.finish(now, knows_holders=self.tenants.knows_holders)
+
+    def _charge(self, gpu: TrackedGpu, held: Holders, *, keeps_jobs: bool, values: Values, now: float) -> None:
+        address = gpu.card.address
+        view = gpu.view
+        if (parent := self._gpus.get(gpu.card.parent)) and parent.view.state is Health.FAILED:
+            view = view._replace(state=Health.FAILED, faults=parent.view.faults)
+        verdict = view if self.mode.reads_gpus else None
+        charges = self._attribution.settle(address, gpu.labels, gpu.ledger, held, now, verdict, self._prices_of(view))
+        if keeps_jobs:
+            can_blame = self._attribution.counts_hangs
+            self._jobs.note(gpu, view, charges, held, now, reads_log=self._history.reads_log, can_blame=can_blame)
+        for culprit in self._history.tell(gpu, self._attribution, values, now):
+            self._jobs.blame(address, culprit)
+
+    def _prices_of(self, gpu: GpuView) -> Prices:
+        known = self._prices.get(gpu.address)
+        if known is None or known[0] is not gpu.info:
+            listed = self._settings.billing_gpu_hour
+            prices = Prices(hour_price(listed, gpu.info), self._settings.billing_kwh)
+            if listed and prices.hour is None and gpu.is_settled:
+                log.warning("billing.gpu-hour has no price for %s, so its time costs nothing", gpu.address)
+            known = self._prices[gpu.address] = (gpu.is_settled and gpu.info, prices)
+        return known[1]
 
     def _time_silences(self, now: float) -> None:
         silences = self._silences.follow([gpu.view for gpu in self._gpus.values()], now)
@@ -275,6 +307,7 @@ class NodeSampler:
         )
 
     def close(self) -> None:
+        self._jobs.save([])
         self._history.record(self._gpus, self._missing, time.monotonic(), is_last=True)
         self.supervisor.close()
         self.tenants.close()

@@ -36,6 +36,8 @@ def _manifest(pods: list[Pod]) -> dict[str, object]:
 class SimulatedCluster(Directory):
     """Tells of the simulated pods, as both the kubelet and the pod watch."""
 
+    asked = True
+
     def __init__(self, world: World, wanted_labels: Sequence[str]) -> None:
         super().__init__()
         self.up = True

@@ -77,8 +77,10 @@ class SimulatedSysfs(Sysfs):
 class SimulatedProcesses(Processes):
     """One process with one DRM client for each container."""
 
-    def __init__(self, world: World) -> None:
+    def __init__(self, world: World, *, are_visible: bool = True) -> None:
+        """From another PID namespace they are not visible."""
         self._world = world
+        self._are_visible = are_visible
         self.scanned = True
         self.scanning_since = None
         self.denied = 0
@@ -93,7 +95,7 @@ class SimulatedProcesses(Processes):
         gpu, index = self._world.functions[address]
         gpu.advance(now := self._world.now())
         for pod in gpu.running:
-            if index in pod.gpus:
+            if index in pod.gpus and self._are_visible:
                 yield Holding((pod.number, 0), pod.owner_key, "\n".join(_fdinfo(gpu, pod, address, now)), True)
 
     def owner_of(self, pid: int) -> str:

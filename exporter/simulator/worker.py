@@ -14,7 +14,8 @@ from exporter.worker.worker import main
 def simulated_node(options: Options) -> Node:
     world = World(options.simulation or {})
     ze = LevelZero(driver.Driver(world))
-    return configured(Node(ze, SimulatedSysfs(world), SimulatedProcesses(world), privileges.EVERYTHING), options)
+    processes = SimulatedProcesses(world, are_visible=options.all_processes or options.sidecar)
+    return configured(Node(ze, SimulatedSysfs(world), processes, privileges.EVERYTHING), options)
 
 
 if __name__ == "__main__":

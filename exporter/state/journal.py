@@ -1,4 +1,4 @@
-"""The one stream of events. This kind keeps the recent ones in memory; `stored_journal` has the kind that lasts."""
+"""The streams of events and ended jobs. This kind keeps the recent ones in memory; `stored_journal`'s kind lasts."""
 
 import json
 import logging
@@ -7,13 +7,15 @@ from collections.abc import Callable, Iterable, Sequence
 
 from exporter import logs
 from exporter.events import Event, EventKind
+from exporter.jobs import Job
 from exporter.model import Status
 from exporter.state.memory import NodeMemory
-from exporter.state.query import Query
+from exporter.state.query import JobQuery, Query
 
 log = logging.getLogger(__name__)
 
 MOST_RECENT = 200
+MOST_RECENT_JOBS = 1000
 
 
 def _log(event: Event) -> None:
@@ -29,6 +31,9 @@ class Journal:
     def __init__(self) -> None:
         self.subscribers: list[Callable[[Event], None]] = [_log]  # they must not block
         self._recent: deque[Event] = deque(maxlen=MOST_RECENT)
+        self.job_subscribers: list[Callable[[Job], None]] = []  # they get each job that ends, and must not block
+        self.running_jobs: Callable[[], list[Job]] = list
+        self._ended_jobs: deque[Job] = deque(maxlen=MOST_RECENT_JOBS)  # those that no store has
 
     def start(self) -> None:
         """There is nothing to start."""
@@ -74,3 +79,17 @@ class Journal:
         """The JSON of the newest events that match, by id, oldest first."""
         matching = list(filter(query.matches, self.recent()))[-query.limit :]
         return {event.id: json.dumps(event.document()) for event in matching}
+
+    def take_jobs(self) -> tuple[list[Job], bool]:
+        """The jobs that the last exporter left running, once, and whether the node has rebooted since."""
+        return [], False
+
+    def record_jobs(self, ended: Sequence[Job], running: Sequence[Job] | None) -> None:
+        """`running` is all of them, or None to leave them as they were last recorded."""
+        self._ended_jobs.extend(ended)
+        for job in ended:
+            for subscriber in self.job_subscribers:
+                subscriber(job)
+
+    def jobs(self, query: JobQuery) -> list[Job]:
+        return query.select([*self.running_jobs(), *self._ended_jobs.copy()])

@@ -38,7 +38,7 @@ class Ledger:
 
     def __init__(self, labels: Labels, interval: float) -> None:
         self._labels = labels
-        self._interval = interval
+        self.interval = interval
         self._holder: Labels = ()
         self._cells: dict[Metric, dict[Labels, Cell]] = {}
         self._published: list[Cell] = []
@@ -59,6 +59,10 @@ class Ledger:
 
     def cells(self, metric: Metric) -> dict[Labels, Cell]:
         return self._cells.get(metric, {})
+
+    def is_fresh(self, cell: Cell, now: float) -> bool:
+        """Whether this sample has read it, or has left the GPU asleep."""
+        return cell.expires > now + self.interval
 
     def begin(self) -> None:
         """Start a sample, which may bring any number of reports."""
@@ -82,10 +86,10 @@ class Ledger:
             self._note_status(family, Status.unpacked(status))
         if report.slow_values is not None:
             self._withdraw([metric for metric in self._cells if metric.fleeting], slow=True)
-            self._enter(report.slow_values, now, slow_period(self._interval))
+            self._enter(report.slow_values, now, slow_period(self.interval))
             for number in report.slow_values:
                 self._numbered[number].slow = True
-        self._enter(report.values, now, self._interval)
+        self._enter(report.values, now, self.interval)
         for family in report.unchanged:
             for cell in (cell for metric in FAMILIES[family].metrics for cell in self.cells(metric).values()):
                 if cell.expires and not cell.slow:
@@ -122,7 +126,7 @@ class Ledger:
         if labels not in cells:
             cell = cells[labels] = Cell(metric, labels, self._series(metric, labels))
             if metric.kind is Kind.FLOW:
-                cell.total = FlowTotal(min(self._interval / 2, 0.3))
+                cell.total = FlowTotal(min(self.interval / 2, 0.3))
                 cell.rate = self._cell(metric.rate, labels) if metric.rate else None
             elif metric.kind is Kind.COUNT:
                 cell.total = CountTotal()
@@ -182,7 +186,7 @@ class Ledger:
     def add(self, metric: Metric, labels: Labels, amount: float, now: float) -> None:
         """Count something that the worker does not see, or take back what it has counted in this sample."""
         cell = self._cell(metric, labels)
-        cell.expires = max(cell.expires, now + _KEPT_PERIODS * self._interval)
+        cell.expires = max(cell.expires, now + _KEPT_PERIODS * self.interval)
         cell.value += amount
         if gain := self.gains.pop(cell, 0.0) + amount:
             self.gains[cell] = gain

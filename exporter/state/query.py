@@ -1,14 +1,17 @@
-"""Which events somebody wants, from the API's parameters or the flags of `history`."""
+"""Which events or jobs somebody wants, from the API's parameters or a command's flags."""
 
+import fnmatch
 import math
 import re
 import time
-from collections.abc import Mapping
-from typing import NamedTuple
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, NamedTuple
 
 from exporter.config import values
 from exporter.config.values import nearest, quoted
 from exporter.events import Event, unix_time
+from exporter.jobs import Job
+from exporter.model import Workload
 
 MOST_EVENTS = 10_000
 
@@ -22,6 +25,30 @@ class Query(NamedTuple):
 
     def matches(self, event: Event) -> bool:
         return event.time >= self.since and self.gpu in ("", event.gpu)
+
+
+class JobQuery(NamedTuple):
+    """The last `limit` jobs that run, or have ended since a Unix time. In a name, `*` matches anything."""
+
+    since: float = -math.inf
+    gpu: str = ""
+    limit: int = 1000
+    namespace: str = ""
+    pod: str = ""
+
+    def names(self, workload: Workload) -> bool:
+        return all(fnmatch.fnmatchcase(*pair) for pair in zip(workload, self[-2:], strict=False) if pair[1])
+
+    def select(self, jobs: Iterable[Job]) -> list[Job]:
+        """In the order of their ends, and then the running ones. Of two with one id, the later counts."""
+        matching = (
+            job
+            for job in {job.id: job for job in jobs}.values()
+            if (job.seen >= self.since or not job.has_ended)
+            and self.gpu in ("", *job.gpus)
+            and self.names(job.workload)
+        )
+        return sorted(matching, key=lambda job: (not job.has_ended, job.seen * job.has_ended, job.start))[-self.limit :]
 
 
 def _since(text: str) -> float:
@@ -46,21 +73,39 @@ def _limit(text: str) -> int:
     return int(text)
 
 
-def parse_query(parameters: Mapping[str, str]) -> Query:
-    """Raises ValueError, whose text begins with the parameter's name."""
-    query = Query()
+def _name(text: str) -> str:
+    if not re.fullmatch(r"[\w.*-]{1,253}", text) or text.count("*") > 8:
+        raise ValueError("expected a name such as train-0, or a pattern such as train-*")
+    return text
+
+
+_PARSERS: dict[str, Callable[[str], Any]] = {
+    "since": _since,
+    "gpu": _gpu,
+    "limit": _limit,
+    "namespace": _name,
+    "pod": _name,
+}
+
+
+def _parsed(parameters: Mapping[str, str], known: tuple[str, ...]) -> dict[str, Any]:
+    found = {}
     for name, given in parameters.items():
-        if name not in Query._fields:
-            raise ValueError(f"{quoted(name)} is no parameter{nearest(name, Query._fields)}")
-        if not (text := given.strip()):
-            continue
+        if name not in known:
+            raise ValueError(f"{quoted(name)} is no parameter{nearest(name, known)}")
         try:
-            if name == "since":
-                query = query._replace(since=_since(text))
-            elif name == "gpu":
-                query = query._replace(gpu=_gpu(text))
-            else:
-                query = query._replace(limit=_limit(text))
+            if text := given.strip():
+                found[name] = _PARSERS[name](text)
         except ValueError as error:
             raise ValueError(f"{name}: bad value {quoted(text)}: {error}") from None
-    return query
+    return found
+
+
+def parse_query(parameters: Mapping[str, str]) -> Query:
+    """Raises ValueError, whose text begins with the parameter's name."""
+    return Query(**_parsed(parameters, Query._fields))
+
+
+def parse_job_query(parameters: Mapping[str, str]) -> JobQuery:
+    """Likewise."""
+    return JobQuery(**_parsed(parameters, JobQuery._fields))

@@ -1,8 +1,8 @@
 """
-The store: one SQLite file with the GPUs that were seen, the place in the kernel's log, and the events.
+The store: one SQLite file with the GPUs that were seen, the place in the kernel's log, the events and the jobs.
 
 Each write is one transaction, so an error's event, its fault and its new baseline are stored together or not at all.
-The exporter writes everything; `ack` adds an event and a row of `acks`; `history` reads.
+The exporter writes everything; `ack` adds an event and a row of `acks`; `history` and `jobs` read.
 """
 
 import contextlib
@@ -15,14 +15,15 @@ from pathlib import Path
 from typing import NamedTuple
 
 from exporter.events import Event, from_document
-from exporter.state import memory
+from exporter.jobs import Job
+from exporter.state import job_table, memory
 from exporter.state.clock import Tick, tick
 from exporter.state.memory import LogPlace, NodeMemory
-from exporter.state.query import Query
+from exporter.state.query import JobQuery, Query
 
 FILE_NAME = "state.db"
 FORMAT_VERSION = 1
-MOST_BYTES = 32 << 20
+MOST_BYTES = 32 << 20  # besides the jobs'
 MOST_DAYS = 90
 
 _APPLICATION_ID = 0x53797345  # SysE
@@ -123,7 +124,9 @@ class Store:
                 raise Unusable("newer", f"{self.path} has format {version}, and this release reads {FORMAT_VERSION}")
             if self._pragma("application_id") != _APPLICATION_ID:
                 raise Unusable("damaged", f"{self.path} is no store of sysman-exporter's")
-            self._pragma(f"max_page_count = {MOST_BYTES // self._pragma('page_size')}")
+            if create and not job_table.exists(self._db):
+                self._db.executescript(f"BEGIN IMMEDIATE; {job_table.SCHEMA} COMMIT;")
+            self._pragma(f"max_page_count = {(MOST_BYTES + job_table.MOST_BYTES) // self._pragma('page_size')}")
 
     def verify(self, owner: Owner) -> None:
         """Raises Unusable if any part is damaged, or if it is another node's."""
@@ -167,7 +170,8 @@ class Store:
 
     def _insert(self, event: Event, now: Tick) -> None:
         page = self._pragma("page_size")
-        while (self._pragma("page_count") - self._pragma("freelist_count")) * page > MOST_BYTES - _SPARE_BYTES:
+        room = MOST_BYTES - _SPARE_BYTES + job_table.reserved_bytes(self._db)
+        while (self._pragma("page_count") - self._pragma("freelist_count")) * page > room:
             oldest = "SELECT number FROM events ORDER BY number LIMIT 20"
             if not self._db.execute(f"DELETE FROM events WHERE number IN ({oldest})").rowcount:
                 break
@@ -176,6 +180,20 @@ class Store:
             " ON CONFLICT (id) DO UPDATE SET gpu = excluded.gpu, document = excluded.document",
             (event.id, now.seconds, event.time, event.gpu, json.dumps(event.document())),
         )
+
+    def save_jobs(self, boot: str, ended: Sequence[Job], running: Sequence[Job] | None) -> None:
+        """With None, the running ones stay as they were stored."""
+        with self._transaction("IMMEDIATE"):
+            now = tick(self._last_tick(), boot).seconds
+            job_table.save(self._db, ended, running, now, now - MOST_DAYS * 86400)
+
+    def running_jobs(self) -> list[Job]:
+        with self._explained():
+            return job_table.running(self._db)
+
+    def ended_jobs(self, query: JobQuery) -> list[Job]:
+        with self._explained():
+            return job_table.ended(self._db, query)
 
     def add_ack(self, event: Event, boot: str) -> None:
         with self._transaction("IMMEDIATE"):

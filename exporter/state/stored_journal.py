@@ -17,10 +17,11 @@ from collections.abc import Sequence
 
 from exporter.backoff import Backoff
 from exporter.events import Event
+from exporter.jobs import Job
 from exporter.model import Need, State, Status
 from exporter.state.journal import Journal
 from exporter.state.memory import NodeMemory
-from exporter.state.query import Query
+from exporter.state.query import JobQuery, Query
 from exporter.state.store import Owner, Store, StoreError, Unusable, set_aside
 
 log = logging.getLogger(__name__)
@@ -31,6 +32,7 @@ _LONGEST_LOAD = 10.0  # after that, verdicts are given without the past
 _ACK_SECONDS = 0.02  # for which a sample waits to learn of acknowledgements
 _STOP_SECONDS = 1.0
 _MOST_UNSAVED = 1000
+_MOST_UNSAVED_JOBS = 5000
 _LOADED_EVENTS = 20
 
 
@@ -47,15 +49,18 @@ class StoredJournal(Journal):
         self._thread = threading.Thread(target=self._run, name="store", daemon=True)
         self._stopping = False
         self._busy_since: float | None = None
+        self._ended_jobs = deque(maxlen=_MOST_UNSAVED_JOBS)
         self._trouble = ""
         self._has_waited = False
         self._started = time.monotonic()
-        self._lock = threading.Lock()  # for the next five
+        self._lock = threading.Lock()  # for the next seven
         self._loaded: NodeMemory | None = None
         self._acks: list[Event] = []
         self._unpublished: list[Event] = []
         self._unsaved: deque[Event] = deque(maxlen=_MOST_UNSAVED)
         self._node: NodeMemory | None = None  # until it is saved
+        self._loaded_jobs: tuple[list[Job], bool] = ([], False)
+        self._running_jobs: Sequence[Job] | None = None  # likewise
         # The rest is the thread's own.
         self._store: Store | None = None
         self._directory_lock: int | None = None
@@ -145,6 +150,26 @@ class StoredJournal(Journal):
         found |= {event.id: json.dumps(event.document()) for event in unsaved}
         return dict(list(found.items())[-query.limit :])
 
+    def take_jobs(self) -> tuple[list[Job], bool]:
+        with self._lock:
+            loaded = self._loaded_jobs
+            self._loaded_jobs = ([], False)
+        return loaded
+
+    def record_jobs(self, ended: Sequence[Job], running: Sequence[Job] | None) -> None:
+        with self._lock:
+            super().record_jobs(ended, running)
+            if running is not None and self._has_loaded and not self._loaded_jobs[0]:  # else those would be lost
+                self._running_jobs = running
+        self._wake.set()
+
+    def jobs(self, query: JobQuery) -> list[Job]:
+        jobs = super().jobs(query)  # first, so that none slips into the store in between
+        if self._has_loaded and not (self._busy_since is not None and self._is_failing()):
+            with contextlib.suppress(StoreError), contextlib.closing(Store(self._directory)) as store:
+                jobs += store.ended_jobs(query)
+        return query.select(jobs)
+
     def _run(self) -> None:
         is_last = False
         while not is_last:
@@ -163,6 +188,7 @@ class StoredJournal(Journal):
         try:
             store = self._store = self._store or self._open()
             self._save(store)
+            self._save_jobs(store)
             acks = store.waiting_acks()
         except (StoreError, OSError) as error:
             self._trouble = f"{self._directory}: {error.strerror}" if isinstance(error, OSError) else str(error)
@@ -191,6 +217,18 @@ class StoredJournal(Journal):
             self._node = None if self._node is node and not self._unsaved else self._node
         self._publish_waiting(events)
 
+    def _save_jobs(self, store: Store) -> None:
+        with self._lock:
+            ended = list(self._ended_jobs)
+            running = self._running_jobs
+        if not ended and running is None:
+            return
+        store.save_jobs(self._boot, ended, running)
+        with self._lock:
+            saved = {job.id for job in ended}
+            self._ended_jobs = deque((job for job in self._ended_jobs if job.id not in saved), _MOST_UNSAVED_JOBS)
+            self._running_jobs = None if self._running_jobs is running else self._running_jobs
+
     def _open(self) -> Store:
         os.makedirs(self._directory, exist_ok=True)
         self._directory_lock = os.open(self._directory, os.O_RDONLY | os.O_DIRECTORY)
@@ -214,10 +252,12 @@ class StoredJournal(Journal):
             node = store.load(self._boot)
             latest = store.events(Query(limit=_LOADED_EVENTS))
             waiting = {ack.id for ack in store.waiting_acks()}
+            jobs = store.running_jobs()
             on_failure.pop_all()
         if not self._has_loaded:
             with self._lock:
                 self._loaded = node
+                self._loaded_jobs = (jobs, node.has_rebooted)
                 self._has_loaded = True
                 if not self._recent:
                     self._recent.extend(event for event in latest if event.id not in waiting)

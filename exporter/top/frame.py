@@ -15,6 +15,8 @@ from exporter.workloads import metrics as workload_metrics
 _TILE = prometheus_name(TILE)
 _WORKLOAD_LABELS = [prometheus_name(name) for name in (NAMESPACE, POD, CONTAINER, "slurm.job.id")]
 
+Wanted = Callable[[Workload], bool]
+
 
 @dataclass
 class Row:
@@ -115,14 +117,14 @@ def _row(name: str, samples: Samples) -> Row:
     )
 
 
-def _workloads(samples: Samples, watts: dict[Workload, float]) -> list[Row]:
+def _workloads(samples: Samples, watts: dict[Workload, float], wanted: Wanted | None) -> list[Row]:
     held = samples.by_workload(workload_metrics.ALLOCATION)
     busy = samples.by_workload(workload_metrics.UTILIZATION, hw_gpu_task="general")
     used = samples.by_workload(workload_metrics.MEMORY)
     present = {*held, *busy, *used}
     containers = Counter(workload[:2] for workload in present)
     rows = []
-    for workload in present:
+    for workload in filter(wanted, present):
         if workload.pod:
             name = "/".join(filter(None, workload[: 3 if containers[workload[:2]] > 1 else 2]))
         else:
@@ -146,7 +148,9 @@ def _tiles(own: list[Sample]) -> list[Row]:
 class Frames:
     """Makes a frame of each scrape, and remembers what it needs of the last."""
 
-    def __init__(self) -> None:
+    def __init__(self, wanted: Wanted | None = None) -> None:
+        """With `wanted`, a frame has only those workloads, and their GPUs."""
+        self._wanted = wanted
         self._energy: dict[str, EnergyShares] = {}
 
     def of(self, scrape: Iterable[Sample]) -> Frame:
@@ -161,6 +165,8 @@ class Frames:
                 by_gpu[sample.labels["hw_id"]].append(sample)
         self._energy = {address: self._energy.get(address) or EnergyShares() for address in by_gpu}
         frame.gpus = [self._gpu(address, by_gpu[address]) for address in sorted(by_gpu)]
+        if self._wanted:
+            frame.gpus = [gpu for gpu in frame.gpus if gpu.workloads]
         return frame
 
     def _gpu(self, address: str, own: list[Sample]) -> GpuRows:
@@ -179,4 +185,4 @@ class Frames:
         info = next((sample.labels for sample in samples.find(device.INFO)), {})
         model = "VF" if info.get("hw_parent") else info.get("hw_model") or info.get("pci_device_id", "")
         faults = samples.active(health.FAULT, "hw_gpu_fault_reason")
-        return GpuRows(row, model, faults, _tiles(own), _workloads(samples, watts))
+        return GpuRows(row, model, faults, _tiles(own), _workloads(samples, watts, self._wanted))

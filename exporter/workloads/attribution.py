@@ -2,16 +2,17 @@
 
 import logging
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Collection, Iterable, Iterator
 
 from exporter.families import errors, power, throttle
 from exporter.families.engines import TASK
-from exporter.model import NAMESPACE, TILE, Labels, Metric, Workload
+from exporter.model import NAMESPACE, TILE, Fault, GpuView, Health, Labels, Metric, Workload
 from exporter.state.ledger import Ledger
 from exporter.state.series import Counters, Gauges, Values
-from exporter.state.totals import FlowTotal
 from exporter.workloads import metrics
 from exporter.workloads.blame import Suspects
+from exporter.workloads.charges import Charge, Prices, divide
+from exporter.workloads.sole_holder import with_sole_holder
 from exporter.workloads.tenants import Holders, SidecarTenants, Tenants
 from exporter.workloads.usage import OTHER, Split, Splitter, Use, add
 
@@ -21,6 +22,7 @@ MOST_WORKLOADS = 2000
 LINGER_SECONDS = 120.0  # an ended workload's counters stay this long, so that its last total is scraped
 NAMESPACE_SECONDS = 86400.0
 _GENERAL: Labels = ((TASK, "general"),)
+_NO_PRICES = Prices()
 # The GPU's counters that are repeated for each workload that holds it.
 _PER_WORKLOAD_METRIC = {errors.ERRORS: metrics.ERRORS, throttle.TIME: metrics.THROTTLE_TIME}
 
@@ -33,6 +35,7 @@ class Account:
         self.gauges = Gauges(labels)
         self.since = now
         self.seen = now
+        self.has_held = False  # then its absence shows in each sample, and not only when the clients are seen
         self.shown_at: float | None = None  # when its gauges were last set
         self.per_workload_counters = 0  # how many of the GPU's error and throttle counters it has its own of
 
@@ -46,7 +49,10 @@ class GpuAccounts:
         self.suspects = Suspects()
         self.time = now
         self.looked = now  # when its clients were last seen
+        self.reported = now  # the last sample in which it was not being waited for
         self.holders: Holders = {}
+        self.occupants: Collection[Workload] = ()
+        self.unallocated = Counters(labels)
         self.workloads: dict[Workload, Account] = {}
         self.namespaces: dict[str, Account] = {}
 
@@ -85,28 +91,52 @@ class Attribution:
         holder = next(iter(holders))
         return (holder if len(holders) == 1 else holder._replace(container="")).labels()
 
-    def settle(self, address: str, labels: Labels, ledger: Ledger, holders: Holders, now: float) -> None:
-        """Charge one sample of one GPU."""
+    def settle(
+        self,
+        address: str,
+        labels: Labels,
+        ledger: Ledger,
+        holders: Holders,
+        now: float,
+        view: GpuView | None = None,
+        prices: Prices = _NO_PRICES,
+    ) -> dict[Workload, Charge]:
+        """Charge one sample of one GPU. Failed, idle and unallocated time need its `view`."""
         if address not in self._gpus:
             self._gpus[address] = GpuAccounts(labels, Splitter(self._tenants), now)
         gpu = self._gpus[address]
         split = gpu.splitter.split(ledger.usage, holders, now)
+        split = with_sole_holder(split, ledger, holders, now - gpu.reported, now)
         if self.counts_hangs:
             gpu.suspects.note(ledger.usage, gpu.splitter.names, now)
+        occupants = self._occupants(gpu, ledger, holders, split, now)
+        seconds = now - gpu.time
+        # After a gap, a newcomer may have come at any time. It pays for no more than it would have without the gap.
+        came = now - ledger.interval if seconds > 1.5 * ledger.interval + 0.5 else gpu.time
+        workloads = dict.fromkeys((*occupants, *split.uses, *split.shares))
+        accounts = {workload: self._account(gpu, workload, now, came) for workload in workloads}
+        stays = {workload: now - account.since for workload, account in accounts.items()}
+        has_failed = view is not None and view.state is Health.FAILED
+        charges = divide(ledger, split, occupants, stays, seconds, prices, has_failed=has_failed)
         uses: dict[Account, Use] = {}
         allocations: dict[Account, Labels] = {}
-        for workload in dict.fromkeys((*holders, *split.uses, *split.shares)):
-            account = self._account(gpu, workload, now)
+        for workload, account in accounts.items():
             if self.counts_hangs and workload != OTHER:
                 account.counters.add(metrics.HANGS, (), 0.0)
-            for metric, namespace_metric, extra, amount in self._amounts(gpu, ledger, holders, split, workload, now):
-                account.counters.add(metric, extra, amount)
-                if namespace_metric and workload.namespace and self._tenants.bills_namespaces:
-                    self._namespace(gpu, workload.namespace, now).counters.add(namespace_metric, extra, amount)
+            is_billed = workload.namespace and self._tenants.bills_namespaces
+            namespace = self._namespace(gpu, workload.namespace, now) if is_billed else None
+            for metric, namespace_metric, extra, amount in _amounts(charges[workload], knows_verdict=view is not None):
+                if amount is not None:
+                    account.counters.add(metric, extra, amount)
+                    if namespace and namespace_metric:
+                        namespace.counters.add(namespace_metric, extra, amount)
             if workload in split.uses:
                 uses[account] = add(uses.get(account), split.uses[workload])
             if workload in holders:
+                account.has_held = True
                 allocations[account] = holders[workload] if workload in gpu.workloads else ()
+        if view:
+            _count_unallocated(gpu, ledger, charges, 0.0 if Fault.GONE in view.faults else seconds)
         # While a slow GPU is being read, what its clients last showed stays.
         is_unchanged = ledger.is_waiting and holders == gpu.holders
         kept = {each for each in gpu.workloads.values() if each.shown_at == gpu.time} if is_unchanged else set()
@@ -114,18 +144,31 @@ class Attribution:
             account.seen = account.shown_at = now
         for account in (uses.keys() | allocations.keys()) - kept:
             account.shown_at = now
-            account.gauges.replace(
-                _gauges(allocations.get(account), uses.get(account), None if split.lumpy else split.elapsed)
-            )
+            account.gauges.replace(_gauges(allocations.get(account), uses.get(account), split))
         self._charge_errors_and_throttling(gpu, ledger, holders)
         gpu.holders = holders
+        gpu.occupants = occupants
         gpu.time = now
         gpu.looked = now if ledger.usage else gpu.looked
+        gpu.reported = gpu.reported if ledger.is_waiting else now
+        return charges
+
+    def _occupants(
+        self, gpu: GpuAccounts, ledger: Ledger, holders: Holders, split: Split, now: float
+    ) -> Collection[Workload]:
+        """Who pays for the GPU's time: its holders, else the Slurm jobs that have it open, else whoever is busy."""
+        if holders or self._tenants.sole_user:
+            return holders
+        is_blind = not ledger.usage and now - gpu.looked < LINGER_SECONDS
+        return [each for each in (gpu.occupants if is_blind else split.uses) if each.job] or [
+            each for each, share in split.shares.items() if share
+        ]
 
     def pass_vacant_time(self, until: float) -> None:
         """Nobody has held or used any GPU from the last sample until then."""
         for gpu in self._gpus.values():
-            gpu.time = until
+            gpu.unallocated.add(metrics.UNALLOCATED_TIME, (), until - gpu.time)
+            gpu.time = gpu.reported = until
 
     def culprit(self, address: str, pid: int, living_owner: str | None) -> Workload | None:
         """See `Suspects.culprit`. Call it after `settle`."""
@@ -135,25 +178,7 @@ class Attribution:
         gpu = self._gpus[address]
         if (account := gpu.workloads.get(workload)) and account.seen != now:  # it has ended
             account.gauges.replace(())
-        self._account(gpu, workload, now).counters.add(metrics.HANGS, (), 1.0)
-
-    def _amounts(
-        self, gpu: GpuAccounts, ledger: Ledger, holders: Holders, split: Split, workload: Workload, now: float
-    ) -> Iterator[tuple[Metric, Metric | None, Labels, float]]:
-        if workload in holders:
-            yield metrics.HELD_TIME, metrics.NAMESPACE_HELD_TIME, (), (now - gpu.time) / len(holders)
-        for cell in ledger.cells(power.ENERGY).values():
-            joules = ledger.gains.get(cell, 0.0) * split.shares.get(workload, 0.0)
-            # After a gap the GPU's counter catches up, also on the time before this workload came.
-            present = now - gpu.workloads[workload].since if workload in gpu.workloads else now - gpu.time
-            span = cell.total.span if isinstance(cell.total, FlowTotal) else 0.0
-            if joules and span > 1.5 * (now - gpu.time) + 1 and span > 1.1 * present:
-                joules *= present / span
-            yield metrics.ENERGY, metrics.NAMESPACE_ENERGY, (), joules
-        if split.elapsed is not None and (use := split.uses.get(workload)):
-            yield metrics.BUSY_TIME, metrics.NAMESPACE_BUSY_TIME, _GENERAL, use.general
-            for task, seconds in use.busy.items():
-                yield metrics.BUSY_TIME, None, ((TASK, task),), seconds
+        self._account(gpu, workload, now, now).counters.add(metrics.HANGS, (), 1.0)
 
     def _charge_errors_and_throttling(self, gpu: GpuAccounts, ledger: Ledger, holders: Holders) -> None:
         kinds = sum(len(ledger.cells(metric)) for metric in _PER_WORKLOAD_METRIC)
@@ -170,17 +195,17 @@ class Attribution:
                 if account := gpu.workloads.get(holder):
                     account.counters.add(per_workload, labels, gain)
 
-    def _account(self, gpu: GpuAccounts, workload: Workload, now: float) -> Account:
+    def _account(self, gpu: GpuAccounts, workload: Workload, now: float, came: float) -> Account:
         if workload not in gpu.workloads:
             named = len(self._accounts) - (OTHER in self._accounts)
             if workload != OTHER and workload not in self._accounts and named >= MOST_WORKLOADS:
                 log.warning("more than %d workloads: the rest are counted as other", MOST_WORKLOADS)
-                return self._account(gpu, OTHER, now)
-            gpu.workloads[workload] = Account(gpu.labels + workload.labels(), gpu.time)
+                return self._account(gpu, OTHER, now, came)
+            gpu.workloads[workload] = Account(gpu.labels + workload.labels(), came)
             self._accounts[workload] += 1
         account = gpu.workloads[workload]
-        if account.seen < gpu.looked:  # it has come back
-            account.since = gpu.time
+        if account.seen < (gpu.time if account.has_held else gpu.looked):  # it has come back
+            account.since = came
         account.seen = now
         return account
 
@@ -193,6 +218,8 @@ class Attribution:
 
     def publish(self, into: Values, now: float) -> None:
         for address, gpu in list(self._gpus.items()):
+            if gpu.time == now:
+                gpu.unallocated.publish(into)
             for workload, account in list(gpu.workloads.items()):
                 if now - account.seen > LINGER_SECONDS:
                     del gpu.workloads[workload]
@@ -212,16 +239,45 @@ class Attribution:
                 del self._gpus[address]
 
 
-def _gauges(
-    allocation: Labels | None, use: Use | None, elapsed: float | None
-) -> Iterator[tuple[Metric, Labels, float]]:
+def _amounts(charge: Charge, *, knows_verdict: bool) -> Iterator[tuple[Metric, Metric | None, Labels, float | None]]:
+    """Each counter of the workload, with its namespace's."""
+    yield metrics.HELD_TIME, metrics.NAMESPACE_HELD_TIME, (), charge.held
+    yield metrics.ENERGY, metrics.NAMESPACE_ENERGY, (), charge.joules
+    if charge.use and charge.busy_of is not None:
+        yield metrics.BUSY_TIME, metrics.NAMESPACE_BUSY_TIME, _GENERAL, charge.use.general
+        for task, seconds in charge.use.busy.items():
+            yield metrics.BUSY_TIME, None, ((TASK, task),), seconds
+    if knows_verdict and charge.held is not None:
+        yield metrics.FAILED_TIME, metrics.NAMESPACE_FAILED_TIME, (), charge.failed
+        yield metrics.IDLE_TIME, metrics.NAMESPACE_IDLE_TIME, (), charge.idle
+    if charge.cost is not None:
+        yield metrics.COST, metrics.NAMESPACE_COST, (), charge.cost
+        yield metrics.IDLE_COST, metrics.NAMESPACE_IDLE_COST, (), charge.idle_cost
+
+
+def _count_unallocated(gpu: GpuAccounts, ledger: Ledger, charges: dict[Workload, Charge], seconds: float) -> None:
+    """What the meter shows, less what was charged. Rounding must not make a counter step back, or creep."""
+
+    def add_rest(metric: Metric, whole: float, parts: Iterable[float | None]) -> None:
+        rest = whole - sum(filter(None, parts))
+        gpu.unallocated.add(metric, (), rest if rest > 1e-9 * whole else 0.0)
+
+    add_rest(metrics.UNALLOCATED_TIME, seconds, (charge.held for charge in charges.values()))
+    for cell in ledger.cells(power.ENERGY).values():
+        add_rest(metrics.UNALLOCATED_ENERGY, ledger.gains.get(cell, 0.0), (each.joules for each in charges.values()))
+
+
+def _gauges(allocation: Labels | None, use: Use | None, split: Split) -> Iterator[tuple[Metric, Labels, float]]:
     if allocation is not None:
         yield metrics.ALLOCATION, allocation, 1.0
     if use and use.memory is not None:
         yield metrics.MEMORY, (), use.memory
     if use and use.host_memory is not None:
         yield metrics.HOST_MEMORY, (), use.host_memory
-    if use and elapsed:
-        yield metrics.UTILIZATION, _GENERAL, min(use.general / elapsed, 1.0)
+    if use and split.ratios is not None:
+        for task, ratio in split.ratios.items():
+            yield metrics.UTILIZATION, ((TASK, task),), ratio
+    elif use and split.elapsed and not split.lumpy:
+        yield metrics.UTILIZATION, _GENERAL, min(use.general / split.elapsed, 1.0)
         for task, seconds in use.busy.items():
-            yield metrics.UTILIZATION, ((TASK, task),), min(seconds / elapsed, 1.0)
+            yield metrics.UTILIZATION, ((TASK, task),), min(seconds / split.elapsed, 1.0)

@@ -3,13 +3,17 @@
 from exporter.families.engines import TASK
 from exporter.families.errors import CATEGORY, TYPE
 from exporter.families.throttle import REASON
-from exporter.model import OWNERS, POD_UID, Kind, Metric
+from exporter.model import OWNER, OWNERS, POD_UID, TEAM, Kind, Metric
 
 CLAIM = "k8s.resourceclaim.name"
 
 _TOTAL = Kind.INCREMENT
 ALLOCATION = Metric(
-    "hw.gpu.allocation", "", Kind.GAUGE, "1 for each holder of each GPU.", (POD_UID, *OWNERS.values(), CLAIM)
+    "hw.gpu.allocation",
+    "",
+    Kind.GAUGE,
+    "1 for each holder of each GPU.",
+    (POD_UID, *OWNERS.values(), CLAIM, OWNER, TEAM),
 )
 HELD_TIME = Metric("hw.gpu.workload.allocation.time", "s", _TOTAL, "Time held. Sharers split it equally.")
 ENERGY = Metric("hw.gpu.workload.energy", "J", _TOTAL, "Its share of the GPU's energy: an estimate on a shared GPU.")
@@ -40,8 +44,28 @@ NAMESPACE_BUSY_TIME = Metric(
     "hw.gpu.namespace.busy.time", "s", _TOTAL, "Their busy time, as the task general.", (TASK,)
 )
 NAMESPACE_HELD_TIME = Metric("hw.gpu.namespace.allocation.time", "s", _TOTAL, "The time that they held the GPU.")
+FAILED_TIME = Metric(
+    "hw.gpu.workload.failed.time", "s", _TOTAL, "The part of the time held in which the GPU was failed."
+)
+IDLE_TIME = Metric(
+    "hw.gpu.workload.idle.time", "s", _TOTAL, "The part in which it is known not to have used a working GPU."
+)
+COST = Metric(
+    "hw.gpu.workload.cost", "", _TOTAL, "Time held and energy, at the prices that are set. A failed GPU is free."
+)
+IDLE_COST = Metric("hw.gpu.workload.idle.cost", "", _TOTAL, "The part of that which is the price of its idle time.")
+NAMESPACE_FAILED_TIME = Metric("hw.gpu.namespace.failed.time", "s", _TOTAL, "Their failed time.")
+NAMESPACE_IDLE_TIME = Metric("hw.gpu.namespace.idle.time", "s", _TOTAL, "Their idle time.")
+NAMESPACE_COST = Metric("hw.gpu.namespace.cost", "", _TOTAL, "Their cost.")
+NAMESPACE_IDLE_COST = Metric("hw.gpu.namespace.idle.cost", "", _TOTAL, "The cost of their idle time.")
+UNALLOCATED_ENERGY = Metric("hw.gpu.unallocated.energy", "J", _TOTAL, "For the GPU: the energy that is no workload's.")
+UNALLOCATED_TIME = Metric(
+    "hw.gpu.unallocated.time", "s", _TOTAL, "For the GPU: the time in which nobody held or used it."
+)
 
 ALL = (
     *(ALLOCATION, HELD_TIME, ENERGY, ERRORS, HANGS, THROTTLE_TIME, UTILIZATION, BUSY_TIME, MEMORY, HOST_MEMORY),
-    *(NAMESPACE_ENERGY, NAMESPACE_BUSY_TIME, NAMESPACE_HELD_TIME),
+    *(FAILED_TIME, IDLE_TIME, COST, IDLE_COST, NAMESPACE_ENERGY, NAMESPACE_BUSY_TIME, NAMESPACE_HELD_TIME),
+    *(NAMESPACE_FAILED_TIME, NAMESPACE_IDLE_TIME, NAMESPACE_COST, NAMESPACE_IDLE_COST),
+    *(UNALLOCATED_ENERGY, UNALLOCATED_TIME),
 )

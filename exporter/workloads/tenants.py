@@ -7,10 +7,12 @@ from typing import Protocol
 
 from exporter.kubernetes.podresources import Allocation
 from exporter.kubernetes.pods import Directory
-from exporter.model import Card, Labels, Workload
+from exporter.model import POD_LABEL, TEAM, Card, Labels, Workload
 from exporter.workloads.metrics import CLAIM
 
 Holders = dict[Workload, Labels]  # with the further labels of hw.gpu.allocation
+
+_MONITOR = re.compile(r"(^|-)(xpumd|xpu-manager)-")  # in the names of the pods of Intel's charts
 
 
 class AllocationSource(Protocol):
@@ -18,9 +20,24 @@ class AllocationSource(Protocol):
 
     up: bool | None
 
+    @property
+    def asked(self) -> bool: ...
+
     def ask(self) -> None: ...
 
     def allocations(self) -> list[Allocation]: ...
+
+
+def _monitors(allocations: Sequence[Allocation], cards: Sequence[Card], gone: Collection[str]) -> set[Workload]:
+    """The kubelet does not tell an admin claim from a tenant's. A name alone would be too easy a way out of a bill."""
+    claimed: dict[Workload, set[str]] = {}
+    for workload, device, claim in allocations:
+        if claim and _MONITOR.search(workload.pod):
+            claimed.setdefault(workload, set()).add(device)
+    if not claimed:
+        return set()
+    offered = {card.address for card in cards if card.render and not (card.parent or card.integrated)} - set(gone)
+    return {workload for workload, devices in claimed.items() if devices >= offered}
 
 
 class Tenants:
@@ -28,6 +45,7 @@ class Tenants:
 
     bills_namespaces = True
     sole_user: Workload | None = None  # to whom every DRM client belongs
+    team_label = ""  # the pod label that names its team; the directory has to copy it
 
     def __init__(
         self, kubelet: AllocationSource | None, directory: Directory | None, ignored: Sequence[str], own: Workload
@@ -42,6 +60,12 @@ class Tenants:
         if self.kubelet:
             self.kubelet.ask()
 
+    @property
+    def knows_holders(self) -> bool:
+        """Whether the kubelet has answered the last time, or there is none to ask."""
+        kubelet = self.kubelet
+        return kubelet is None or (not kubelet.asked if kubelet.up is None else kubelet.up)
+
     def is_tenant(self, workload: Workload) -> bool:
         return workload[:2] != self.own[:2] and not self._ignored.match(f"{workload.namespace}/{workload.pod}")
 
@@ -49,12 +73,22 @@ class Tenants:
         # A card that has gone keeps its holders, unless another has taken its name.
         addresses = {card.name: card.address for card in sorted(cards, key=lambda card: card.address not in gone)}
         holders: dict[str, Holders] = {}
-        for workload, device, claim in self.kubelet.allocations() if self.kubelet else ():
+        allocations = self.kubelet.allocations() if self.kubelet else []
+        monitors = _monitors(allocations, cards, gone)
+        for workload, device, claim in allocations:
+            if not self.is_tenant(workload) or workload in monitors:
+                continue
             pod = self.directory and self.directory.pod(workload.namespace, workload.pod)
-            if self.is_tenant(workload) and not (pod and pod.finished):
-                labels = (pod.labels if pod else ()) + (((CLAIM, claim),) if claim else ())
+            if self.directory and not pod:
+                self.directory.look_for(workload[:2])
+            if not (pod and pod.finished):
+                labels = self._with_team(pod.labels if pod else ()) + (((CLAIM, claim),) if claim else ())
                 holders.setdefault(addresses.get(device, device), {}).setdefault(workload, labels)
         return holders
+
+    def _with_team(self, labels: Labels) -> Labels:
+        team = self.team_label and dict(labels).get(POD_LABEL + self.team_label)
+        return (*labels, (TEAM, team)) if team else labels
 
     def sources(self) -> dict[str, bool | None]:
         return {

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from exporter.families.base import Usage
 from exporter.kernel import cgroup
+from exporter.kubernetes.pods import Directory
 from exporter.model import Workload
 from exporter.workloads.tenants import SidecarTenants, Tenants
 
@@ -32,6 +33,8 @@ class Split(NamedTuple):
     uses: dict[Workload, Use]
     shares: dict[Workload, float]  # of the energy; they sum to 1 if the GPU is held
     lumpy: bool = False  # see `Usage.lumpy`
+    sees_all: bool = False  # every client, and its busy time
+    ratios: dict[str, float] | None = None  # the GPU's own utilization by task, where it stands for the holder's
 
 
 def _sum(first: int | None, second: int | None) -> int | None:
@@ -63,6 +66,12 @@ def _combine(reports: list[Usage]) -> dict[str, Use]:
             both = add(use._replace(memory=None, host_memory=None), later)
             uses[owner] = both._replace(busiest=use.busiest + later.busiest)
     return uses
+
+
+def _knows(directory: Directory, holder: Workload) -> bool:
+    """If not, a container without a name may be that holder."""
+    pod = directory.pod(holder.namespace, holder.pod)
+    return pod is not None and holder.container in pod.containers.values()
 
 
 class Splitter:
@@ -101,7 +110,7 @@ class Splitter:
             for holder in holders:
                 uses.setdefault(holder, self._idle_use)
         shares = _shares({}, holders or uses) if lumpy else _shares(weights if known else {}, holders)
-        return Split(elapsed if last.timed else None, uses, shares, lumpy)
+        return Split(elapsed if last.timed else None, uses, shares, lumpy, last.timed and last.complete)
 
     def _name(
         self, active: set[str], owners: Collection[str], holders: Collection[Workload], now: float
@@ -110,7 +119,7 @@ class Splitter:
         if self._tenants.sole_user:
             return dict.fromkeys(owners, self._tenants.sole_user)
         directory = self._tenants.directory
-        watched = bool(directory and directory.up is not False)
+        watched = bool(directory and directory.up is not False and all(_knows(directory, each) for each in holders))
         names: dict[str, Workload | None] = {}
         before = self._nameless_since
         self._nameless_since = {}
@@ -120,9 +129,10 @@ class Splitter:
                 name = Workload(job=owner.removeprefix(cgroup.JOB))
             elif owner.startswith(cgroup.CONTAINER):
                 name = directory.container(owner.removeprefix(cgroup.CONTAINER)) if directory else None
+                is_absent = name is None and (not directory or directory.look_for(owner))
                 if name is None and watched:
                     self._nameless_since[owner] = before.get(owner, now)
-                    name = OTHER if now - self._nameless_since[owner] > _NAMING_SECONDS else None
+                    name = OTHER if is_absent and now - self._nameless_since[owner] > _NAMING_SECONDS else None
                 elif name and name not in holders and not self._tenants.is_tenant(name):
                     name = OTHER
             if owner in active or name in holders or (name and name.job):

@@ -67,7 +67,8 @@ def test_a_verdict_comes_with_its_cause_and_clears(serve, node, event, reason, v
             assert sick.value("hw_gpu_up", pci_bdf=FIRST) == 0
             left = {sample.name for sample in sick.samples if sample.labels.get("hw_id") == FIRST}
             verdicts = {"hw_status", "hw_gpu_fault", "hw_gpu_action"}
-            assert left == {"hw_gpu_up", "hw_gpu_info", "hw_gpu_kernel_events_total", *verdicts}
+            accounts = {"hw_gpu_unallocated_time_seconds_total", "hw_gpu_unallocated_energy_joules_total"}
+            assert left - accounts == {"hw_gpu_up", "hw_gpu_info", "hw_gpu_kernel_events_total", *verdicts}
         exporter.until(working)
 
 

@@ -133,7 +133,7 @@ def test_a_hang_is_blamed_on_one_sharer_even_if_it_ended_and_its_pod_is_told(ser
         ApiServer(tmp_path, []) as api,
         serve("b60", *hangs, pods=pods, flags=["--kubernetes.report-health"], env=api.env) as exporter,
     ):
-        eventually(lambda: len(api.events) == 4)
+        eventually(lambda: len(api.events) == 5)  # one is the culprit's report
         series = settled(exporter)
         named, nameless = exporter.events()
     assert named["blamed"] == {"namespace": "ml", "pod": "culprit", "container": "main", "slurm_job": None}
@@ -144,7 +144,8 @@ def test_a_hang_is_blamed_on_one_sharer_even_if_it_ended_and_its_pod_is_told(ser
     assert series.value("hw_gpu_kernel_events_total", hw_gpu_event="hang") == 2
     assert series.value("hw_errors_total", error_category="reset") == 2  # each also left a crash dump
     assert faults(series) == []
-    told = [(each["involvedObject"]["name"], "blames this pod" in each["message"]) for each in api.events[1::2]]
+    hangs = [each for each in api.events if each["reason"] == "GPUHang"]
+    told = [(each["involvedObject"]["name"], "blames this pod" in each["message"]) for each in hangs[1::2]]
     assert told == [("culprit", True), ("bystander", False)]
 
 

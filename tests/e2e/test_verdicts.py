@@ -140,7 +140,7 @@ def test_on_demand_a_sweep_that_takes_long_is_waited_for_or_shows_its_age(scenar
 def test_on_demand_health_is_reported_though_nobody_scrapes(scenario, tmp_path):
     flags = scenario("b60", {"at": 3, "gpu": 0, "fault": "wedged"}), "--on-demand", "--interval=300ms"
     with ApiServer(tmp_path, []) as api, Exporter(*flags, "--kubernetes.report-health", env=api.env):
-        eventually(lambda: [condition["status"] for condition in api.conditions[-2:]] == ["True", "False"])
+        eventually(lambda: api.statuses("IntelGPUHealthy")[-2:] == ["True", "False"])
 
 
 def test_turning_off_a_source_of_faults_is_warned_of():

@@ -98,6 +98,10 @@ class ApiServer:
         self._server.shutdown()
         self._server.server_close()
 
+    def statuses(self, condition):
+        """Each that was written for it."""
+        return [each["status"] for each in self.conditions if each["type"] == condition]
+
     def rotate_token(self, token):
         self.token = token
         config = {

@@ -174,4 +174,6 @@ def test_too_few_gpus_is_a_fault_of_the_node():
 
 def test_the_admission_policy_lets_every_reason_through():
     policy = (ROOT / "charts/sysman-exporter/templates/admission-policy.yaml").read_text()
-    assert [reason for reason in node_health.REASONS.values() if f'"{reason}"' not in policy] == []
+    assert [
+        reason for reason in (*node_health.REASONS.values(), node_health.JOB_REASON) if f'"{reason}"' not in policy
+    ] == []

@@ -3,6 +3,7 @@
 import pytest
 
 from exporter.kubernetes.api import KubernetesApi
+from exporter.kubernetes.owners import owner_of
 from exporter.kubernetes.pods import read_pod
 from exporter.kubernetes.watch import PodWatcher
 from tests.support.apiserver import ApiServer, pod
@@ -30,6 +31,45 @@ def watch(api):
 
 def named(watch, container, name):
     eventually(lambda: watch.container(container) == (name and ("ml", name, "main", "")))
+
+
+def test_a_container_that_a_silent_watch_has_not_told_of_has_the_pods_listed_again(api, watch, monkeypatch):
+    monkeypatch.setattr("exporter.kubernetes.watch._PATIENCE_SECONDS", 0.1)
+    api.pods["ml", "second"] = pod("ml", "second", {"main": "2"})
+    assert not watch.look_for("2")
+    eventually(lambda: watch.look_for("2"))
+    named(watch, "2", "second")
+    assert not any(watch.look_for(f"stranger-{number}") for number in range(100))
+    assert [query.get("watch") for _, _, query in api.requests] == [None, "true", None]
+
+
+KUBEFLOW = {"training.kubeflow.org/operator-name": "mpi-operator", "training.kubeflow.org/job-name": "a"}
+
+
+@pytest.mark.parametrize(
+    ("version", "kind", "name", "labels", "owner"),
+    [
+        ("batch/v1", "Job", "nightly-29975040", {}, "CronJob/nightly"),  # 2026-12-29T00:00:00Z
+        ("batch/v1", "Job", "nightly-20261229", {}, "Job/nightly-20261229"),
+        ("batch/v1", "Job", "run-31415926", {}, "Job/run-31415926"),
+        ("batch/v1", "Job", "a-workers-0", {"jobset.sigs.k8s.io/jobset-name": "a"}, "JobSet/a"),
+        ("apps/v1", "StatefulSet", "a-0", {"leaderworkerset.sigs.k8s.io/name": "a"}, "LeaderWorkerSet/a"),
+        ("kubeflow.org/v1", "PyTorchJob", "a", {}, "PyTorchJob/a"),
+        ("kubeflow.org/v2beta1", "MPIJob", "a", KUBEFLOW, "MPIJob/a"),
+        ("batch/v1", "Job", "a-launcher", KUBEFLOW, "MPIJob/a"),
+        ("ray.io/v1", "RayCluster", "a", {}, "RayCluster/a"),
+        ("batch.volcano.sh/v1alpha1", "Job", "a", {}, "VolcanoJob/a"),
+        ("argoproj.io/v1alpha1", "Workflow", "a-x7k2p", {}, "Workflow/a-x7k2p"),
+        ("example.com/v1", "Anything", "a", {}, "Anything/a"),
+    ],
+)
+def test_owners_as_ml_teams_run_them(version, kind, name, labels, owner):
+    manifest = pod("ml", "pod", labels=labels, owner=(kind, name))
+    manifest["metadata"]["ownerReferences"][0]["apiVersion"] = version
+    manifest["metadata"]["creationTimestamp"] = "2026-12-29T00:00:02Z"
+    found = read_pod(manifest, []).labels
+    assert owner_of(found) == owner
+    assert dict(found).get("k8s.job.name") == (name if kind == "Job" else None)
 
 
 def test_it_follows_changes_with_one_list_and_one_watch(api, watch):

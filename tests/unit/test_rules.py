@@ -5,6 +5,7 @@ import re
 import pytest
 import yaml
 
+from charts import chargeback
 from tests.support.exporter import ROOT
 
 FILE = yaml.safe_load((ROOT / "charts/sysman-exporter/rules/gpu.rules.yaml").read_text())
@@ -33,7 +34,10 @@ def test_only_an_uncorrected_error_and_a_gpu_that_is_down_page():
 
 def test_the_manual_lists_exactly_the_recording_rules():
     listed = re.findall(r"`(\w+:\w+:\w+)`", MANUAL)
-    quantities = ("allocation_time_seconds", "busy_time_seconds", "energy_joules")
-    assert {name.replace("X", quantity) for name in listed for quantity in quantities} == {
+    assert {name.replace("X", quantity) for name in listed for quantity in chargeback.QUANTITIES} == {
         rule["record"] for rule in RULES if "record" in rule
     }
+
+
+def test_the_chargeback_rules_are_as_generated():
+    assert chargeback.FILE.read_text() == chargeback.generated(), "run `make docs`"

@@ -421,6 +421,7 @@ groups:
             )
           )
       # A holder is idle if its GPU is, or if its own use is known and none of its containers has any.
+      # It is not while that GPU is failed, nor for as long as that shows in the rates.
       - record: holder:hw_gpu_allocation:idle5m
         expr: |-
           group by (cluster, k8s_node_name, pci_bdf, k8s_namespace_name, k8s_pod_name) (
@@ -432,6 +433,8 @@ groups:
                 rate(hw_gpu_workload_busy_time_seconds_total{hw_id=~".+:.+", hw_gpu_task="general"}[5m])
               ) < 0.01
           )
+          unless on (cluster, k8s_node_name, pci_bdf)
+            max_over_time(hw_status{hw_id=~".+:.+", hw_state="failed"}[5m]) == 1
 
       - alert: IntelGPUHeldButIdle
         expr: |-
@@ -582,7 +585,7 @@ groups:
         expr: |-
           count by (cluster) (
             gpu:hw_gpu_busy_time_seconds:rate5m < 0.01
-            and on (cluster, k8s_node_name, pci_bdf) hw_gpu_allocation{hw_id=~".+:.+"}
+            and on (cluster, k8s_node_name, pci_bdf) holder:hw_gpu_allocation:idle5m
           ) or 0 * count by (cluster) (gpu:hw_gpu_busy_time_seconds:rate5m)
       - record: cluster:hw_gpus_throttled:count
         expr: |-
@@ -609,11 +612,133 @@ groups:
             group by (cluster, k8s_node_name, pci_bdf, hw_gpu_fault_reason) (hw_gpu_fault{hw_id=~".+:.+"})
           )
 
+  # Advice, never a verdict. No threshold here has been tried on hardware.
+  - name: sysman-exporter.advice
+    interval: 1m
+    rules:
+      # A pod without a known owner is its own.
+      - record: owner:hw_frequency_hertz:busy5m
+        expr: |-
+          group by (cluster, k8s_node_name, pci_bdf, k8s_namespace_name, owner) (
+            hw_gpu_allocation{hw_id=~".+:.+"}
+              * on (cluster, k8s_namespace_name, k8s_pod_name) group_left (owner) workload:hw_gpu_allocation:owner
+            or on (cluster, k8s_namespace_name, k8s_pod_name)
+              label_replace(hw_gpu_allocation{hw_id=~".+:.+"}, "owner", "Pod/$1", "k8s_pod_name", "(.+)")
+          )
+          * on (cluster, k8s_node_name, pci_bdf) group_left (model) gpu:hw_gpu_info:model
+          * on (cluster, k8s_node_name, pci_bdf) group_left () (
+            avg by (cluster, k8s_node_name, pci_bdf) (
+              avg_over_time(hw_frequency_hertz{hw_id=~".+:.+", hw_frequency_domain="gpu"}[5m])
+            )
+            and on (cluster, k8s_node_name, pci_bdf) gpu:hw_gpu_busy_time_seconds:rate5m > 0.8
+          )
+      - alert: IntelGPUClockLags
+        expr: |-
+          group by (cluster, k8s_node_name, pci_bdf) (
+            owner:hw_frequency_hertz:busy5m < on (cluster, k8s_namespace_name, owner, model) group_left () (
+              0.9 * quantile by (cluster, k8s_namespace_name, owner, model) (0.5, owner:hw_frequency_hertz:busy5m)
+              and count by (cluster, k8s_namespace_name, owner, model) (owner:hw_frequency_hertz:busy5m) >= 3
+            )
+          )
+        for: 15m
+        keep_firing_for: 3m
+        labels:
+          severity: info
+        annotations:
+          summary: >-
+            GPU {{ $labels.pci_bdf }} on {{ $labels.k8s_node_name }} runs slower than its owner's like GPUs.
+            Held by
+            {{- range printf `group by (k8s_namespace_name, k8s_pod_name)
+            (hw_gpu_allocation{cluster=%q,k8s_node_name=%q,pci_bdf=%q})`
+            $labels.cluster $labels.k8s_node_name $labels.pci_bdf | query | sortByLabel "k8s_pod_name" }}
+            {{ .Labels.k8s_namespace_name }}/{{ .Labels.k8s_pod_name }}{{ else }} no pod{{ end }}.
+          description: >-
+            Its clock is over 10% under their median, so it may hold the others back.
+          runbook: docs/alerts.md#intelgpuclocklags
+
+      # Of a GPU that is fully busy and has one pod, so that the past below is that pod's own.
+      - record: holder:hw_power_watts:busy5m
+        expr: |-
+          group by (cluster, k8s_node_name, pci_bdf, k8s_namespace_name, k8s_pod_name) (
+            hw_gpu_allocation{hw_id=~".+:.+"} and hw_gpu_allocation{hw_id=~".+:.+"} offset 5m
+          )
+          * on (cluster, k8s_node_name, pci_bdf) group_left () (
+            max by (cluster, k8s_node_name, pci_bdf) (rate(hw_energy_joules_total{hw_id=~".+:.+"}[5m]))
+            and on (cluster, k8s_node_name, pci_bdf) gpu:hw_gpu_busy_time_seconds:rate5m > 0.95
+            and on (cluster, k8s_node_name, pci_bdf) count by (cluster, k8s_node_name, pci_bdf) (
+              group by (cluster, k8s_node_name, pci_bdf, k8s_namespace_name, k8s_pod_name) (
+                hw_gpu_allocation{hw_id=~".+:.+"}
+              )
+            ) == 1
+          )
+      - alert: IntelGPUJobMayBeStuck
+        expr: |-
+          group by (cluster, k8s_node_name, pci_bdf) (
+            2 * holder:hw_power_watts:busy5m < max_over_time(holder:hw_power_watts:busy5m[6h])
+          )
+        for: 10m
+        keep_firing_for: 3m
+        labels:
+          severity: info
+        annotations:
+          summary: >-
+            GPU {{ $labels.pci_bdf }} on {{ $labels.k8s_node_name }} is fully busy at under half its earlier power.
+            Held by
+            {{- range printf `group by (k8s_namespace_name, k8s_pod_name)
+            (hw_gpu_allocation{cluster=%q,k8s_node_name=%q,pci_bdf=%q})`
+            $labels.cluster $labels.k8s_node_name $labels.pci_bdf | query | sortByLabel "k8s_pod_name" }}
+            {{ .Labels.k8s_namespace_name }}/{{ .Labels.k8s_pod_name }}{{ else }} no pod{{ end }}.
+          description: >-
+            A collective that waits for a lost peer looks like this. See whether the job still makes progress.
+          runbook: docs/alerts.md#intelgpujobmaybestuck
+
+  # The rest is written by charts/chargeback.py.
   - name: sysman-exporter.chargeback
     interval: 1m
     rules:
-      # Rates: GPUs held, GPUs busy and watts. A bill is sum_over_time(RULE[30d:1m]) / 60, in GPU-hours or watt-hours.
-      # Bill from these three: the namespace counters outlive their pods, so short pods count in full.
+      # Rates: GPUs, watts, and money a second. docs/bills.md turns them into a bill.
+      # The namespace counters outlive their pods, so by namespace and by model short pods count in full.
+      # By workload, owner and team, what a pod uses before its first scrape is lost.
+      # A pod's owner and team, and a GPU's model, each kept until its rates have run out.
+      - record: workload:hw_gpu_allocation:owner
+        expr: |-
+          topk by (cluster, k8s_namespace_name, k8s_pod_name) (1,
+            group by (cluster, k8s_namespace_name, k8s_pod_name, owner) (
+              label_replace(label_replace(label_replace(label_replace(label_replace(label_replace(
+                last_over_time(hw_gpu_allocation{hw_id=~".+:.+"}[10m]),
+                "owner", "ReplicaSet/$1", "k8s_replicaset_name", "(.+)"),
+                "owner", "Deployment/$1", "k8s_deployment_name", "(.+)"),
+                "owner", "StatefulSet/$1", "k8s_statefulset_name", "(.+)"),
+                "owner", "DaemonSet/$1", "k8s_daemonset_name", "(.+)"),
+                "owner", "Job/$1", "k8s_job_name", "(.+)"),
+                "owner", "$1", "k8s_owner", "(.+)")
+              unless on (owner) vector(1)
+            )
+          )
+      - record: workload:hw_gpu_allocation:team
+        expr: |-
+          topk by (cluster, k8s_namespace_name, k8s_pod_name) (1,
+            group by (cluster, k8s_namespace_name, k8s_pod_name, team) (
+              label_replace(last_over_time(hw_gpu_allocation{hw_id=~".+:.+", hw_gpu_team!=""}[10m]),
+                "team", "$1", "hw_gpu_team", "(.+)")
+              unless on (team) vector(1)
+            )
+          )
+      - record: gpu:hw_gpu_info:model
+        expr: |-
+          topk by (cluster, k8s_node_name, pci_bdf) (1,
+            group by (cluster, k8s_node_name, pci_bdf, model) (
+              label_replace(last_over_time(hw_gpu_info{hw_id=~".+:.+"}[10m]), "model", "$1", "hw_model", "(.+)")
+              unless on (model) vector(1)
+            )
+          )
+          or on (cluster, k8s_node_name, pci_bdf) topk by (cluster, k8s_node_name, pci_bdf) (1,
+            group by (cluster, k8s_node_name, pci_bdf, model) (
+              label_replace(last_over_time(hw_gpu_info{hw_id=~".+:.+"}[10m]), "model", "$1", "pci_device_id", "(.+)")
+              unless on (model) vector(1)
+            )
+          )
+
       - record: namespace:hw_gpu_allocation_time_seconds:rate5m
         expr: |-
           sum by (cluster, k8s_namespace_name) (
@@ -621,6 +746,43 @@ groups:
               rate(hw_gpu_namespace_allocation_time_seconds_total{hw_id=~".+:.+"}[5m])
             )
           )
+      - record: workload:hw_gpu_allocation_time_seconds:rate5m
+        expr: |-
+          sum by (cluster, k8s_namespace_name, k8s_pod_name, slurm_job_id, hw_gpu_workload) (
+            max by (cluster, k8s_node_name, pci_bdf, k8s_container_name,
+                    k8s_namespace_name, k8s_pod_name, slurm_job_id, hw_gpu_workload) (
+              rate(hw_gpu_workload_allocation_time_seconds_total{hw_id=~".+:.+"}[5m])
+            )
+          )
+      - record: owner:hw_gpu_allocation_time_seconds:rate5m
+        expr: |-
+          sum by (cluster, k8s_namespace_name, owner) (
+            workload:hw_gpu_allocation_time_seconds:rate5m
+              * on (cluster, k8s_namespace_name, k8s_pod_name) group_left (owner) workload:hw_gpu_allocation:owner
+            or on (cluster, k8s_namespace_name, k8s_pod_name)
+              label_replace(workload:hw_gpu_allocation_time_seconds:rate5m, "owner", "Slurm/$1", "slurm_job_id", "(.+)")
+          )
+      - record: team:hw_gpu_allocation_time_seconds:rate5m
+        expr: |-
+          sum by (cluster, team) (
+            workload:hw_gpu_allocation_time_seconds:rate5m
+              * on (cluster, k8s_namespace_name, k8s_pod_name) group_left (team) workload:hw_gpu_allocation:team
+            or on (cluster, k8s_namespace_name, k8s_pod_name) workload:hw_gpu_allocation_time_seconds:rate5m
+          )
+      - record: model:hw_gpu_allocation_time_seconds:rate5m
+        expr: |-
+          sum by (cluster, k8s_namespace_name, model) (
+            (
+              max by (cluster, k8s_node_name, pci_bdf, k8s_namespace_name) (
+                rate(hw_gpu_namespace_allocation_time_seconds_total{hw_id=~".+:.+"}[5m])
+              )
+              or max by (cluster, k8s_node_name, pci_bdf, slurm_job_id) (
+                rate(hw_gpu_workload_allocation_time_seconds_total{hw_id=~".+:.+", k8s_namespace_name=""}[5m])
+              )
+            )
+            * on (cluster, k8s_node_name, pci_bdf) group_left (model) gpu:hw_gpu_info:model
+          )
+
       - record: namespace:hw_gpu_busy_time_seconds:rate5m
         expr: |-
           sum by (cluster, k8s_namespace_name) (
@@ -628,6 +790,131 @@ groups:
               rate(hw_gpu_namespace_busy_time_seconds_total{hw_id=~".+:.+"}[5m])
             )
           )
+      - record: workload:hw_gpu_busy_time_seconds:rate5m
+        expr: |-
+          sum by (cluster, k8s_namespace_name, k8s_pod_name, slurm_job_id, hw_gpu_workload) (
+            max by (cluster, k8s_node_name, pci_bdf, k8s_container_name,
+                    k8s_namespace_name, k8s_pod_name, slurm_job_id, hw_gpu_workload) (
+              rate(hw_gpu_workload_busy_time_seconds_total{hw_id=~".+:.+", hw_gpu_task="general"}[5m])
+            )
+          )
+      - record: owner:hw_gpu_busy_time_seconds:rate5m
+        expr: |-
+          sum by (cluster, k8s_namespace_name, owner) (
+            workload:hw_gpu_busy_time_seconds:rate5m
+              * on (cluster, k8s_namespace_name, k8s_pod_name) group_left (owner) workload:hw_gpu_allocation:owner
+            or on (cluster, k8s_namespace_name, k8s_pod_name)
+              label_replace(workload:hw_gpu_busy_time_seconds:rate5m, "owner", "Slurm/$1", "slurm_job_id", "(.+)")
+          )
+      - record: team:hw_gpu_busy_time_seconds:rate5m
+        expr: |-
+          sum by (cluster, team) (
+            workload:hw_gpu_busy_time_seconds:rate5m
+              * on (cluster, k8s_namespace_name, k8s_pod_name) group_left (team) workload:hw_gpu_allocation:team
+            or on (cluster, k8s_namespace_name, k8s_pod_name) workload:hw_gpu_busy_time_seconds:rate5m
+          )
+      - record: model:hw_gpu_busy_time_seconds:rate5m
+        expr: |-
+          sum by (cluster, k8s_namespace_name, model) (
+            (
+              max by (cluster, k8s_node_name, pci_bdf, k8s_namespace_name) (
+                rate(hw_gpu_namespace_busy_time_seconds_total{hw_id=~".+:.+"}[5m])
+              )
+              or max by (cluster, k8s_node_name, pci_bdf, slurm_job_id) (
+                rate(hw_gpu_workload_busy_time_seconds_total{hw_id=~".+:.+", hw_gpu_task="general", k8s_namespace_name=""}[5m])
+              )
+            )
+            * on (cluster, k8s_node_name, pci_bdf) group_left (model) gpu:hw_gpu_info:model
+          )
+
+      - record: namespace:hw_gpu_idle_time_seconds:rate5m
+        expr: |-
+          sum by (cluster, k8s_namespace_name) (
+            max by (cluster, k8s_node_name, pci_bdf, k8s_namespace_name) (
+              rate(hw_gpu_namespace_idle_time_seconds_total{hw_id=~".+:.+"}[5m])
+            )
+          )
+      - record: workload:hw_gpu_idle_time_seconds:rate5m
+        expr: |-
+          sum by (cluster, k8s_namespace_name, k8s_pod_name, slurm_job_id, hw_gpu_workload) (
+            max by (cluster, k8s_node_name, pci_bdf, k8s_container_name,
+                    k8s_namespace_name, k8s_pod_name, slurm_job_id, hw_gpu_workload) (
+              rate(hw_gpu_workload_idle_time_seconds_total{hw_id=~".+:.+"}[5m])
+            )
+          )
+      - record: owner:hw_gpu_idle_time_seconds:rate5m
+        expr: |-
+          sum by (cluster, k8s_namespace_name, owner) (
+            workload:hw_gpu_idle_time_seconds:rate5m
+              * on (cluster, k8s_namespace_name, k8s_pod_name) group_left (owner) workload:hw_gpu_allocation:owner
+            or on (cluster, k8s_namespace_name, k8s_pod_name)
+              label_replace(workload:hw_gpu_idle_time_seconds:rate5m, "owner", "Slurm/$1", "slurm_job_id", "(.+)")
+          )
+      - record: team:hw_gpu_idle_time_seconds:rate5m
+        expr: |-
+          sum by (cluster, team) (
+            workload:hw_gpu_idle_time_seconds:rate5m
+              * on (cluster, k8s_namespace_name, k8s_pod_name) group_left (team) workload:hw_gpu_allocation:team
+            or on (cluster, k8s_namespace_name, k8s_pod_name) workload:hw_gpu_idle_time_seconds:rate5m
+          )
+      - record: model:hw_gpu_idle_time_seconds:rate5m
+        expr: |-
+          sum by (cluster, k8s_namespace_name, model) (
+            (
+              max by (cluster, k8s_node_name, pci_bdf, k8s_namespace_name) (
+                rate(hw_gpu_namespace_idle_time_seconds_total{hw_id=~".+:.+"}[5m])
+              )
+              or max by (cluster, k8s_node_name, pci_bdf, slurm_job_id) (
+                rate(hw_gpu_workload_idle_time_seconds_total{hw_id=~".+:.+", k8s_namespace_name=""}[5m])
+              )
+            )
+            * on (cluster, k8s_node_name, pci_bdf) group_left (model) gpu:hw_gpu_info:model
+          )
+
+      - record: namespace:hw_gpu_failed_time_seconds:rate5m
+        expr: |-
+          sum by (cluster, k8s_namespace_name) (
+            max by (cluster, k8s_node_name, pci_bdf, k8s_namespace_name) (
+              rate(hw_gpu_namespace_failed_time_seconds_total{hw_id=~".+:.+"}[5m])
+            )
+          )
+      - record: workload:hw_gpu_failed_time_seconds:rate5m
+        expr: |-
+          sum by (cluster, k8s_namespace_name, k8s_pod_name, slurm_job_id, hw_gpu_workload) (
+            max by (cluster, k8s_node_name, pci_bdf, k8s_container_name,
+                    k8s_namespace_name, k8s_pod_name, slurm_job_id, hw_gpu_workload) (
+              rate(hw_gpu_workload_failed_time_seconds_total{hw_id=~".+:.+"}[5m])
+            )
+          )
+      - record: owner:hw_gpu_failed_time_seconds:rate5m
+        expr: |-
+          sum by (cluster, k8s_namespace_name, owner) (
+            workload:hw_gpu_failed_time_seconds:rate5m
+              * on (cluster, k8s_namespace_name, k8s_pod_name) group_left (owner) workload:hw_gpu_allocation:owner
+            or on (cluster, k8s_namespace_name, k8s_pod_name)
+              label_replace(workload:hw_gpu_failed_time_seconds:rate5m, "owner", "Slurm/$1", "slurm_job_id", "(.+)")
+          )
+      - record: team:hw_gpu_failed_time_seconds:rate5m
+        expr: |-
+          sum by (cluster, team) (
+            workload:hw_gpu_failed_time_seconds:rate5m
+              * on (cluster, k8s_namespace_name, k8s_pod_name) group_left (team) workload:hw_gpu_allocation:team
+            or on (cluster, k8s_namespace_name, k8s_pod_name) workload:hw_gpu_failed_time_seconds:rate5m
+          )
+      - record: model:hw_gpu_failed_time_seconds:rate5m
+        expr: |-
+          sum by (cluster, k8s_namespace_name, model) (
+            (
+              max by (cluster, k8s_node_name, pci_bdf, k8s_namespace_name) (
+                rate(hw_gpu_namespace_failed_time_seconds_total{hw_id=~".+:.+"}[5m])
+              )
+              or max by (cluster, k8s_node_name, pci_bdf, slurm_job_id) (
+                rate(hw_gpu_workload_failed_time_seconds_total{hw_id=~".+:.+", k8s_namespace_name=""}[5m])
+              )
+            )
+            * on (cluster, k8s_node_name, pci_bdf) group_left (model) gpu:hw_gpu_info:model
+          )
+
       - record: namespace:hw_gpu_energy_joules:rate5m
         expr: |-
           sum by (cluster, k8s_namespace_name) (
@@ -635,67 +922,127 @@ groups:
               rate(hw_gpu_namespace_energy_joules_total{hw_id=~".+:.+"}[5m])
             )
           )
-
-      # A workload is a pod, a Slurm job or "other". What it uses before its first scrape is lost.
-      - record: workload:hw_gpu_allocation_time_seconds:rate5m
-        expr: |-
-          sum by (cluster, k8s_namespace_name, k8s_pod_name, slurm_job_id, hw_gpu_workload) (
-            max by (cluster, k8s_node_name, pci_bdf, k8s_namespace_name, k8s_pod_name, k8s_container_name,
-                    slurm_job_id, hw_gpu_workload) (
-              rate(hw_gpu_workload_allocation_time_seconds_total{hw_id=~".+:.+"}[5m])
-            )
-          )
-      - record: workload:hw_gpu_busy_time_seconds:rate5m
-        expr: |-
-          sum by (cluster, k8s_namespace_name, k8s_pod_name, slurm_job_id, hw_gpu_workload) (
-            max by (cluster, k8s_node_name, pci_bdf, k8s_namespace_name, k8s_pod_name, k8s_container_name,
-                    slurm_job_id, hw_gpu_workload) (
-              rate(hw_gpu_workload_busy_time_seconds_total{hw_id=~".+:.+", hw_gpu_task="general"}[5m])
-            )
-          )
       - record: workload:hw_gpu_energy_joules:rate5m
         expr: |-
           sum by (cluster, k8s_namespace_name, k8s_pod_name, slurm_job_id, hw_gpu_workload) (
-            max by (cluster, k8s_node_name, pci_bdf, k8s_namespace_name, k8s_pod_name, k8s_container_name,
-                    slurm_job_id, hw_gpu_workload) (
+            max by (cluster, k8s_node_name, pci_bdf, k8s_container_name,
+                    k8s_namespace_name, k8s_pod_name, slurm_job_id, hw_gpu_workload) (
               rate(hw_gpu_workload_energy_joules_total{hw_id=~".+:.+"}[5m])
             )
-          )
-
-      # One owner a pod, kept until its rates have run out. `unless` drops the series that have no owner.
-      - record: workload:hw_gpu_allocation:owner
-        expr: |-
-          topk by (cluster, k8s_namespace_name, k8s_pod_name) (1,
-            group by (cluster, k8s_namespace_name, k8s_pod_name, owner) (
-              label_replace(label_replace(label_replace(label_replace(label_replace(
-                last_over_time(hw_gpu_allocation{hw_id=~".+:.+"}[10m]),
-                "owner", "ReplicaSet/$1", "k8s_replicaset_name", "(.+)"),
-                "owner", "Deployment/$1", "k8s_deployment_name", "(.+)"),
-                "owner", "StatefulSet/$1", "k8s_statefulset_name", "(.+)"),
-                "owner", "DaemonSet/$1", "k8s_daemonset_name", "(.+)"),
-                "owner", "Job/$1", "k8s_job_name", "(.+)")
-              unless on (owner) vector(1)
-            )
-          )
-      # Workloads with no known owner are summed in one series without `owner`.
-      - record: owner:hw_gpu_allocation_time_seconds:rate5m
-        expr: |-
-          sum by (cluster, k8s_namespace_name, owner) (
-            workload:hw_gpu_allocation_time_seconds:rate5m
-              * on (cluster, k8s_namespace_name, k8s_pod_name) group_left (owner) workload:hw_gpu_allocation:owner
-            or on (cluster, k8s_namespace_name, k8s_pod_name) workload:hw_gpu_allocation_time_seconds:rate5m
-          )
-      - record: owner:hw_gpu_busy_time_seconds:rate5m
-        expr: |-
-          sum by (cluster, k8s_namespace_name, owner) (
-            workload:hw_gpu_busy_time_seconds:rate5m
-              * on (cluster, k8s_namespace_name, k8s_pod_name) group_left (owner) workload:hw_gpu_allocation:owner
-            or on (cluster, k8s_namespace_name, k8s_pod_name) workload:hw_gpu_busy_time_seconds:rate5m
           )
       - record: owner:hw_gpu_energy_joules:rate5m
         expr: |-
           sum by (cluster, k8s_namespace_name, owner) (
             workload:hw_gpu_energy_joules:rate5m
               * on (cluster, k8s_namespace_name, k8s_pod_name) group_left (owner) workload:hw_gpu_allocation:owner
+            or on (cluster, k8s_namespace_name, k8s_pod_name)
+              label_replace(workload:hw_gpu_energy_joules:rate5m, "owner", "Slurm/$1", "slurm_job_id", "(.+)")
+          )
+      - record: team:hw_gpu_energy_joules:rate5m
+        expr: |-
+          sum by (cluster, team) (
+            workload:hw_gpu_energy_joules:rate5m
+              * on (cluster, k8s_namespace_name, k8s_pod_name) group_left (team) workload:hw_gpu_allocation:team
             or on (cluster, k8s_namespace_name, k8s_pod_name) workload:hw_gpu_energy_joules:rate5m
+          )
+      - record: model:hw_gpu_energy_joules:rate5m
+        expr: |-
+          sum by (cluster, k8s_namespace_name, model) (
+            (
+              max by (cluster, k8s_node_name, pci_bdf, k8s_namespace_name) (
+                rate(hw_gpu_namespace_energy_joules_total{hw_id=~".+:.+"}[5m])
+              )
+              or max by (cluster, k8s_node_name, pci_bdf, slurm_job_id) (
+                rate(hw_gpu_workload_energy_joules_total{hw_id=~".+:.+", k8s_namespace_name=""}[5m])
+              )
+            )
+            * on (cluster, k8s_node_name, pci_bdf) group_left (model) gpu:hw_gpu_info:model
+          )
+
+      - record: namespace:hw_gpu_cost:rate5m
+        expr: |-
+          sum by (cluster, k8s_namespace_name) (
+            max by (cluster, k8s_node_name, pci_bdf, k8s_namespace_name) (
+              rate(hw_gpu_namespace_cost_total{hw_id=~".+:.+"}[5m])
+            )
+          )
+      - record: workload:hw_gpu_cost:rate5m
+        expr: |-
+          sum by (cluster, k8s_namespace_name, k8s_pod_name, slurm_job_id, hw_gpu_workload) (
+            max by (cluster, k8s_node_name, pci_bdf, k8s_container_name,
+                    k8s_namespace_name, k8s_pod_name, slurm_job_id, hw_gpu_workload) (
+              rate(hw_gpu_workload_cost_total{hw_id=~".+:.+"}[5m])
+            )
+          )
+      - record: owner:hw_gpu_cost:rate5m
+        expr: |-
+          sum by (cluster, k8s_namespace_name, owner) (
+            workload:hw_gpu_cost:rate5m
+              * on (cluster, k8s_namespace_name, k8s_pod_name) group_left (owner) workload:hw_gpu_allocation:owner
+            or on (cluster, k8s_namespace_name, k8s_pod_name)
+              label_replace(workload:hw_gpu_cost:rate5m, "owner", "Slurm/$1", "slurm_job_id", "(.+)")
+          )
+      - record: team:hw_gpu_cost:rate5m
+        expr: |-
+          sum by (cluster, team) (
+            workload:hw_gpu_cost:rate5m
+              * on (cluster, k8s_namespace_name, k8s_pod_name) group_left (team) workload:hw_gpu_allocation:team
+            or on (cluster, k8s_namespace_name, k8s_pod_name) workload:hw_gpu_cost:rate5m
+          )
+      - record: model:hw_gpu_cost:rate5m
+        expr: |-
+          sum by (cluster, k8s_namespace_name, model) (
+            (
+              max by (cluster, k8s_node_name, pci_bdf, k8s_namespace_name) (
+                rate(hw_gpu_namespace_cost_total{hw_id=~".+:.+"}[5m])
+              )
+              or max by (cluster, k8s_node_name, pci_bdf, slurm_job_id) (
+                rate(hw_gpu_workload_cost_total{hw_id=~".+:.+", k8s_namespace_name=""}[5m])
+              )
+            )
+            * on (cluster, k8s_node_name, pci_bdf) group_left (model) gpu:hw_gpu_info:model
+          )
+
+      - record: namespace:hw_gpu_idle_cost:rate5m
+        expr: |-
+          sum by (cluster, k8s_namespace_name) (
+            max by (cluster, k8s_node_name, pci_bdf, k8s_namespace_name) (
+              rate(hw_gpu_namespace_idle_cost_total{hw_id=~".+:.+"}[5m])
+            )
+          )
+      - record: workload:hw_gpu_idle_cost:rate5m
+        expr: |-
+          sum by (cluster, k8s_namespace_name, k8s_pod_name, slurm_job_id, hw_gpu_workload) (
+            max by (cluster, k8s_node_name, pci_bdf, k8s_container_name,
+                    k8s_namespace_name, k8s_pod_name, slurm_job_id, hw_gpu_workload) (
+              rate(hw_gpu_workload_idle_cost_total{hw_id=~".+:.+"}[5m])
+            )
+          )
+      - record: owner:hw_gpu_idle_cost:rate5m
+        expr: |-
+          sum by (cluster, k8s_namespace_name, owner) (
+            workload:hw_gpu_idle_cost:rate5m
+              * on (cluster, k8s_namespace_name, k8s_pod_name) group_left (owner) workload:hw_gpu_allocation:owner
+            or on (cluster, k8s_namespace_name, k8s_pod_name)
+              label_replace(workload:hw_gpu_idle_cost:rate5m, "owner", "Slurm/$1", "slurm_job_id", "(.+)")
+          )
+      - record: team:hw_gpu_idle_cost:rate5m
+        expr: |-
+          sum by (cluster, team) (
+            workload:hw_gpu_idle_cost:rate5m
+              * on (cluster, k8s_namespace_name, k8s_pod_name) group_left (team) workload:hw_gpu_allocation:team
+            or on (cluster, k8s_namespace_name, k8s_pod_name) workload:hw_gpu_idle_cost:rate5m
+          )
+      - record: model:hw_gpu_idle_cost:rate5m
+        expr: |-
+          sum by (cluster, k8s_namespace_name, model) (
+            (
+              max by (cluster, k8s_node_name, pci_bdf, k8s_namespace_name) (
+                rate(hw_gpu_namespace_idle_cost_total{hw_id=~".+:.+"}[5m])
+              )
+              or max by (cluster, k8s_node_name, pci_bdf, slurm_job_id) (
+                rate(hw_gpu_workload_idle_cost_total{hw_id=~".+:.+", k8s_namespace_name=""}[5m])
+              )
+            )
+            * on (cluster, k8s_node_name, pci_bdf) group_left (model) gpu:hw_gpu_info:model
           )

@@ -76,6 +76,8 @@ scrapeAnnotations: {{ or (eq $scrape "true") (and (eq $scrape "auto") (not $serv
 {{- fail "otlp.events needs otlp.endpoint" -}}
 {{- else if and .watchPods.labels (not .watchPods.enabled) -}}
 {{- fail "watchPods.labels needs watchPods.enabled" -}}
+{{- else if and (.billing | default dict).teamLabel (not .watchPods.enabled) -}}
+{{- fail "billing.teamLabel needs watchPods.enabled" -}}
 {{- else if and .tls.clientCASecretName (not .tls.secretName) -}}
 {{- fail "tls.clientCASecretName needs tls.secretName" -}}
 {{- else if and (eq (toString .prometheus.monitor.enabled) "true") (not .service.enabled) -}}

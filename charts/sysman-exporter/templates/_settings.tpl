@@ -38,6 +38,23 @@ kubernetes.usable-condition: {{ quote $plan.usableCondition }}
 health.socket: /run/xpumd/intelxpuinfo.sock
 health.withdraw: {{ $plan.withdraw }}
 {{- end }}
+{{- $billing := .billing | default dict }}
+{{- $prices := list }}
+{{- range $model, $price := $billing.gpuHour }}
+{{- $prices = printf "%s=%s" $model (toJson $price) | append $prices }}
+{{- end }}
+{{- with $prices }}
+billing.gpu-hour: {{ join "," . | quote }}
+{{- end }}
+{{- if not (kindIs "invalid" $billing.kWh) }}
+billing.kwh: {{ toJson $billing.kWh | quote }}
+{{- end }}
+{{- with $billing.teamLabel }}
+billing.team-label: {{ quote . }}
+{{- end }}
+{{- if and $plan.simulated (not $plan.podUsage) }}
+all-processes: false
+{{- end }}
 {{- if .onDemand }}
 on-demand: true
 {{- end }}

@@ -41,7 +41,8 @@ spec:
           variables.after.?reportingInstance.orValue("") == variables.node &&
           variables.after.?reportingComponent.orValue("") == "sysman-exporter" &&
           variables.after.?reason.orValue("") in ["GPUHealthy", "GPUUnhealthy", "GPUHang", "GPUPageFault", "GPUReset",
-            "GPUResetFailed", "GPUFirmwareFailure", "GPUHardwareError", "GPUAcknowledged", "GPUReplaced"] &&
+            "GPUResetFailed", "GPUFirmwareFailure", "GPUHardwareError", "GPUAcknowledged", "GPUReplaced",
+            "GPUJobReport"] &&
           (variables.after.involvedObject.kind == "Pod" ||
             variables.after.involvedObject.kind == "Node" && variables.after.involvedObject.name == variables.node))
 ---

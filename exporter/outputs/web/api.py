@@ -1,14 +1,16 @@
-"""What the routes under /api/v1 answer: a snapshot's GPUs and verdicts, and the events."""
+"""What the routes under /api/v1 answer: a snapshot's GPUs and verdicts, the events and the jobs."""
 
 import json
 from collections.abc import Iterable
 from typing import Any
 
 from exporter.events import rfc3339, workload_document
+from exporter.jobs import Job
 from exporter.model import GpuView, Snapshot, Status
 
 GPUS_PATH = "/api/v1/gpus"
 EVENTS_PATH = "/api/v1/events"
+JOBS_PATH = "/api/v1/jobs"
 
 
 def _time(seconds: float | None) -> str | None:
@@ -51,3 +53,10 @@ def gpus(snapshot: Snapshot) -> dict[str, Any]:
 def events(node: str, documents: Iterable[str]) -> str:
     """The events are JSON already, and parsing thousands of them would take ten times their size."""
     return f'{{"node": {json.dumps(node)}, "events": [{", ".join(documents)}]}}'
+
+
+def jobs(node: str, records: Iterable[Job]) -> str:
+    """One document at a time, for the same reason."""
+    from exporter.workloads.job_report import document
+
+    return f'{{"node": {json.dumps(node)}, "jobs": [{", ".join(json.dumps(document(job)) for job in records)}]}}'

@@ -2,14 +2,16 @@
 
 import json
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 from urllib.parse import parse_qsl
 
 from exporter.outputs.prometheus import Renderer
 from exporter.outputs.web.allowance import ALLOWANCE_SECONDS, Allowance
 from exporter.sampling.loop import Loop
 from exporter.state.journal import Journal
-from exporter.state.query import parse_query
+from exporter.state.query import parse_job_query, parse_query
+
+Q = TypeVar("Q")
 
 PROBES = ("/healthz", "/readyz")  # open to all, because the kubelet has no credentials
 QUERY = ":query"  # the name under which a route gets the URL's query, as if that were a header
@@ -55,18 +57,28 @@ class Routes:
 
             return Response(200, {"Content-Type": "application/json"}, json.dumps(api.gpus(loop.latest())).encode())
         if path == "/api/v1/events":
-            return self._events(header(QUERY))
+            from exporter.outputs.web import api
+
+            return self._list(
+                header(QUERY),
+                parse_query,
+                lambda node, query: api.events(node, self._journal.documents(query).values()),
+            )
+        if path == "/api/v1/jobs":
+            from exporter.outputs.web import api
+
+            return self._list(
+                header(QUERY), parse_job_query, lambda node, query: api.jobs(node, self._journal.jobs(query))
+            )
         return plain(404, "not found; the metrics are at /metrics")
 
-    def _events(self, query_text: str) -> Response:
-        from exporter.outputs.web import api
-
+    def _list(self, query_text: str, parse: Callable[[dict[str, str]], Q], write: Callable[[str, Q], str]) -> Response:
         try:
-            query = parse_query(dict(parse_qsl(query_text)))
+            query = parse(dict(parse_qsl(query_text)))
         except ValueError as error:
             return plain(400, str(error))
         node = self._loop.latest().node
-        body = self._allowance.build(lambda: api.events(node, self._journal.documents(query).values()).encode())
+        body = self._allowance.build(lambda: write(node, query).encode())
         if body is None:
-            return plain(429, "too many events are being fetched", **{"Retry-After": str(ALLOWANCE_SECONDS)})
+            return plain(429, "too many events or jobs are being fetched", **{"Retry-After": str(ALLOWANCE_SECONDS)})
         return Response(200, {"Content-Type": "application/json"}, body)

@@ -260,3 +260,36 @@ def test_a_sidecar_needs_no_root_no_device_and_no_driver():
     assert whose == {(bdf(1), "train-0", "main")}
     assert value(series, MEMORY, 1) == GIB
     assert series.sum("sysman_exporter_worker_restarts_total") == 0
+
+
+@pytest.mark.parametrize("profile", ["b60", "max1550", "flex170"])
+def test_without_the_host_s_processes_a_sole_holder_gets_its_gpu_s_own_use(profile):
+    holder = kubelet.pod("ml", "train", kubelet.container("main", "card0-0", resource=RESOURCES[profile]))
+    with (
+        running(profile) as rig,
+        kubelet.Kubelet([holder]) as asked,
+        serve(rig, f"--kubelet.socket={asked.socket}", "--no-all-processes") as exporter,
+    ):
+        exporter.until(lambda series: bool(series.find(USE)))
+        first = later(exporter, 3)
+        last = later(exporter, 8)
+    general = {"hw_gpu_task": "general"}
+    tiles = by(last, "hw_gpu_utilization_ratio", 0, "hw_gpu_subdevice", **general).values()
+    assert value(last, USE, 0, k8s_pod_name="train", **general) == near(sum(tiles) / len(tiles))
+    assert growth(first, last, BUSY, 0, **general) == near(sum(tiles) / len(tiles), 0.05)
+    assert min(tiles) > 0.1
+    assert value(last, MEMORY, 0) == last.sum("hw_gpu_memory_usage_bytes")
+
+
+def test_a_docker_container_s_work_is_not_the_idle_holder_s(tmp_path):
+    docker = f"/system.slice/docker-{container_id('stray')}.scope"
+    with (
+        running("b60") as rig,
+        rig.client(0, busy={"ccs": 0.6}, cgroup=docker),
+        cluster(rig, "b60", tmp_path, ["idle"], watch=False) as exporter,
+    ):
+
+        def uses(series):
+            return by(series, USE, 0, "hw_gpu_workload", hw_gpu_task="general")
+
+        expect(exporter, uses, {"other": near(0.6, 0.05), None: 0})

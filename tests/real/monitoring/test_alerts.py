@@ -159,6 +159,24 @@ def idle(node, end):
     return (f"{NAMED} has had an idle holder for an hour. Idle now: ml/train-0.",)
 
 
+@case("IntelGPUClockLags", "info", after=21, clears=8)
+def lagging(node, end):
+    for address in (ADDRESS, "0000:04:00.0", "0000:05:00.0"):
+        gpu = {"pci_bdf": address, "hw_id": address}
+        clock = during(START, end, 1300e6, 1600e6) if address == ADDRESS else 1600e6
+        node.set("hw_frequency_hertz", clock, hw_frequency_domain="gpu", **gpu)
+        node.set("hw_gpu_info", 1, hw_model="Max 1550", **gpu)
+        node.set("hw_gpu_allocation", 1, held=True, **gpu)
+        node.set("hw_gpu_busy_time_seconds_total", growing(1), hw_gpu_task="general", **TILE, **gpu)
+    return (f"{NAMED} runs slower than its owner's like GPUs. {HELD}",)
+
+
+@case("IntelGPUJobMayBeStuck", "info", after=16, clears=8)
+def stuck(node, end):
+    node.set("hw_energy_joules_total", lambda minute: growing(200)(minute) + paused(400, START, end)(minute))
+    return (f"{NAMED} is fully busy at under half its earlier power. {HELD}",)
+
+
 @case("SysmanExporterGone", "warning", after=15, clears=0, labels={"k8s_node_name": NODE})
 def gone(node, end):
     node.silent = during(START, end, True)
@@ -303,6 +321,22 @@ def test_the_kernel_s_reasons_of_heat_count_as_thermal_throttling(reason, is_hea
     node = Timeline(START + 15)
     node.set("hw_gpu_throttle_time_seconds_total", growing(0.6, START, 99), hw_gpu_throttle_reason=reason, **TILE)
     node.expect_firing(START + 14, *["IntelGPUThermalThrottling"] * is_heat)
+    node.verify(tmp_path)
+
+
+def test_the_holder_of_a_failed_gpu_is_not_idle(tmp_path):
+    node = Timeline(120)
+    idle(node, 120)
+    fault(node, 120, "wedged", "failed")
+    node.expect_firing(120, "IntelGPUDown")
+    node.expect(120, "cluster:hw_gpus_idle:count", (0, {"__name__": "cluster:hw_gpus_idle:count"}))
+    node.verify(tmp_path)
+
+
+def test_a_new_holder_with_lighter_work_is_not_stuck(tmp_path):
+    node = Timeline(90, holders=((0, "train-0"), (START, "train-1")))
+    stuck(node, 90)
+    node.expect(90, "last_over_time(ALERTS[2h])")
     node.verify(tmp_path)
 
 

@@ -109,3 +109,18 @@ def test_the_collector_takes_events_as_logs(protocol, tmp_path):
         assert expected in hang
     for expected in ("SeverityText: ERROR", "Body: Str(0000:03:00.0 is failed: gone", "Str(reboot)", "power_watts"):
         assert expected in verdict
+
+
+@pytest.mark.parametrize("protocol", ["grpc", "http/protobuf"])
+def test_the_collector_takes_an_ended_job_as_a_log(protocol, tmp_path):
+    pods = [{"namespace": "ml", "name": "train", "gpus": [0], "until": 5}]
+    with Collector() as collector:
+        env = pushing_to(collector.endpoints[protocol], protocol)
+        env |= {"OTEL_LOGS_EXPORTER": "otlp", "OTEL_METRICS_EXPORTER": "none"}
+        with simulating({"node": "b60", "pods": pods}, tmp_path, env=env):
+            eventually(lambda: "EventName: hw.gpu.job" in collector.log)
+        _, record = collector.log.split("LogRecord #")
+    for expected in ("k8s.pod.name: Str(train)", "Body: Str(ml/train/main has ended", "job.energy_joules: Double("):
+        assert expected in record
+    assert '"address":"0000:03:00.0"' in record
+    assert "cost" not in record

@@ -1,0 +1,78 @@
+"""The store's table of jobs. `Store` calls these within its transactions."""
+
+import sqlite3
+from collections.abc import Sequence
+
+from exporter.jobs import Job, packed, unpacked
+from exporter.state.query import JobQuery
+
+MOST_JOBS = 100_000
+MOST_BYTES = 64 << 20
+
+# Twice a row's text is more than its pages and its index can take.
+_SIZE = "2 * length({}.document) + 60"
+SCHEMA = f"""
+    CREATE TABLE IF NOT EXISTS jobs (
+        number INTEGER PRIMARY KEY, id TEXT NOT NULL UNIQUE, clock REAL NOT NULL, ended REAL,
+        namespace TEXT NOT NULL, pod TEXT NOT NULL, document TEXT NOT NULL
+    );
+    CREATE INDEX IF NOT EXISTS jobs_by_end ON jobs (ended);
+    CREATE TABLE IF NOT EXISTS job_totals (only INTEGER PRIMARY KEY CHECK (only = 1), count INTEGER, bytes INTEGER);
+    INSERT OR IGNORE INTO job_totals VALUES (1, 0, 0);
+    CREATE TRIGGER IF NOT EXISTS job_added AFTER INSERT ON jobs BEGIN
+        UPDATE job_totals SET count = count + 1, bytes = bytes + {_SIZE.format("new")};
+    END;
+    CREATE TRIGGER IF NOT EXISTS job_removed AFTER DELETE ON jobs BEGIN
+        UPDATE job_totals SET count = count - 1, bytes = bytes - ({_SIZE.format("old")});
+    END;
+"""
+
+
+def exists(db: sqlite3.Connection) -> bool:
+    return bool(db.execute("SELECT 1 FROM sqlite_master WHERE name = 'job_totals'").fetchone())
+
+
+def reserved_bytes(db: sqlite3.Connection) -> int:
+    return int(db.execute("SELECT bytes FROM job_totals").fetchone()[0]) if exists(db) else 0
+
+
+def save(
+    db: sqlite3.Connection, ended: Sequence[Job], running: Sequence[Job] | None, clock: float, oldest: float
+) -> None:
+    """
+    `running` replaces all that were stored as such. Those from before the store's time `oldest` go.
+
+    A job's first end stands: in an upgrade, the old exporter may have seen it, and the new one only infers it.
+    """
+    if running is not None:
+        db.execute("DELETE FROM jobs WHERE ended IS NULL")
+    for job in (*ended, *(running or ())):
+        db.execute("DELETE FROM jobs WHERE id = ? AND ended IS NULL", (job.id,))
+        row = job.id, clock, job.seen if job.has_ended else None, *job.workload[:2], packed(job)
+        db.execute("INSERT OR IGNORE INTO jobs VALUES (NULL, ?, ?, ?, ?, ?, ?)", row)
+        _drop_oldest(db, oldest)
+
+
+def _drop_oldest(db: sqlite3.Connection, oldest: float) -> None:
+    first = "SELECT number, clock FROM jobs WHERE +ended IS NOT NULL ORDER BY number LIMIT 1"  # `+` spares it a sort
+    while row := db.execute(first).fetchone():
+        count, size = db.execute("SELECT count, bytes FROM job_totals").fetchone()
+        if row[1] >= oldest and count <= MOST_JOBS and size <= MOST_BYTES:
+            return
+        db.execute("DELETE FROM jobs WHERE number = ?", row[:1])
+
+
+def running(db: sqlite3.Connection) -> list[Job]:
+    rows = db.execute("SELECT document FROM jobs WHERE ended IS NULL") if exists(db) else ()
+    return [unpacked(text) for (text,) in rows]
+
+
+def ended(db: sqlite3.Connection, query: JobQuery) -> list[Job]:
+    """The last that match."""
+    sql = """
+        SELECT document FROM jobs
+        WHERE ended >= :since AND (:namespace = '' OR namespace GLOB :namespace) AND (:pod = '' OR pod GLOB :pod)
+            AND (:gpu = '' OR instr(document, '"' || :gpu || '":'))
+        ORDER BY ended DESC LIMIT :limit
+    """
+    return [unpacked(text) for (text,) in db.execute(sql, query._asdict())] if exists(db) else []

@@ -1,0 +1,78 @@
+"""What a job's record says in plain words. The thresholds are judgement, and have not been tried on hardware."""
+
+from collections.abc import Iterator
+from statistics import median
+from typing import NamedTuple
+
+from exporter.jobs import Job
+from exporter.model import FAILURES
+
+SHORTEST_SECONDS = 60.0  # a shorter job gets only the findings about hangs and failures
+TROUBLES = ("gpu_failed", "hung_gpu", "slowed_by_heat", "slow_gpu")  # the others are about waste
+_KNOWN_SHARE = 0.9  # of its time, for which its busy time has to be known
+_UNUSED = 0.001
+_UNDERUSED = 0.2
+_SMALL_MEMORY = 0.25
+_HOT_SHARE = 0.1
+_HEAT = ("thermal", "prochot", "ratl", "vr_thermalert")
+_BUSY = 0.5  # only such GPUs' clocks are compared
+_SLOWER = 0.9
+
+
+class Finding(NamedTuple):
+    """A word for programs, and a sentence for people."""
+
+    kind: str
+    message: str
+
+
+def findings(job: Job) -> list[Finding]:
+    found = list(_troubles(job))
+    if job.seen - job.start >= SHORTEST_SECONDS:
+        found += (*_slowness(job), *_waste(job))
+    return found
+
+
+def _troubles(job: Job) -> Iterator[Finding]:
+    for address, use in job.gpus.items():
+        if failures := [fault for fault in use.faults if fault in FAILURES]:
+            when = ", and had not recovered at the job's end" * any(fault in FAILURES for fault in use.faults_at_end)
+            yield Finding("gpu_failed", f"its GPU {address} failed ({', '.join(failures)}){when}")
+        if use.hangs:
+            yield Finding("hung_gpu", f"it hung the GPU {address}" + f" {use.hangs} times" * (use.hangs > 1))
+
+
+def _slowness(job: Job) -> Iterator[Finding]:
+    clocks = {
+        address: use.hertz for address, use in job.gpus.items() if use.hertz and (use.busy or 0) > _BUSY * use.busy_of
+    }
+    for address, use in job.gpus.items():
+        hot = max((use.throttled or {}).get(reason, 0.0) for reason in _HEAT)
+        if hot and hot >= _HOT_SHARE * use.seconds:
+            share = min(hot / (use.seconds or hot), 1)
+            yield Finding("slowed_by_heat", f"heat slowed its GPU {address} for {share:.0%} of the time")
+        peers = [hertz for other, hertz in clocks.items() if other != address and job.gpus[other].model == use.model]
+        if address in clocks and use.model and peers and clocks[address] <= _SLOWER * median(peers):
+            speeds = f"{clocks[address] / 1e6:.0f} MHz, and its others at {median(peers) / 1e6:.0f}"
+            yield Finding("slow_gpu", f"its GPU {address} ran at {speeds}")
+
+
+def _waste(job: Job) -> Iterator[Finding]:
+    """A job whose GPU failed is not to blame for what it did not do."""
+    uses = job.gpus.values()
+    known = sum(use.busy_of for use in uses)
+    if not known or any(use.failed or not use.held or use.busy_of < _KNOWN_SHARE * use.held for use in uses):
+        return
+    share = sum(use.busy or 0.0 for use in uses) / known
+    if share < _UNUSED:
+        yield Finding("never_used", "it never used its GPU")
+        return
+    if share < _UNDERUSED:
+        yield Finding("underused", f"it used {share:.1%} of the GPU time that it held")
+    # A sharer has no claim to the whole of the memory.
+    if all(
+        use.peak_memory and use.peak_memory < _SMALL_MEMORY * use.memory_size * use.held / use.seconds for use in uses
+    ):
+        peak, size = max((use.peak_memory or 0, use.memory_size) for use in uses)
+        sizes = f"{peak / (1 << 30):.1f} of {size / (1 << 30):.0f} GiB"
+        yield Finding("fits_less_memory", f"it would fit in less memory: its peak was {sizes}")

@@ -1,0 +1,174 @@
+"""When a job ends, what is found in its record, and how the store keeps it."""
+
+import contextlib
+import itertools
+
+import pytest
+
+from exporter.jobs import GpuUse, Job
+from exporter.model import Fault, GpuView, Health, Workload
+from exporter.state import job_table
+from exporter.state.query import JobQuery, parse_job_query
+from exporter.state.store import Store
+from exporter.workloads.charges import Charge
+from exporter.workloads.findings import findings
+from exporter.workloads.job_book import JobBook, Sample
+from exporter.workloads.job_report import document
+from exporter.workloads.usage import Use
+
+GIB = 1 << 30
+FIRST, SECOND = "0000:03:00.0", "0000:04:00.0"
+TRAIN = Workload("ml", "train", "main")
+SOUND = GpuUse("B60", 1000, 1000, 0, 900, 1000, 1e5, None, 20 * GIB, None, 24 * GIB, 2400 * 1000, 1000, {}, {}, 0, 0)
+
+
+def job(*uses, seconds=1000, **fields):
+    gpus = {f"0000:0{3 + number}:00.0": SOUND._replace(**use) for number, use in enumerate(uses)}
+    return Job("id", TRAIN, 0, seconds, True, gpus=gpus)._replace(**fields)
+
+
+@pytest.mark.parametrize(
+    ("uses", "kinds"),
+    [
+        ([{}], []),
+        ([{"busy": 0, "peak_memory": GIB}], ["never_used"]),
+        ([{"busy": 199}], ["underused"]),
+        ([{"busy": 200}], []),
+        ([{"busy": 100, "held": 250, "busy_of": 250, "peak_memory": 5 * GIB}], []),  # one of four sharers
+        ([{"busy": None, "busy_of": 0}], []),
+        ([{"busy": 0, "busy_of": 800}], []),
+        ([{"peak_memory": 5 * GIB}], ["fits_less_memory"]),
+        ([{"peak_memory": 5 * GIB}, {}], []),
+        ([{"throttled": {"any": 1000, "sustained_power": 1000, "thermal": 99}}], []),
+        ([{"throttled": {"prochot": 100}}], ["slowed_by_heat"]),
+        ([{}, {}, {"megacycles": 2100 * 1000}], ["slow_gpu"]),
+        ([{}, {}, {"megacycles": 2200 * 1000}], []),
+        ([{}, {"megacycles": 1000 * 1000, "model": "Max"}], []),
+        ([{}, {"megacycles": 1000 * 1000, "busy": 300}], []),
+        ([{"gpu_hangs": 2}], []),
+        ([{"hangs": 1}], ["hung_gpu"]),
+        ([{"faults": ("overheated",)}], []),
+        ([{"faults": ("wedged",), "failed": 999, "busy": 0}], ["gpu_failed"]),
+    ],
+)
+def test_findings(uses, kinds):
+    assert [each.kind for each in findings(job(*uses))] == kinds
+
+
+def test_a_short_job_is_told_only_of_trouble():
+    assert [each.kind for each in findings(job({"busy": 0, "hangs": 1}, seconds=59))] == ["hung_gpu"]
+
+
+def test_a_sum_with_an_unknown_part_is_unknown():
+    found = document(job({"throttled": {"thermal": 1}}, {"joules": None, "throttled": {"thermal": 2}}))
+    assert (found["energy_joules"], found["gpus"][0]["energy_joules"], found["busy_seconds"]) == (None, 1e5, 1800)
+    assert (found["throttled_seconds"], found["mean_frequency_hertz"]) == ({"thermal": 3}, 2400e6)
+
+
+class Book:
+    """Samples of one GPU, 5 s apart. A job is half busy at 100 W."""
+
+    def __init__(self, now=0):
+        ids = itertools.count()
+        self.book, self.now, self.ended = JobBook(5, lambda: str(next(ids))), now, []
+
+    def step(self, uid=None, *, times=1, faults=(), kubelet=True):
+        for _ in range(times):
+            self.now += 5
+            view = GpuView(FIRST, {}, True, Health.FAILED if faults else Health.OK, faults, {}, ())
+            holders = {} if uid is None else {TRAIN: (("k8s.pod.uid", uid),) if uid else ()}
+            charges = dict.fromkeys(holders, Charge(5, 5, 0, 2.5, 500, Use({"compute": 2.5}, GIB), 5, None, None))
+            self.book.note(Sample(view, 2e9, {}, {}, 0, True), charges, holders, self.now, self.now)
+            self.ended += self.book.close_sample(self.now, knows_holders=kubelet)
+
+
+def test_the_fault_and_the_hang_that_end_a_job_are_in_its_record():
+    book = Book()
+    book.step(times=2)
+    book.step("a", times=4)
+    book.step(faults=(Fault.WEDGED,))
+    book.book.blame(FIRST, TRAIN)
+    book.step(times=2)
+    (ended,) = book.ended
+    assert (ended.start, ended.seen, ended.partial, ended.uid) == (10, 30, False, "a")
+    assert [each.message for each in findings(ended)] == [
+        f"its GPU {FIRST} failed (wedged), and had not recovered at the job's end",
+        f"it hung the GPU {FIRST}",
+    ]
+
+
+def test_another_pod_of_the_same_name_is_another_job():
+    book = Book()
+    for uid in ("", "a", "", "a", "b"):
+        book.step(uid)
+    assert [(job.uid, job.gpus[FIRST].held) for job in (*book.ended, *book.book.running())] == [("a", 20), ("b", 5)]
+
+
+def test_no_pod_ends_while_the_kubelet_is_silent():
+    book = Book()
+    book.step(times=2)
+    book.step("a")
+    book.step(times=50, kubelet=False)
+    book.step("a")
+    assert ([job.partial for job in book.book.running()], book.ended) == ([True], [])
+
+
+@pytest.mark.parametrize(("gap", "held", "busy", "joules"), [(100, 205, 102.5, 20_500), (200, 305, 52.5, 10_500)])
+def test_a_short_gap_is_filled_in_and_a_long_one_is_only_held(gap, held, busy, joules):
+    old, new = Book(), Book(100 + gap)
+    old.step("a", times=20)
+    new.book.recall(old.book.running(), new.now, has_rebooted=False)
+    new.step("a")
+    (running,) = new.book.running()
+    use = running.gpus[FIRST]
+    assert (running.start, running.partial, running.missed_seconds) == (0, True, gap)
+    assert (use.held, use.busy, use.joules) == pytest.approx((held, busy, joules))
+
+
+def test_a_reboot_ends_every_job():
+    old, new = Book(), Book(400)
+    old.step("a", times=20)
+    new.book.recall(old.book.running(), new.now, has_rebooted=True)
+    new.step("a")
+    assert [(job.seen, job.partial) for job in new.ended] == [(100, True)]
+    assert [job.start for job in new.book.running()] == [400]
+
+
+@pytest.fixture
+def store(tmp_path):
+    with contextlib.closing(Store(tmp_path, create=True)) as store:
+        yield store
+
+
+@pytest.mark.parametrize(
+    ("parameters", "ids"),
+    [
+        ({}, "abcr"),
+        ({"since": "1970-01-01T00:00:15Z"}, "bcr"),
+        ({"namespace": "ml", "limit": "2"}, "br"),
+        ({"pod": "train-*"}, "ab"),
+        ({"pod": "train"}, "r"),
+        ({"gpu": "04:00.0"}, "b"),
+    ],
+)
+def test_a_query_gives_the_same_from_the_store_as_from_memory(parameters, ids, store):
+    jobs = [
+        job({}, {}, id="b", seen=20, workload=Workload("ml", "train-1", "main")),
+        job({}, id="a", seen=10, workload=Workload("ml", "train-0", "main")),
+        job({"faults": ("gone",)}, id="c", seen=30, workload=Workload(job="7")),
+        job({}, id="r", seen=5, has_ended=False),
+    ]
+    store.save_jobs("boot", jobs[:3], jobs[3:])
+    query = parse_job_query(parameters)
+    assert query.select([*store.running_jobs(), *store.ended_jobs(query)]) == query.select(jobs)
+    assert "".join(each.id for each in query.select(jobs)) == ids
+
+
+def test_a_job_s_first_end_stands_and_the_oldest_go(store, monkeypatch):
+    monkeypatch.setattr(job_table, "MOST_JOBS", 3)
+    store.save_jobs("boot", [], [job({}, id="a", has_ended=False), job({}, id="r", has_ended=False)])
+    store.save_jobs("boot", [job({}, id="a", seen=20)], None)
+    store.save_jobs("boot", [job({}, id="a", seen=10)], None)
+    assert [(each.id, each.seen) for each in store.ended_jobs(JobQuery())] == [("a", 20)]
+    store.save_jobs("boot", [job({}, id=name) for name in "bc"], None)
+    assert sorted(each.id for each in (*store.ended_jobs(JobQuery()), *store.running_jobs())) == ["b", "c", "r"]
