@@ -350,5 +350,5 @@ rbac:
   # Create the ClusterRole that `watchPods` or `reportHealth` needs. Without them there is none.
   create: true
 cleanUp:
-  # Run one pod after `helm uninstall`, which removes the nodes' conditions and the pod of `helm test`.
+  # After `helm uninstall`, run hooks that remove the nodes' conditions and the pod of `helm test`.
   enabled: true

@@ -1,11 +1,11 @@
-"""Takes the tenants' labels out of a bundle, and on request their names."""
+"""Takes the tenants' labels and the site's prices out of a bundle, and on request their names."""
 
 import re
 
 from exporter import events
 from exporter.events import Document
 from exporter.kernel.gpu_lines import without_names
-from exporter.model import POD_LABEL, prometheus_name
+from exporter.model import POD_LABEL, TEAM, prometheus_name
 from exporter.workloads import metrics as workload_metrics
 
 _LABEL = re.compile(r'(\w+)="(?:[^"\\]|\\.)*"')
@@ -14,12 +14,12 @@ _OF_WORKLOADS = tuple(metric.prometheus.removesuffix("_total") for metric in wor
 
 
 def metrics(text: str, *, anonymous: bool) -> str:
-    """Prometheus text without the labels that were copied from pods, or without any that name a pod or the node."""
-    unwanted = ("k8s_", "slurm_") if anonymous else (prometheus_name(POD_LABEL),)
+    """Prometheus text without money and the labels copied from pods, or without any that name a pod or the node."""
+    unwanted = ("k8s_", "slurm_") if anonymous else (prometheus_name(POD_LABEL), prometheus_name(TEAM))
     lines = []
     for line in text.split("\n"):
         if series := _SERIES.fullmatch(line):
-            if anonymous and series[1].startswith(_OF_WORKLOADS):
+            if series[1].endswith("_cost_total") or (anonymous and series[1].startswith(_OF_WORKLOADS)):
                 continue
             kept = (label[0] for label in _LABEL.finditer(series[2]) if not label[1].startswith(unwanted))
             line = f"{series[1]}{{{','.join(kept)}}}{series[3]}"

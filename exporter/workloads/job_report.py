@@ -27,6 +27,7 @@ def _by_name(tables: Sequence[Mapping[str, float] | None]) -> dict[str, float] |
 
 def _figures(uses: Sequence[GpuUse]) -> Document:
     clock_seconds = sum(use.clock_seconds for use in uses)
+    megacycles = sum(use.megacycles for use in uses)
     busy = _known(sum, (use.busy for use in uses))
     busy_of = sum(use.busy_of for use in uses)
     return {
@@ -38,9 +39,7 @@ def _figures(uses: Sequence[GpuUse]) -> Document:
         "cost": _known(sum, (use.cost for use in uses), 6),
         "peak_memory_bytes": _known(sum, (use.peak_memory for use in uses)),
         "peak_host_memory_bytes": _known(sum, (use.peak_host_memory for use in uses)),
-        "mean_frequency_hertz": round(1e6 * sum(use.megacycles for use in uses) / clock_seconds)
-        if clock_seconds
-        else None,
+        "mean_frequency_hertz": 10**6 * round(megacycles / clock_seconds) if clock_seconds else None,
         "throttled_seconds": _by_name([use.throttled for use in uses]),
         "errors": _by_name([use.errors for use in uses]),
         "hangs": _known(sum, (use.hangs for use in uses)),

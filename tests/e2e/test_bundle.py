@@ -26,7 +26,10 @@ def bundles(tmp_path_factory):
     log = KernelLog(folder)
     flags = f"--simulate={folder / 'node.yaml'}", log.flag, f"--state.directory={folder / 'state'}"
     env = {"OTEL_EXPORTER_OTLP_HEADERS": "key=our-secret"}
-    with Exporter(*flags, "--interval=200ms", "--kubernetes.pod-labels=team", "--node-name=our-node") as exporter:
+    billing = "--billing.team-label=team", "--billing.kwh=1"
+    with Exporter(
+        *flags, *billing, "--interval=200ms", "--kubernetes.pod-labels=team", "--node-name=our-node"
+    ) as exporter:
         exporter.until(lambda series: bool(series.find("hw_gpu_allocation", k8s_pod_label_team="tenant-label")))
         hang = XE_TIMEOUT.format(queue=1, name="tenant-program", pid=9)
         log.write(f"xe {GPU}: {hang}", f"xe {GPU}: a new line about tenant-program", "nvme 0000:99:00.0: other-device")
@@ -50,7 +53,9 @@ def test_it_has_every_part(bundles):
 
 def test_it_has_no_secret_and_on_request_no_name(bundles):
     named, anonymous = (json.dumps(files) for files in bundles)
-    assert [word for word in ("our-secret", "tenant-label", "other-device") if word in named + anonymous] == []
+    assert [
+        word for word in ("our-secret", "tenant-label", "other-device", "_cost_total{") if word in named + anonymous
+    ] == []
     assert [(name in named, name in anonymous) for name in NAMES] == [(True, False)] * len(NAMES)
 
 

@@ -13,9 +13,10 @@ from exporter.events import EventKind, new_event
 from exporter.model import Card, Workload
 from exporter.state import clock, stored_journal
 from exporter.state.memory import GpuMemory, NodeMemory, VerdictMemory
-from exporter.state.query import MOST_EVENTS, Query, parse_query
+from exporter.state.query import MOST_EVENTS, JobQuery, Query, parse_query
 from exporter.state.store import Owner, Store
 from exporter.state.stored_journal import StoredJournal
+from exporter.workloads.job_report import document
 from tests.support.exporter import ROOT, eventually
 
 GPU, DAY = "0000:03:00.0", 86400
@@ -45,6 +46,26 @@ def clocks(monkeypatch):
 
     monkeypatch.setattr(clock, "time", Time)
     return now
+
+
+def test_the_jobs_of_a_store_of_format_1_open_whole(tmp_path):
+    """An exporter wrote the file, from the scenario beside it. Later releases have to pass this unchanged."""
+    shutil.copy(ROOT / "tests/released/store-1-jobs.db", tmp_path / "state.db")
+    with contextlib.closing(Store(tmp_path, create=True)) as store:
+        [ended], [running] = map(document, store.ended_jobs(JobQuery())), map(document, store.running_jobs())
+    assert (running["slurm_job"], running["end"], running["partial"]) == ("42", None, True)
+    assert (ended["pod"], ended["owner"], ended["team"], ended["partial"]) == ("train-0", "Job/train", "vision", False)
+    assert [gpu["model"] for gpu in ended["gpus"]] == ["Intel(R) Data Center GPU Max 1100"] * 2
+    figures = [ended[key] for key in ("gpu_seconds", "busy_seconds", "energy_joules", "cost")]
+    assert figures == pytest.approx([20, 10, 2000, 20], rel=0.1)
+    assert (ended["peak_memory_bytes"], ended["peak_host_memory_bytes"]) == (8 << 30, None)
+    assert (ended["errors"], ended["hangs"], ended["gpu_hangs"]) == (
+        {"uncorrected cache": 1, "uncorrected reset": 1},
+        1,
+        1,
+    )
+    assert (ended["faults"], ended["faults_at_end"]) == (["uncorrected_error"], ["uncorrected_error"])
+    assert (ended["mean_frequency_hertz"], ended["throttled_seconds"]["thermal"]) == (1e9, pytest.approx(10, rel=0.1))
 
 
 def test_a_store_of_format_1_opens_whole(tmp_path):

@@ -1,8 +1,4 @@
-{{- /*
-What runs after an uninstall, when no exporter may write any more. All of it is deleted again.
-
-Helm leaves the pod of `helm test` behind. This hook's pod has the same name, so Helm deletes that one to make room.
-*/}}
+{{- /* What runs after an uninstall, when no exporter may write any more. All of it is deleted again. */}}
 {{- define "sysman-exporter.cleanUpHook" -}}
 annotations:
   helm.sh/hook: post-delete
@@ -74,27 +70,40 @@ metadata:
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: {{ $name }}}
 subjects:
   - {kind: ServiceAccount, name: {{ $account }}, namespace: {{ .Release.Namespace | quote }}}
-{{- end }}
-{{- if and $plan.cleanUp (or $clears .Values.service.enabled) }}
 ---
+apiVersion: batch/v1
+kind: Job
+metadata:
+  name: {{ include "sysman-exporter.fullname" . }}-end
+  namespace: {{ .Release.Namespace | quote }}
+  labels: {{- include "sysman-exporter.labels" (list . dict) | nindent 4 }}
+  {{- include "sysman-exporter.cleanUpHook" 1 | nindent 2 }}
+spec:
+  activeDeadlineSeconds: 200
+  backoffLimit: 2
+  template:
+    spec:
+      {{- include "sysman-exporter.hookPodSpec" . | nindent 6 }}
+      serviceAccountName: {{ $account }}
+      containers:
+        - name: clean-up
+          {{- include "sysman-exporter.hookContainer" . | nindent 10 }}
+          args: [cleanup, {{ printf "--kubernetes.usable-condition=%s" $plan.usableCondition | quote }}]
+{{- end }}
+{{- if and $plan.cleanUp .Values.service.enabled }}
+---
+# Helm leaves the pod of `helm test` behind. This one has the same name, so Helm deletes that one to make room.
 apiVersion: v1
 kind: Pod
 metadata:
   {{- include "sysman-exporter.hookPodMetadata" . | nindent 2 }}
-  {{- include "sysman-exporter.cleanUpHook" 1 | nindent 2 }}
+  {{- include "sysman-exporter.cleanUpHook" 2 | nindent 2 }}
 spec:
   {{- include "sysman-exporter.hookPodSpec" . | nindent 2 }}
-  activeDeadlineSeconds: {{ $clears | ternary 240 60 }}
-  automountServiceAccountToken: {{ $clears }}
-  {{- if $clears }}
-  serviceAccountName: {{ $account }}
-  {{- end }}
+  activeDeadlineSeconds: 60
+  automountServiceAccountToken: false
   containers:
-    - name: clean-up
+    - name: nothing
       {{- include "sysman-exporter.hookContainer" . | nindent 6 }}
-      {{- if $clears }}
-      args: [cleanup, {{ printf "--kubernetes.usable-condition=%s" $plan.usableCondition | quote }}]
-      {{- else }}
       command: ["true"]
-      {{- end }}
 {{- end }}

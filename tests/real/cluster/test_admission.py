@@ -113,7 +113,9 @@ def test_the_clean_up_can_only_remove_the_exporter_s_conditions(release, token):
 
     there = [{"type": name, "status": "True"} for name in ("IntelGPUHealthy", "IntelGPUUsable", "Other")]
     kubectl("patch", "node", "neighbour", "--subresource=status", "-p", json.dumps({"status": {"conditions": there}}))
-    hooks = [each for each in yaml.safe_load_all(release.helm("get hooks")) if each and each["kind"] != "Pod"]
+    hooks = [
+        each for each in yaml.safe_load_all(release.helm("get hooks")) if each and each["kind"] not in ("Pod", "Job")
+    ]
     apply(*hooks)  # the uninstall replaces them, and then deletes them
     cleaner = release.namespace.kubectl("create", "token", f"{release.name}-clean-up").strip()
     eventually(lambda: patch(type="IntelGPUUsable", status="False") == 403)

@@ -165,6 +165,7 @@ def lagging(node, end):
         gpu = {"pci_bdf": address, "hw_id": address}
         clock = during(START, end, 1300e6, 1600e6) if address == ADDRESS else 1600e6
         node.set("hw_frequency_hertz", clock, hw_frequency_domain="gpu", **gpu)
+        node.set("hw_gpu_up", 1, **gpu)
         node.set("hw_gpu_info", 1, hw_model="Max 1550", **gpu)
         node.set("hw_gpu_allocation", 1, held=True, **gpu)
         node.set("hw_gpu_busy_time_seconds_total", growing(1), hw_gpu_task="general", **TILE, **gpu)

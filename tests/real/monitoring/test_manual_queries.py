@@ -37,8 +37,8 @@ def test_they_give_what_the_scenario_uses(tmp_path):
             """From one of the rules' minutes, or from ten seconds of a counter."""
             who = '{team="bots"}' if "team:" in query else '{k8s_namespace_name="serving"}'
             if "[30d:1m]" in query:
-                return 60 * prometheus.value(query.replace("[30d:1m]", f"{who}[1s:1s]"))
-            return 360 * prometheus.value(query.replace("[30d]", f"{who}[10s]"))
+                return 60 * (prometheus.value(query.replace("[30d:1m]", f"{who}[1s:1s]")) or 0)
+            return 360 * (prometheus.value(query.replace("[30d]", f"{who}[10s]")) or 0)
 
         def all_hold():
             expected = [cost, idle_cost, held, busy, kwh, cost, held, busy, kwh]
