@@ -5,6 +5,7 @@ import json
 import tempfile
 import threading
 import time
+import uuid
 from collections.abc import Iterator
 from itertools import pairwise
 from pathlib import Path
@@ -30,7 +31,16 @@ def _fill(folder: str) -> None:
     def job(number: int) -> Job:
         end = time.time() - DAYS * 86400 * (1 - number / RECORDS)
         workload = Workload(f"team-{number % 10}", f"train-{number}-x7k2p", "main")
-        return Job(f"{number:016x}", workload, end - _USE.seconds, end, True, gpus={"0000:03:00.0": _USE})
+        return Job(
+            f"{number:016x}",
+            workload,
+            end - _USE.seconds,
+            end,
+            True,
+            uid=str(uuid.uuid4()),
+            owner=f"Job/train-{number}",
+            gpus={"0000:03:00.0": _USE},
+        )
 
     with contextlib.closing(Store(folder, create=True)) as store:
         store.save_jobs("", list(map(job, range(RECORDS))), None)

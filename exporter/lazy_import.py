@@ -16,7 +16,7 @@ def not_yet(*names: str) -> Iterator[None]:
     for the base of a class that goes unused. That spoils the package for other uses, so it stays the importer's own
     copy, and anyone else who imports it gets a whole one.
 
-    Only for imports at the start, before there are other threads.
+    No other thread may import one of these modules meanwhile, so put off a common one only at the start.
     """
     spoilt: set[str] = set()
 
@@ -43,6 +43,6 @@ def not_yet(*names: str) -> Iterator[None]:
 
 
 def load_grpc() -> None:
-    """Import grpc without its asyncio half, which takes 3 MiB and brings OpenSSL. The same rule holds as above."""
+    """Import grpc without its asyncio half, which takes 3 MiB and brings OpenSSL. Only at the start."""
     with not_yet("asyncio", "grpc.aio"):
         importlib.import_module("grpc")

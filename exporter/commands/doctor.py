@@ -50,7 +50,7 @@ REMEDIES: dict[str, str] = {
     Need.METRICS: "Install Intel's Metrics Discovery and Metrics Library (libigdmd and libigdml).",
     Need.KUBELET: "Mount its pod-resources folder and run as user 0 (chart: kubelet.directory, privileges=root).",
     Need.SYSLOG: "Let it read --path.kmsg, which takes the device and CAP_SYSLOG (chart: gpuAccess=privileged).",
-    Need.STATE: "Give each exporter a --state.directory of its own that it may write to, with 96 MiB free.",
+    Need.STATE: "Give each exporter a --state.directory of its own that it may write to, with 128 MiB free.",
     Need.SOCKET: "Stop xpumd, and let the exporter write to the folder of --health.socket (docs/acting.md).",
 }
 _NO_GPU = "sysfs shows no Intel GPU to read; --simulate max1550x4 makes some up"

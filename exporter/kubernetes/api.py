@@ -6,7 +6,10 @@ import threading
 from collections.abc import Iterator
 from typing import Any
 
+from exporter.lazy_import import not_yet
+
 _TIMEOUT = (5, 30)  # to connect, and between bytes
+_UNUSED_PARTS = ("dynamic", "watch", "stream", "leaderelection", "informer")
 
 
 class ApiError(Exception):
@@ -42,7 +45,8 @@ class KubernetesApi:
     def _connect(self) -> Any:
         with self._lock:
             if self._client is None:
-                from kubernetes import client, config
+                with not_yet(*(f"kubernetes.{name}" for name in _UNUSED_PARTS)):
+                    from kubernetes import client, config
 
                 configuration = client.Configuration()
                 try:

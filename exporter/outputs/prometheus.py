@@ -13,10 +13,11 @@ from typing import Any, NamedTuple
 from exporter.lazy_import import not_yet
 from exporter.model import Metric, Series, Snapshot, prometheus_name
 
+_FOR_CLIENTS = ("mimetypes", "random", "calendar")  # of HTTP and mail, whose modules it brings
 _UNUSED = (
     f"prometheus_client.{name}" for name in ("metrics", "gc_collector", "platform_collector", "process_collector")
 )
-with not_yet("ssl", "hashlib", "tempfile", "shutil", "gzip", "html", "wsgiref.simple_server", *_UNUSED):
+with not_yet("ssl", "hashlib", "tempfile", "shutil", "gzip", "html", "wsgiref.simple_server", *_FOR_CLIENTS, *_UNUSED):
     from prometheus_client import exposition, metrics_core
     from prometheus_client.utils import floatToGoString
 

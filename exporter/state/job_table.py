@@ -7,7 +7,7 @@ from exporter.jobs import Job, packed, unpacked
 from exporter.state.query import JobQuery
 
 MOST_JOBS = 100_000
-MOST_BYTES = 64 << 20
+MOST_BYTES = 96 << 20
 
 # Twice a row's text is more than its pages and its index can take.
 _SIZE = "2 * length({}.document) + 60"
