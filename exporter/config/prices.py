@@ -45,5 +45,8 @@ def hour_price(prices: HourPrices, info: Mapping[str, str]) -> float | None:
     if info.get("hw.parent"):
         return by_model.get(_FUNCTION)
     model = f" {_words(info.get('hw.model', ''))} "
+    is_by_name = any(name not in (_DEFAULT, _FUNCTION) and not name.startswith("0x") for name in by_model)
+    if is_by_name and not model.strip():  # it may be one of those, so the default may be wrong
+        return by_model.get(info.get("pci.device_id", ""))
     parts = sorted((name for name in by_model if f" {name} " in model), key=len, reverse=True)
     return next((by_model[name] for name in (info.get("pci.device_id"), *parts, _DEFAULT) if name in by_model), None)

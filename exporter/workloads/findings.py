@@ -1,7 +1,6 @@
 """What a job's record says in plain words. The thresholds are judgement, and have not been tried on hardware."""
 
 from collections.abc import Iterator
-from statistics import median
 from typing import NamedTuple
 
 from exporter.jobs import Job
@@ -52,9 +51,12 @@ def _slowness(job: Job) -> Iterator[Finding]:
             share = min(hot / (use.seconds or hot), 1)
             yield Finding("slowed_by_heat", f"heat slowed its GPU {address} for {share:.0%} of the time")
         peers = [hertz for other, hertz in clocks.items() if other != address and job.gpus[other].model == use.model]
-        if address in clocks and use.model and peers and clocks[address] <= _SLOWER * median(peers):
-            speeds = f"{clocks[address] / 1e6:.0f} MHz, and its others at {median(peers) / 1e6:.0f}"
-            yield Finding("slow_gpu", f"its GPU {address} ran at {speeds}")
+        if address in clocks and use.model and peers:
+            from statistics import median  # it takes 1 MiB, and most jobs have one GPU
+
+            if clocks[address] <= _SLOWER * median(peers):
+                speeds = f"{clocks[address] / 1e6:.0f} MHz, and its others at {median(peers) / 1e6:.0f}"
+                yield Finding("slow_gpu", f"its GPU {address} ran at {speeds}")
 
 
 def _waste(job: Job) -> Iterator[Finding]:

@@ -216,6 +216,8 @@ def test_a_monitor_s_claim_on_every_gpu_is_no_tenancy(pod, cards, claim, is_tena
         ({"hw.model": "Intel(R) Data Center GPU Max 1550"}, 2.1),
         ({"hw.model": "Intel(R) Data Center GPU Max 1100"}, 1.5),
         ({"hw.model": "Intel(R) Data Center GPU Max 1550", "pci.device_id": "0x0bd6"}, 0),
+        ({"pci.device_id": "0x0bd6"}, 0),
+        ({"pci.device_id": "0xe211"}, None),  # the driver has not said yet that it is a B60
         ({"hw.parent": "0000:03:00.0", "pci.device_id": "0x0bd6"}, None),
     ],
 )
