@@ -113,7 +113,9 @@ def _from_file(path: str) -> Given:
 
 def _flatten(mapping: dict[str, Any], prefix: str) -> Iterator[tuple[str, Any]]:
     for key, value in mapping.items():
-        if isinstance(value, dict) and value:
+        if isinstance(value, dict) and (prefix + key.strip()).lower().replace("_", "-") == "billing.gpu-hour":
+            yield prefix + key.strip(), [f"{model}={price}" for model, price in value.items()]
+        elif isinstance(value, dict) and value:
             yield from _flatten(value, f"{prefix}{key.strip()}.")
         else:
             yield prefix + key.strip(), None if value == {} else value

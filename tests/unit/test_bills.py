@@ -6,7 +6,8 @@ from types import SimpleNamespace
 
 import pytest
 
-from exporter.config import prices
+from exporter.cli import build_parser
+from exporter.config import prices, sources
 from exporter.families import engines, memory, power
 from exporter.jobs import packed, unpacked
 from exporter.kubernetes.podresources import Allocation
@@ -232,3 +233,9 @@ def test_a_gpu_s_price(info, price):
 def test_a_price_that_could_be_misread_is_refused(text):
     with pytest.raises(ValueError, match=r"MODEL=PRICE|decimal point|two prices"):
         prices.hour_prices(text)
+
+
+def test_prices_in_the_settings_file_may_be_a_map_as_in_the_chart(tmp_path):
+    (tmp_path / "settings.yaml").write_text("billing:\n  gpu_hour:\n    B60: 0.4\n    Max 1550: 2\n")
+    flags = build_parser("serve").parse_args([f"--config.file={tmp_path}/settings.yaml"])
+    assert sources.gather(flags, {}, {}).billing_gpu_hour == (("b60", 0.4), ("max 1550", 2))
