@@ -36,6 +36,7 @@ class Plan:
     def __init__(self, card):
         self.card, self.knobs, self.gauges, self.rates = card, {}, {}, {}
         self.gauge("hw_gpu_suspended", 0)
+        self.rate("hw_gpu_unallocated_time_seconds_total", 1)  # nobody holds or uses the card
 
     def gauge(self, name, expected, tile=None, **labels):
         self.gauges[key(name, bdf(self.card), tile, **labels)] = expected
@@ -50,6 +51,7 @@ class Plan:
         if whole:
             self.gauge("hw_power_watts", pytest.approx(watts, abs=error), hw_type="gpu")
             self.rate("hw_energy_joules_total", watts, hw_type="gpu")
+            self.rate("hw_gpu_unallocated_energy_joules_total", watts)
 
     def power_limits(self, rated, **limits):
         self.knobs |= {"{hwmon}/power1_rated_max": rated * 10**6} if rated else {}
