@@ -5,7 +5,7 @@ import itertools
 
 import pytest
 
-from exporter.jobs import GpuUse, Job
+from exporter.jobs import GpuUse, Job, packed, unpacked
 from exporter.model import Fault, GpuView, Health, Workload
 from exporter.state import job_table
 from exporter.state.query import JobQuery, parse_job_query
@@ -57,6 +57,13 @@ def test_findings(uses, kinds):
 
 def test_a_short_job_is_told_only_of_trouble():
     assert [each.kind for each in findings(job({"busy": 0, "hangs": 1}, seconds=59))] == ["hung_gpu"]
+
+
+@pytest.mark.parametrize(("fraction", "text"), [(0.1234, "00.123"), (0.1236, "00.124"), (0.9996, "01.000")])
+def test_a_time_reads_the_same_from_the_store(fraction, text):
+    record = job({}, start=86400 + fraction, seconds=90000 + fraction)
+    for each in (document(record), document(unpacked(packed(record)))):
+        assert (each["start"], each["end"]) == (f"1970-01-02T00:00:{text}Z", f"1970-01-02T01:00:{text}Z")
 
 
 def test_a_sum_with_an_unknown_part_is_unknown():
