@@ -125,8 +125,7 @@ def _workload(document: Document) -> Workload:
 
 
 def rfc3339(seconds: float) -> str:
-    """To the nearest millisecond, as the store keeps times, so a time reads the same after a restart."""
-    return datetime.fromtimestamp(round(seconds, 3), UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")
+    return datetime.fromtimestamp(seconds, UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")
 
 
 def unix_time(text: str) -> float:

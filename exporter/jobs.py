@@ -6,6 +6,7 @@ The store keeps the fields of both classes in their order, so a new one goes at 
 
 import json
 from collections.abc import Mapping
+from datetime import UTC, datetime
 from typing import Any, NamedTuple
 
 from exporter.model import Workload
@@ -63,7 +64,14 @@ def _rounded(value: Any) -> Any:
     return [_rounded(each) for each in value] if isinstance(value, tuple) else value
 
 
+def _as_shown(seconds: float) -> float:
+    """A time is cut to milliseconds, and not rounded, so that it reads the same after a restart."""
+    moment = datetime.fromtimestamp(seconds, UTC)
+    return moment.replace(microsecond=moment.microsecond // 1000 * 1000).timestamp()
+
+
 def packed(job: Job) -> str:
+    job = job._replace(start=_as_shown(job.start), seen=_as_shown(job.seen))
     return json.dumps(_rounded(job), separators=(",", ":"))
 
 

@@ -59,7 +59,7 @@ def test_a_short_job_is_told_only_of_trouble():
     assert [each.kind for each in findings(job({"busy": 0, "hangs": 1}, seconds=59))] == ["hung_gpu"]
 
 
-@pytest.mark.parametrize(("fraction", "text"), [(0.1234, "00.123"), (0.1236, "00.124"), (0.9996, "01.000")])
+@pytest.mark.parametrize(("fraction", "text"), [(0.1234, "00.123"), (0.1236, "00.123"), (0.9996, "00.999")])
 def test_a_time_reads_the_same_from_the_store(fraction, text):
     record = job({}, start=86400 + fraction, seconds=90000 + fraction)
     for each in (document(record), document(unpacked(packed(record)))):
