@@ -11,25 +11,24 @@ from exporter.events import EventKind
 from exporter.families import errors, pcie, temperature
 from exporter.health.incidents import Incident
 from exporter.health.strikes import Strikes
-from exporter.model import TILE, Action, Card, Fault, GpuView, Health, Labels
+from exporter.model import FAILURES, TILE, Action, Card, Fault, GpuView, Health, Labels
 from exporter.state.ledger import Cell, Ledger
 from exporter.state.memory import Heat, VerdictMemory
 
 STATES = tuple(Health)
-FAILED = {
+MEANINGS = {
     Fault.GONE: "has left the PCI bus, or its kernel driver",
     Fault.UNRESPONSIVE: "does not answer",
     Fault.WEDGED: "is wedged and needs a reset",
     Fault.SURVIVABILITY: "is in survivability mode and needs its firmware flashed",
-}
-DEGRADED = {
     Fault.UNCORRECTED_ERROR: "had an uncorrected hardware error",
     Fault.MEMORY: "reports unhealthy memory",
     Fault.OVERHEATED: "is over its temperature limit",
     Fault.FABRIC: "has a failed Xe Link port",
     Fault.REPEATED_FAULTS: "keeps failing and needs inspection",
 }
-MEANINGS = FAILED | DEGRADED
+FAILED = {fault: MEANINGS[fault] for fault in FAILURES}
+DEGRADED = {fault: meaning for fault, meaning in MEANINGS.items() if fault not in FAILURES}
 ACTIONS = {
     Fault.GONE: Action.REBOOT,
     Fault.UNRESPONSIVE: Action.REBOOT,  # a call that is stuck in the kernel would block an unbind too
