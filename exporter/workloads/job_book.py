@@ -189,10 +189,10 @@ class JobBook:
             gap = max(since - running.seen, 0.0)
             running.job = running.job._replace(missed_seconds=running.job.missed_seconds + gap)
             running.gpus = {address: _across_gap(use, gap) for address, use in running.gpus.items()}
-        if labels and labels != running.labels:
+        if labels and facts:
             running.labels = labels
             job = running.job
-            uid, team = dict(labels).get(POD_UID, job.uid), dict(labels).get(TEAM, job.team)
+            uid, team = facts.get(POD_UID, job.uid), facts.get(TEAM, job.team)
             running.job = job._replace(uid=uid, owner=owner_of(labels) or job.owner, team=team)
         return running
 
