@@ -102,8 +102,8 @@ def from_document(document: Document) -> Event:
         document["gpu"] or "",
         EventKind(document["kind"]),
         document["message"],
-        tuple(map(_workload, document["holders"])),
-        document["blamed"] and _workload(document["blamed"]),
+        tuple(map(workload_from_document, document["holders"])),
+        document["blamed"] and workload_from_document(document["blamed"]),
         document["process"],
         document["note"],
         document["state"] and Health(document["state"]),
@@ -120,7 +120,7 @@ def workload_document(workload: Workload) -> Document:
     return dict(zip(_WORKLOAD_KEYS, (part or None for part in workload), strict=True))
 
 
-def _workload(document: Document) -> Workload:
+def workload_from_document(document: Document) -> Workload:
     return Workload(*(document[key] or "" for key in _WORKLOAD_KEYS))
 
 

@@ -15,7 +15,6 @@ from collections.abc import Iterator
 from exporter import events
 from exporter.commands import listing, remote
 from exporter.config.settings import ASKING, Settings
-from exporter.config.values import UsageError
 from exporter.events import Document, Event
 from exporter.outputs.web import api
 from exporter.state.query import Query, parse_query
@@ -45,11 +44,7 @@ def _details(event: Event) -> Iterator[str]:
 
 
 def run(settings: Settings, arguments: argparse.Namespace) -> int:
-    parameters = {name: getattr(arguments, name) for name in Query._fields if getattr(arguments, name)}
-    try:
-        query = parse_query(parameters)
-    except ValueError as error:
-        raise UsageError(f"--{error}") from None
+    parameters, query = listing.read_flags(arguments, Query._fields, parse_query)
     try:
         found = listing.find(settings, arguments, api.EVENTS_PATH, parameters, lambda folder: from_store(folder, query))
     except (remote.RemoteError, StoreError) as error:

@@ -16,12 +16,12 @@ from typing import Any
 
 from exporter.commands import listing, remote
 from exporter.config.settings import ASKING, Settings
-from exporter.config.values import UsageError
+from exporter.events import Document, workload_from_document
 from exporter.outputs.web import api
 from exporter.state.query import JobQuery, parse_job_query
 from exporter.state.store import Store, StoreError
 from exporter.top.view import printable
-from exporter.workloads.job_report import Document, document
+from exporter.workloads.job_report import document
 
 SETTINGS = (*ASKING, "state.directory")
 
@@ -81,8 +81,7 @@ def _print_table(jobs: Sequence[Document]) -> None:
     }
     rows = [["JOB", "START", "END", "GPUS", *figures]]
     for job in jobs:
-        parts = (job[key] for key in ("namespace", "pod", "container"))
-        name = f"Slurm job {job['slurm_job']}" if job["slurm_job"] else "/".join(filter(None, parts))
+        name = workload_from_document(job).name
         times = (f"{job[key][:19]}Z" if job[key] else "running" for key in ("start", "end"))
         values = (
             "-" if job[key] is None else f"{job[key] / unit:.{digits}f}" for key, unit, digits in figures.values()
@@ -97,11 +96,7 @@ def _print_table(jobs: Sequence[Document]) -> None:
 
 
 def run(settings: Settings, arguments: argparse.Namespace) -> int:
-    parameters = {name: getattr(arguments, name) for name in JobQuery._fields if getattr(arguments, name)}
-    try:
-        query = parse_job_query(parameters)
-    except ValueError as error:
-        raise UsageError(f"--{error}") from None
+    parameters, query = listing.read_flags(arguments, JobQuery._fields, parse_job_query)
     try:
         found = listing.find(settings, arguments, api.JOBS_PATH, parameters, lambda folder: from_store(folder, query))
     except (remote.RemoteError, StoreError) as error:

@@ -1,12 +1,16 @@
 """For the commands that list what either a running exporter or its store has."""
 
 import argparse
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
+from typing import TypeVar
 from urllib.parse import urlencode
 
 from exporter.commands import remote, running
 from exporter.config.settings import Settings
+from exporter.config.values import UsageError
 from exporter.events import Document
+
+Q = TypeVar("Q")
 
 
 def add_arguments(parser: argparse.ArgumentParser, limit: int) -> None:
@@ -14,6 +18,17 @@ def add_arguments(parser: argparse.ArgumentParser, limit: int) -> None:
     parser.add_argument("--gpu", default="", metavar="ADDRESS", help="only this GPU's")
     parser.add_argument("--limit", default="", metavar="N", help=f"the newest N (default: {limit})")
     remote.add_arguments(parser, "the exporter to ask (default: this machine, at --web.listen-address)")
+
+
+def read_flags(
+    arguments: argparse.Namespace, names: Iterable[str], parse: Callable[[Mapping[str, str]], Q]
+) -> tuple[dict[str, str], Q]:
+    """Those of the flags that were given, as the API's parameters, and the query that they make. Raises UsageError."""
+    parameters = {name: text for name in names if (text := getattr(arguments, name, ""))}
+    try:
+        return parameters, parse(parameters)
+    except ValueError as error:
+        raise UsageError(f"--{error}") from None
 
 
 def from_exporter(exporter: remote.Remote, path: str, parameters: Mapping[str, str]) -> Document:

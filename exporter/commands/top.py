@@ -19,9 +19,8 @@ from collections.abc import Generator
 from rich.console import Console
 from rich.text import Text
 
-from exporter.commands import local, remote, running
+from exporter.commands import listing, local, remote, running
 from exporter.config.settings import ASKING, SAMPLING, Settings
-from exporter.config.values import UsageError
 from exporter.model import Snapshot
 from exporter.outputs.prometheus import sample
 from exporter.state.query import parse_job_query
@@ -122,10 +121,7 @@ def _watch(feed: Feed, console: Console) -> None:
 
 
 def run(settings: Settings, arguments: argparse.Namespace) -> int:
-    try:
-        query = parse_job_query({name: getattr(arguments, name, "") for name in ("namespace", "pod")})
-    except ValueError as error:
-        raise UsageError(f"--{error}") from None
+    _, query = listing.read_flags(arguments, ("namespace", "pod"), parse_job_query)
     frames = Frames(query.names if query.namespace or query.pod else None)
     exporter, _ = running.find(settings, arguments)
     feed = _remote(exporter, settings.interval, frames) if exporter else _local(settings, frames)

@@ -2,13 +2,10 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any
 
-from exporter.events import rfc3339, workload_document
+from exporter.events import Document, rfc3339, workload_document
 from exporter.jobs import GpuUse, Job
 from exporter.workloads.findings import findings
-
-Document = dict[str, Any]
 
 
 def _known(combine: Callable[[list[float]], float], values: Iterable[float | None], digits: int = 3) -> float | None:
