@@ -43,6 +43,7 @@ from exporter.workloads.tenants import AllocationSource, SidecarTenants, Tenants
 
 if TYPE_CHECKING:
     from exporter.geopm.board import Board
+    from exporter.outputs.web.separate import SeparateListener
 
 log = logging.getLogger(__name__)
 
@@ -221,7 +222,7 @@ class Exporter:
         if kernel_log:
             self.services.append(kernel_log)
         if address := settings.web_listen_address:
-            self.services.append(_listener(address, web_config, Routes(self.loop, journal)))
+            self.services.append(_listener(address, settings, web_config, Routes(self.loop, journal)))
         if settings.kubernetes_report_health:
             self.services.append(_node_health(settings, sampler, self.loop, journal))
         if otlp or otlp_logs:
@@ -290,11 +291,18 @@ def _health_socket(settings: Settings, sampler: NodeSampler, loop: Loop, journal
     return socket
 
 
-def _listener(address: tuple[str, int], web_config: WebConfigFile, routes: Routes) -> Listener:
+def _listener(address: tuple[str, int], settings: Settings, web_config: WebConfigFile, routes: Routes) -> Service:
+    listener: Listener | SeparateListener
     try:
-        listener = Listener(address, web_config, routes.answer)
+        if settings.web_user:
+            from exporter.outputs.web import separate
+
+            listener = separate.SeparateListener(settings, web_config, routes.answer)
+        else:
+            listener = Listener(address, web_config, routes.answer)
     except (OSError, UnicodeError) as error:
-        raise CannotListen(f"can't listen on {address[0]}:{address[1]}: {getattr(error, 'strerror', error)}") from None
+        cause = str(getattr(error, "strerror", error)).partition(" (while ")[0]
+        raise CannotListen(f"can't listen on {address[0]}:{address[1]}: {cause}") from None
     log.info("sysman-exporter %s serves %s/metrics", __version__, listener.url)
     return listener
 

@@ -60,9 +60,9 @@ class Remote:
                 credentials = Path(arguments.credentials_file).read_text("utf-8-sig").strip().encode()
             if parts.scheme == "https":
                 self._tls = ssl.create_default_context(cafile=arguments.ca_file, cadata=pinned or None)
-                if pinned:
-                    self._tls.check_hostname = False
-                    self._tls.verify_flags = ssl.VERIFY_X509_PARTIAL_CHAIN
+                self._tls.check_hostname = not pinned
+                # Like Prometheus, and unlike Python 3.13, it takes a CA that names no key usage, or is no root.
+                self._tls.verify_flags = ssl.VERIFY_X509_TRUSTED_FIRST | ssl.VERIFY_X509_PARTIAL_CHAIN
                 if arguments.cert_file:
                     self._tls.load_cert_chain(arguments.cert_file, arguments.key_file, password="")
         except UnicodeError:

@@ -4,7 +4,7 @@ import argparse
 from typing import Any
 
 from exporter.commands import remote
-from exporter.config.settings import DECLARATIONS, Settings
+from exporter.config.settings import ALWAYS, DECLARATIONS, Settings
 from exporter.config.values import UsageError
 from exporter.families import FAMILIES
 from exporter.families.device import INFO, UP
@@ -16,7 +16,7 @@ from exporter.outputs.web.webconfig import WebConfigFile
 from exporter.sampling.own_metrics import BUILD_INFO, FAMILY_STATUS, SOURCE_UP
 
 # The flags that say nothing of what to read.
-_NEUTRAL = ("config.file", "log.level", "log.format", "interval", "web.config.file", "state.directory", "path.kmsg")
+_NEUTRAL = (*ALWAYS, "interval", "web.config.file", "web.user", "state.directory", "path.kmsg")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -1,5 +1,6 @@
 """Every setting. The flags, the variables, the file's keys and the reference page all come from here."""
 
+import contextlib
 import math
 import os
 import re
@@ -121,6 +122,30 @@ def _label_key(text: str) -> str:
     return "".join(keys)
 
 
+def _user(text: str) -> tuple[int, int] | None:
+    """The ids of a user and a group. A bare number is both, unless the system knows that user."""
+    if not text.strip():
+        return None
+    import grp
+    import pwd
+
+    user, _, group = (part.strip() for part in text.partition(":"))
+    try:
+        if re.fullmatch("[0-9]{1,9}", user):
+            user_id = group_id = int(user)
+            with contextlib.suppress(KeyError):
+                group_id = pwd.getpwuid(user_id).pw_gid
+        else:
+            user_id, group_id = pwd.getpwnam(user)[2:4]
+        if group:
+            group_id = int(group) if re.fullmatch("[0-9]{1,9}", group) else grp.getgrnam(group).gr_gid
+    except KeyError:
+        raise ValueError("this system has no such user or group; a number, such as 65533, needs none") from None
+    if not (user_id and group_id):
+        raise ValueError("expected another user and group than root")
+    return user_id, group_id
+
+
 _families = values.choices(FAMILIES)
 _path = str.strip
 
@@ -210,6 +235,8 @@ class Settings:
         "billing.kwh", prices.amount, "", "The price of a kWh.")
     billing_team_label: str = _setting(
         "billing.team-label", _label_key, "", "The pod label that names a pod's team. Needs the watch.")
+    web_user: tuple[int, int] | None = _setting(
+        "web.user", _user, "", "Run the listener in a process of its own without privilege, as USER or USER:GROUP.")
     # fmt: on
     simulates_watch: bool = True  # no setting: a simulated node has its pod watch unless that is turned off
 

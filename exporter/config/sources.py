@@ -73,6 +73,7 @@ def _may_be_empty(declaration: Declaration) -> bool:
         "path.kmsg",
         "state.directory",
         "health.socket",
+        "web.user",
     )
 
 

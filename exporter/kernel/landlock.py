@@ -1,9 +1,4 @@
-"""
-Keeps one thread from opening some device files for writing, with Landlock (Linux 5.13).
-
-That needs no privilege, and it is the only way to have Intel's driver leave out a chosen card: ZE_AFFINITY_MASK comes
-too late, and the debug key FilterBdfPath lets in one card only and needs /dev/dri/by-path, which many pods lack.
-"""
+"""Keeps a thread from opening files, with Landlock (Linux 5.13). That needs no privilege."""
 
 import contextlib
 import ctypes
@@ -18,6 +13,7 @@ _RESTRICT_SELF = 446
 _ASK_VERSION = 1
 _PATH_BENEATH = 1
 _WRITE_FILE = 1 << 1
+_EVERY_ACCESS = (1 << 13) - 1  # that the first version knows
 _PR_SET_NO_NEW_PRIVS = 38
 _WAY_TO_THE_CARDS = ("/", "/dev", "/dev/dri", "/dev/dri/by-path")
 
@@ -44,7 +40,13 @@ def _identity(path: str) -> tuple[int, int]:
 
 
 def deny(paths: Collection[str]) -> None:
-    """For this thread, and for good. Landlock can only allow, so everything beside them is allowed. Raises OSError."""
+    """
+    Forbids this thread for good to open some device files for writing. Raises OSError.
+
+    It is the only way to have Intel's driver leave out a chosen card: ZE_AFFINITY_MASK comes too late, and the debug
+    key FilterBdfPath lets in one card only and needs /dev/dri/by-path, which many pods lack. Landlock can only allow,
+    so everything beside them is allowed.
+    """
     denied = {_identity(path) for path in paths if os.path.exists(path)}
     ruleset = _call(_CREATE_RULESET, struct.pack("=Q", _WRITE_FILE), 8, 0)
     try:
@@ -54,6 +56,15 @@ def deny(paths: Collection[str]) -> None:
                     if path not in _WAY_TO_THE_CARDS and not os.path.islink(path) and _identity(path) not in denied:
                         _allow(ruleset, path)
         ctypes.CDLL(None).prctl(_PR_SET_NO_NEW_PRIVS, *map(ctypes.c_ulong, (1, 0, 0, 0)))
+        _call(_RESTRICT_SELF, ruleset, 0)
+    finally:
+        os.close(ruleset)
+
+
+def deny_every_file() -> None:
+    """For good, in a thread that has no_new_privs. Files in memory stay open to it. Raises OSError."""
+    ruleset = _call(_CREATE_RULESET, struct.pack("=Q", _EVERY_ACCESS), 8, 0)
+    try:
         _call(_RESTRICT_SELF, ruleset, 0)
     finally:
         os.close(ruleset)

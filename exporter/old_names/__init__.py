@@ -57,6 +57,8 @@ NAMES = {
     "exporter.outputs.node_health:Condition": "exporter.health.conditions:Condition",
     "exporter.outputs.node_health:condition_of": "exporter.health.conditions:condition_of",
     "exporter.outputs.node_health:Reporter": "exporter.old_names.adapters:Reporter",
+    "exporter.outputs.web.routes:PROBES": "exporter.outputs.web.messages:PROBES",
+    "exporter.outputs.web.tls:serve_with": "exporter.old_names.adapters:serve_with",
     "exporter.sampling.process:WorkerProcess.autopsy": "exit_report",
     "exporter.sampling.quarantine:Quarantine.accuse": "record_crash",
     "exporter.sampling.sampler:Sampler": "exporter.old_names.adapters:Sampler",

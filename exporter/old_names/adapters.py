@@ -1,9 +1,12 @@
 """Released constructors that did more than today's: they chose their own parts, and started their own threads."""
 
-from collections.abc import Sequence
+import logging
+import ssl
+from collections.abc import Callable, Sequence
 
 from exporter import app
 from exporter.config.settings import Settings
+from exporter.config.values import words
 from exporter.health.changes import VerdictChanges
 from exporter.health.conditions import is_known
 from exporter.kubernetes.api import KubernetesApi
@@ -11,6 +14,7 @@ from exporter.kubernetes.pods import Directory
 from exporter.kubernetes.watch import PodWatcher
 from exporter.model import Health, Snapshot, Workload
 from exporter.outputs.node_health import NodeHealth
+from exporter.outputs.web.tls import read_terms
 from exporter.sampling.sampler import NodeSampler
 from exporter.simulator.backend import SimulatedBackend
 from exporter.simulator.world import World
@@ -59,3 +63,9 @@ def open_tenants(settings: Settings, world: World | None) -> Tenants:
     for service in parts.services:
         service.start()
     return parts.tenants
+
+
+def serve_with(tls: dict[str, str], locate: Callable[[str], str]) -> tuple[ssl.SSLContext, bool, str]:
+    names = frozenset(words(tls.get("client_allowed_sans", "")))
+    terms = read_terms(tls, names, locate, logging.getLogger(__name__).warning)
+    return terms.context(), terms.needs_certificate, terms.public_part

@@ -1,7 +1,7 @@
 """
 A snapshot in Prometheus's formats.
 
-prometheus-client negotiates the format and writes each series. It is slow at that, so what it wrote before a series's
+prometheus-client writes each series. It is slow at that, so what it wrote before a series's
 value is kept for as long as the series lives.
 """
 
@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 from exporter.lazy_import import not_yet
 from exporter.model import Metric, Series, Snapshot, prometheus_name
+from exporter.outputs.negotiation import choose_format, wants_gzip
 
 _FOR_CLIENTS = ("mimetypes", "random", "calendar")  # of HTTP and mail, whose modules it brings
 _UNUSED = (
@@ -127,8 +128,8 @@ class Renderer:
 
     def render(self, snapshot: Snapshot, accept: str = "", accept_encoding: str = "") -> tuple[dict[str, str], bytes]:
         """The headers and the body."""
-        encode, content_type = exposition.choose_encoder(accept)
-        compressed = exposition.gzip_accepted(accept_encoding)
+        encode, content_type = exposition.choose_encoder(choose_format(accept))
+        compressed = wants_gzip(accept_encoding)
         with self._lock:
             chosen = self._formats.pop(content_type, None) or Format(encode)
             self._formats[content_type] = chosen

@@ -9,6 +9,7 @@ from collections import Counter
 from collections.abc import Mapping
 
 import exporter
+from exporter.kernel import memory_file
 from exporter.model import Card, Expectation, Source, Status
 from exporter.worker.protocol import (
     BURST_BYTE,
@@ -48,7 +49,7 @@ class WorkerProcess:
         self._slept_until = 0.0
         self._slots: dict[str, int] = {}
         self._cards: list[Card] | None = None
-        self._marker = os.memfd_create("marker")
+        self._marker = memory_file.create()
         self._options = options._replace(marker=self._marker)
         # It needs only the standard library, so it starts without site-packages; nor does it need OTLP's secrets.
         environment = {name: value for name, value in os.environ.items() if not name.startswith("OTEL_")}

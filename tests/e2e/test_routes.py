@@ -23,8 +23,9 @@ def wait_until_ready(exporter):
     eventually(lambda: exporter.get("/readyz")[0] == 200)
 
 
-def test_routes_formats_and_a_clean_stop():
-    with Exporter("--simulate=max1550x2", "--interval=2m", "--log.format=json") as exporter:
+@pytest.mark.parametrize("user", ["", "65533"], ids=["within", "apart"])
+def test_routes_formats_and_a_clean_stop(user):
+    with Exporter("--simulate=max1550x2", "--interval=2m", "--log.format=json", f"--web.user={user}") as exporter:
         wait_until_ready(exporter)
         _, headers, text = exporter.get("/metrics")
         assert headers["Content-Type"] == "text/plain; version=0.0.4; charset=utf-8"
@@ -49,7 +50,7 @@ def test_routes_formats_and_a_clean_stop():
         exporter.process.send_signal(signal.SIGINT)
         assert exporter.process.wait(15) == 0
         lines = [json.loads(line) for line in exporter.log.splitlines()]
-        assert [line["level"] for line in lines] == ["warning", "info", "info"]
+        assert [line["level"] for line in lines] == ["warning", "info", "info", *["info"] * bool(user)]
         assert "simulated" in lines[0]["msg"]
         assert f"{exporter.url}/metrics" in lines[1]["msg"]
 
@@ -79,10 +80,14 @@ def test_on_demand_samples_only_when_scraped():
             assert series.value("hw_power_watts") > 0
 
 
-def test_on_demand_scrapes_share_a_sample_and_a_hung_gpu_does_not_hold_them(tmp_path):
+@pytest.mark.parametrize("user", ["", "65533"], ids=["within", "apart"])
+def test_on_demand_scrapes_share_a_sample_and_a_hung_gpu_does_not_hold_them(tmp_path, user):
     scenario = tmp_path / "hang.yaml"
     scenario.write_text("node: b60x2\nevents: [{gpu: 1, at: 3s, fault: hang}]")
-    with Exporter(f"--simulate={scenario}", "--on-demand") as exporter, ThreadPoolExecutor(8) as pool:
+    with (
+        Exporter(f"--simulate={scenario}", "--on-demand", "--interval=1s", f"--web.user={user}") as exporter,
+        ThreadPoolExecutor(8) as pool,
+    ):
         wait_until_ready(exporter)
         time.sleep(3)  # the hang has begun, so the next sample lasts long enough for all to join it
         asked = time.time()

@@ -28,7 +28,7 @@ ACCEPTS = [
     "application/openmetrics-text",
     "application/openmetrics-text;version=1.0.0;escaping=allow-utf-8;q=0.5,text/plain;version=0.0.4;q=0.2",
     "application/openmetrics-text;version=1.0.0;escaping=dots",
-    "application/openmetrics-text;version=2.0.0;escaping=values",
+    "application/openmetrics-text;version=1.0.0;escaping=values",
 ]
 
 
@@ -65,6 +65,37 @@ def test_bytes_equal_the_librarys_while_series_come_and_go(accepts):
             headers, body = renderer.render(snapshot, accept)
             assert (headers["Content-Type"], body) == (content_type, expected)
             assert gzip.decompress(renderer.render(snapshot, accept, "gzip")[1]) == expected
+
+
+OLD_TEXT, NEW_TEXT = "text/plain; version=0.0.4", "text/plain; version=1.0.0"
+OPENMETRICS = "application/openmetrics-text; version=1.0.0"
+
+
+@pytest.mark.parametrize(
+    ("accept", "kind"),
+    [
+        ("application/openmetrics-text;version=1.0.0;q=0.2,text/plain;version=0.0.4;q=0.9", OLD_TEXT),
+        ('text/plain;version=1.0.0;q=0.3, Application/OpenMetrics-Text; Version="1.0.0"; q=0.31', OPENMETRICS),
+        ("application/openmetrics-text;q=0", OLD_TEXT),
+        ("application/openmetrics-text;q=0.5, */*", OLD_TEXT),
+        ("*/*, application/openmetrics-text", OPENMETRICS),
+        ("application/openmetrics-text;version=2.0.0", OLD_TEXT),
+        ("application/openmetrics-text;version=2.0.0,application/openmetrics-text;version=1.0.0;q=0.5", OPENMETRICS),
+        ("application/vnd.google.protobuf;encoding=delimited;q=0.6,text/plain;version=1.0.0;q=0.3", NEW_TEXT),
+        ("application/openmetrics-text; version=0.0.1,text/plain;version=0.0.4;q=0.5,*/*;q=0.1", OLD_TEXT),
+        (";;=,q=nan,text/plain;version=1.0.0;q=inf", OLD_TEXT),
+    ],
+)
+def test_the_weightiest_format_that_we_have_is_served(accept, kind):
+    assert Renderer().render(Snapshot(0, "node", {}), accept)[0]["Content-Type"].startswith(f"{kind}; charset=utf-8")
+
+
+@pytest.mark.parametrize(
+    ("encodings", "packed"),
+    [("GZIP", True), ("br, gzip;q=0.1", True), ("gzip;q=0", False), ("gzip;q=0.5, identity", False), ("br", False)],
+)
+def test_gzip_is_used_where_it_is_preferred(encodings, packed):
+    assert ("Content-Encoding" in Renderer().render(Snapshot(0, "node", {}), "", encodings)[0]) == packed
 
 
 def test_odd_text_comes_back_from_a_parser():

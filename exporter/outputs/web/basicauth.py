@@ -8,10 +8,15 @@ from collections.abc import Iterator
 
 from exporter.config.values import quoted
 
-_HASH = re.compile(r"\$2[abxy]\$(0[4-9]|1[0-6])\$[./A-Za-z0-9]{53}")
+_HASH = re.compile(r"\$2[abxy]\$(0[4-9]|[12][0-9]|3[01])\$[./A-Za-z0-9]{53}")
+_SLOW_COST = 17
 _MOST_REMEMBERED = 100
 _MOST_WAITING = 8
 _QUEUE_SECONDS = 3.0
+
+
+def _cost(hashed: bytes) -> int:
+    return int(hashed[4:6])
 
 
 class BusyError(Exception):
@@ -26,7 +31,7 @@ class Users:
         for user, hashed in hashes.items():
             if not isinstance(hashed, str) or not _HASH.fullmatch(hashed):
                 name = re.split(r"[:=\s]", user)[0]  # in `name:password`, without a space, it is all one key
-                raise ValueError(f"the password of {quoted(name)} is not a bcrypt hash with a cost of at most 16")
+                raise ValueError(f"the password of {quoted(name)} is not a bcrypt hash")
         self._hashes = {user.encode(): str(hashed).encode() for user, hashed in hashes.items()}
         self._verdicts: dict[bytes, bool] = {}  # bcrypt is slow on purpose, and a scraper always sends the same
         self._one_at_a_time = threading.Lock()
@@ -34,6 +39,10 @@ class Users:
 
     def __bool__(self) -> bool:
         return bool(self._hashes)
+
+    @property
+    def are_slow(self) -> bool:
+        return any(_cost(hashed) >= _SLOW_COST for hashed in self._hashes.values())
 
     def accept(self, authorization: str) -> bool:
         """Raises BusyError."""
@@ -73,7 +82,7 @@ class Users:
         import bcrypt
 
         user, _, password = credentials.partition(b":")
-        hashed = self._hashes.get(user) or next(iter(self._hashes.values()))  # an unknown user takes as long
+        hashed = self._hashes.get(user) or min(self._hashes.values(), key=_cost)  # an unknown user takes time too
         try:
             return bcrypt.checkpw(password[:72], hashed) and user in self._hashes
         except ValueError:

@@ -2,31 +2,17 @@
 
 import json
 from collections.abc import Callable
-from typing import NamedTuple, TypeVar
+from typing import TypeVar
 from urllib.parse import parse_qsl
 
 from exporter.outputs.prometheus import Renderer
 from exporter.outputs.web.allowance import ALLOWANCE_SECONDS, Allowance
+from exporter.outputs.web.messages import NOT_FOUND, QUERY, Response, plain
 from exporter.sampling.loop import Loop
 from exporter.state.journal import Journal
 from exporter.state.query import parse_job_query, parse_query
 
 Q = TypeVar("Q")
-
-PROBES = ("/healthz", "/readyz")  # open to all, because the kubelet has no credentials
-QUERY = ":query"  # the name under which a route gets the URL's query, as if that were a header
-
-
-class Response(NamedTuple):
-    """An HTTP response."""
-
-    status: int
-    headers: dict[str, str]
-    body: bytes
-
-
-def plain(status: int, text: str, **headers: str) -> Response:
-    return Response(status, {"Content-Type": "text/plain; charset=utf-8", **headers}, f"{text}\n".encode())
 
 
 class Routes:
@@ -70,7 +56,7 @@ class Routes:
             return self._list(
                 header(QUERY), parse_job_query, lambda node, query: api.jobs(node, self._journal.jobs(query))
             )
-        return plain(404, "not found; the metrics are at /metrics")
+        return NOT_FOUND
 
     def _list(self, query_text: str, parse: Callable[[dict[str, str]], Q], write: Callable[[str, Q], str]) -> Response:
         try:

@@ -1,0 +1,1 @@
+from tests.support.listener import listen, log  # noqa: F401 - fixtures
