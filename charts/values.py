@@ -13,11 +13,26 @@ ROOT = Path(__file__).resolve().parents[1]
 CHART = ROOT / "charts/sysman-exporter"
 
 TYPES = {bool: "boolean", int: "integer", str: "string", list: "array", dict: "object", type(None): "null"}
+# What Prometheus takes as a duration, such as 1h30m.
+RULE_DURATION = {"pattern": "^([0-9]+d)?([0-9]+h)?([0-9]+m)?([0-9]+s)?$", "minLength": 2}
+ALERT_SETTINGS = {
+    # `--set` makes a string of a number with a point.
+    "threshold": {"type": ["number", "string"], "pattern": r"^[0-9]+(\.[0-9]+)?$", "minimum": 0},
+    "for": {"type": "string", **RULE_DURATION},
+    "severity": {"type": "string", "minLength": 1},
+    "labels": {
+        "type": "object",
+        "additionalProperties": {"type": "string"},
+        "propertyNames": {"pattern": "^[A-Za-z][A-Za-z0-9_]*$"},
+    },
+}
 SHORTHANDS: dict[str, dict[str, Any]] = {
     "auto": {"type": ["boolean", "string"], "enum": ["auto", True, False]},
     "duration": {"type": ["string", "number"], "pattern": r"^[0-9]+(\.[0-9]+)?(ms|s|m|h)?$", "minimum": 0},
     # Null is how a user takes a default key away.
     "strings": {"additionalProperties": {"type": ["string", "null"]}},
+    "ruleInterval": RULE_DURATION,
+    "alerts": {"additionalProperties": {"type": "object", "additionalProperties": False, "properties": ALERT_SETTINGS}},
 }
 # Helm hands these to a chart that is a dependency of another.
 FROM_PARENT_CHART = {"global": {"type": "object"}, "enabled": {"type": "boolean"}}

@@ -233,6 +233,28 @@ prometheusRule:
   # Names of alerts to leave out.
   # @schema {items: {type: string}}
   disabled: []
+  # Changes to single alerts, by name. Each takes `threshold`, `for`, `severity` and `labels`:
+  # `{IntelGPUHeldButIdle: {for: 4h}}`.
+  # @schema alerts
+  alerts: {}
+  # Where people read your copy of `docs/alerts.md`. Each alert's `runbook_url` is this, `#` and its name in lower case.
+  # @schema {pattern: "^(https?://[^\\s{}#]+)?$"}
+  runbookUrl: ""
+  # Where people reach Grafana, such as `https://grafana.example.com`. Each alert's `dashboard_url` starts with it.
+  # @schema {pattern: "^(https?://[^\\s{}#?]+)?$"}
+  grafanaUrl: ""
+  dcgm:
+    # Also record dcgm-exporter's names, for OpenCost, NVIDIA's dashboard, KEDA and prometheus-adapter.
+    enabled: false
+    # How often they are recorded.
+    # @schema ruleInterval
+    interval: 30s
+  xpum:
+    # Also record XPU Manager 1.x's names, for its dashboard.
+    enabled: false
+    # How often they are recorded. Keep it no shorter than the scrape interval, or rates of them come in bursts.
+    # @schema ruleInterval
+    interval: 30s
 dashboards:
   # Create a ConfigMap of each dashboard, for Grafana's sidecar.
   enabled: true
