@@ -1,10 +1,12 @@
 PYTHON ?= python3
+IMAGE_PYTHON := 3.13
 BIN := .venv/bin
+OTHER := .venv/python$(IMAGE_PYTHON)
 SUDO := $(if $(filter 0,$(shell id -u)),,sudo)
 APT_INSTALL := $(SUDO) apt-get -q update && $(SUDO) apt-get -qy install
 unexport PYTHONDONTWRITEBYTECODE  # the tests start the exporter hundreds of times
 
-.PHONY: demo test lint docs bench lock
+.PHONY: demo test test-image-python lint docs bench lock
 
 demo: .venv/ready ## Serve a simulated node with pods, one of which hangs its GPU, on loopback
 	$(BIN)/sysman-exporter serve --simulate docs/demo.yaml --web.listen-address 127.0.0.1:$(or $(PORT),9401)
@@ -12,6 +14,9 @@ demo: .venv/ready ## Serve a simulated node with pods, one of which hangs its GP
 test: lint ## Linters, and the tests that need no root
 	{ command -v git && command -v openssl; } >/dev/null || { $(APT_INSTALL) git openssl; }
 	$(BIN)/pytest -q -n 4
+
+test-image-python: $(OTHER)/ready ## The same tests on the image's version of Python; needs micromamba
+	$(OTHER)/venv/bin/pytest -q -n 4
 
 lint: .venv/ready
 	$(BIN)/ruff check
@@ -40,6 +45,14 @@ lock: .venv/ready ## Pin the dependencies of pyproject.toml again
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install -q -r requirements/dev.txt
 	$(BIN)/pip install -q --no-deps -e .
+	touch $@
+
+# conda-forge's build also lacks some optional system calls, such as memfd_create.
+$(OTHER)/ready: .venv/ready
+	rm -rf $(OTHER)
+	micromamba create -y -r $(CURDIR)/$(OTHER)/mamba -p $(CURDIR)/$(OTHER)/conda -c conda-forge python=$(IMAGE_PYTHON) >/dev/null
+	$(BIN)/uv venv -q --python $(OTHER)/conda/bin/python $(OTHER)/venv
+	$(BIN)/uv pip install -q --compile-bytecode --python $(OTHER)/venv -r requirements/dev.txt -e .
 	touch $@
 
 -include tests/real/real.mk
