@@ -32,4 +32,7 @@ while read -r checksum path; do
   [[ $checksum && $checksum != \#* ]] || continue
   download "$checksum" "$path" "$work/package.deb" </dev/null
   dpkg-deb -x "$work/package.deb" "$target"
+  # Scanners look there for packages that were unpacked and not installed.
+  mkdir -p "$target/status.d"
+  dpkg-deb -f "$work/package.deb" >"$target/status.d/$(dpkg-deb -f "$work/package.deb" Package)"
 done <"$lock"
