@@ -69,8 +69,8 @@ log:
 # More flags for `sysman-exporter serve`.
 # @schema {items: {type: string}}
 extraArgs: []
-# More environment variables, as a map of names to values.
-# @schema {additionalProperties: {type: [string, number, boolean]}}
+# More environment variables, as a map of names to values, or to `{valueFrom: ...}`.
+# @schema {additionalProperties: {type: [string, number, boolean, object], required: [valueFrom], maxProperties: 1}}
 env: {}
 
 ## Faults and their history
@@ -186,6 +186,13 @@ prometheus:
     # Labels by which your Prometheus selects monitors.
     # @schema strings
     additionalLabels: {}
+    # Where to create it. Empty means beside the pods.
+    namespace: ""
+    # Let the exporter's labels win over the target's.
+    honorLabels: false
+    # Fail a scrape that has more samples than this. 0 is no limit.
+    # @schema {minimum: 0}
+    sampleLimit: 0
     # Scrape interval. Empty means Prometheus's own.
     interval: ""
     # Scrape time-out. Empty means Prometheus's own.
@@ -206,6 +213,13 @@ prometheus:
     # Labels by which your Prometheus selects monitors.
     # @schema strings
     additionalLabels: {}
+    # Where to create it. Empty means beside the pods.
+    namespace: ""
+    # Let the exporter's labels win over the target's.
+    honorLabels: false
+    # Fail a scrape that has more samples than this. 0 is no limit.
+    # @schema {minimum: 0}
+    sampleLimit: 0
     # Scrape interval. Empty means Prometheus's own.
     interval: ""
     # Scrape time-out. Empty means Prometheus's own.
@@ -294,6 +308,14 @@ otlp:
 
 ## Protecting the listener
 
+listener:
+  # Serve HTTP from a process of its own, which has no capability and can open no file or socket.
+  separate: true
+  # That process's user and group. It keeps the pod's where the pod may not change user.
+  # @schema {minimum: 1, maximum: 999999999}
+  user: 65533
+  # Add `SETUID`, `SETGID` and `KILL` to a root tier, so that it may. A privileged pod has them anyway.
+  addCapabilities: false
 tls:
   # Serve HTTPS with `tls.crt` and `tls.key` of this Secret. A renewed certificate needs no restart.
   secretName: ""
@@ -314,6 +336,10 @@ networkPolicy:
 
 # Run only on nodes where this label is `true`. Empty means every node.
 gpuNodeLabel: intel.feature.node.kubernetes.io/gpu
+# Have the notes say when no node has that label. That takes the right to list nodes, so `auto` does so only in a first
+# install that needs the privileged Pod Security level.
+# @schema auto
+checkNodes: auto
 # Further node labels to match. The image is for x86-64 only.
 # @schema strings
 nodeSelector: {kubernetes.io/os: linux, kubernetes.io/arch: amd64}
@@ -324,6 +350,11 @@ affinity: {}
 tolerations: [{operator: Exists}]
 # The pods' priority class.
 priorityClassName: system-node-critical
+# Create the ResourceQuota without which GKE starts no pod of a system priority class. `auto` does so on GKE.
+# @schema auto
+priorityQuota: auto
+# The pods' runtime class.
+runtimeClassName: ""
 # The container's requests and limits, from docs/performance.md.
 resources: {requests: {cpu: 10m, memory: 96Mi}, limits: {memory: 256Mi}}
 # The DaemonSet's update strategy. Do not surge with `gpuAccess: plugin`: a node has one monitoring unit.
@@ -339,6 +370,15 @@ readinessProbe: {periodSeconds: 5, timeoutSeconds: 5, failureThreshold: 3}
 nameOverride: ""
 # Replaces the objects' whole name.
 fullnameOverride: ""
+# Puts the objects in another namespace than the release's.
+namespaceOverride: ""
+# More objects for the release, each as YAML or as text. They may use Helm's templates.
+# @schema {items: {type: [object, string]}}
+extraObjects: []
+# Fit the pods to OpenShift, and grant them its `privileged` SecurityContextConstraints if they need more than the
+# restricted level. `auto` does so where that API exists.
+# @schema auto
+openshift: auto
 # Labels of every object.
 # @schema strings
 commonLabels: {}
@@ -369,7 +409,7 @@ serviceAccount:
   # @schema strings
   annotations: {}
 rbac:
-  # Create the ClusterRole that `watchPods` or `reportHealth` needs. Without them there is none.
+  # Create the ClusterRole that `watchPods` or `reportHealth` needs, and OpenShift's grant. Without them there is none.
   create: true
 cleanUp:
   # After `helm uninstall`, run hooks that remove the nodes' conditions and the pod of `helm test`.

@@ -9,9 +9,13 @@
 {{- .Values.fullnameOverride | default $joined | trunc 58 | trimSuffix "-" -}}
 {{- end -}}
 
+{{- define "sysman-exporter.namespace" -}}
+{{- .Values.namespaceOverride | default .Release.Namespace -}}
+{{- end -}}
+
 {{/* For cluster-wide objects, which releases of one name in two namespaces must not share. */}}
 {{- define "sysman-exporter.clusterName" -}}
-{{- printf "%s.%s" (include "sysman-exporter.fullname" .) .Release.Namespace -}}
+{{- printf "%s.%s" (include "sysman-exporter.fullname" .) (include "sysman-exporter.namespace" .) -}}
 {{- end -}}
 
 {{- define "sysman-exporter.serviceAccountName" -}}
@@ -44,6 +48,6 @@ app.kubernetes.io/instance: {{ .Release.Name | quote }}
 {{/* The metadata of a namespaced object. Takes the same list. */}}
 {{- define "sysman-exporter.metadata" -}}
 name: {{ include "sysman-exporter.fullname" (first .) }}
-namespace: {{ (first .).Release.Namespace | quote }}
+namespace: {{ include "sysman-exporter.namespace" (first .) | quote }}
 labels: {{- include "sysman-exporter.labels" . | nindent 2 }}
 {{- end -}}

@@ -28,8 +28,26 @@ What the values add up to, decided once. Use it as: $plan := include "sysman-exp
 {{- $root := and (ne $v.privileges "nonroot") (or (not $simulated) $kubelet $podUsage (not (empty $socket.enabled))) -}}
 {{- $keepsState := toString (dig "enabled" "auto" $state) -}}
 {{- $mayMount := and $root (or (eq $access "privileged") $kubelet (not (empty (or $capabilities $socket.enabled)))) -}}
-{{- $directory := $state.directory | default (printf "/var/lib/sysman-exporter/%s.%s" .Release.Namespace (include "sysman-exporter.fullname" .)) -}}
-stateDirectory: {{ ternary (clean $directory) "" (or (eq $keepsState "true") (and (eq $keepsState "auto") $mayMount)) | quote }}
+{{- $directory := $state.directory | default (printf "/var/lib/sysman-exporter/%s.%s" (include "sysman-exporter.namespace" .) (include "sysman-exporter.fullname" .)) -}}
+{{- $hasStore := or (eq $keepsState "true") (and (eq $keepsState "auto") $mayMount) -}}
+{{- $privilegedLevel := not (empty (or (eq $access "privileged") $kubelet $capabilities $socket.enabled $hasStore $v.hostNetwork)) -}}
+{{- $listener := $v.listener | default dict -}}
+{{- $separate := dig "separate" true $listener -}}
+{{- if and $separate $root $listener.addCapabilities -}}
+{{- $capabilities = concat $capabilities (list "SETUID" "SETGID" "KILL") -}}
+{{- end -}}
+{{- $openshift := toString (dig "openshift" "auto" $v.AsMap) -}}
+{{- $quota := toString (dig "priorityQuota" "auto" $v.AsMap) -}}
+{{- $onGke := and (contains "-gke" .Capabilities.KubeVersion.Version) (hasPrefix "system-" ($v.priorityClassName | default "")) -}}
+{{- $checkNodes := toString (dig "checkNodes" "auto" $v.AsMap) -}}
+stateDirectory: {{ ternary (clean $directory) "" $hasStore | quote }}
+privilegedLevel: {{ $privilegedLevel }}
+{{- if $separate }}
+webUser: "{{ dig "user" 65533 $listener | int64 }}"
+{{- end }}
+openshift: {{ or (eq $openshift "true") (and (eq $openshift "auto") (.Capabilities.APIVersions.Has "security.openshift.io/v1")) }}
+priorityQuota: {{ and (not (empty $v.priorityClassName)) (or (eq $quota "true") (and (eq $quota "auto") $onGke)) }}
+checkNodes: {{ or (eq $checkNodes "true") (and (eq $checkNodes "auto") $privilegedLevel .Release.IsInstall) }}
 {{- if $socket.enabled }}
 socketDirectory: {{ $socket.directory | default "/run/xpumd" | clean | quote }}
 withdraw: {{ dig "withdraw" (list "gone" "wedged" "survivability" "unresponsive") $socket | join "," | default "none" }}
@@ -85,5 +103,23 @@ scrapeAnnotations: {{ or (eq $scrape "true") (and (eq $scrape "auto") (not $serv
 {{- else if and (not .serviceAccount.create) (not .serviceAccount.name) -}}
 {{- fail "serviceAccount.create=false needs serviceAccount.name" -}}
 {{- end -}}
+{{- end -}}
+{{- end -}}
+
+{{/*
+Whether it is known that no node has the GPU label. Helm fails if it may not list the nodes, so an upgrade asks the
+DaemonSet instead. Without a cluster, as in `helm template`, nothing is found.
+*/}}
+{{- define "sysman-exporter.lacksNodes" -}}
+{{- $label := .Values.gpuNodeLabel -}}
+{{- if (include "sysman-exporter.plan" . | fromYaml).checkNodes -}}
+{{- $nodes := (lookup "v1" "Node" "" "").items -}}
+{{- $lacks := not (empty $nodes) -}}
+{{- range $nodes }}{{ if eq (dig "metadata" "labels" $label "" .) "true" }}{{ $lacks = false }}{{ end }}{{ end -}}
+{{- $lacks -}}
+{{- else if .Release.IsUpgrade -}}
+{{- $daemons := lookup "apps/v1" "DaemonSet" (include "sysman-exporter.namespace" .) (include "sysman-exporter.fullname" .) -}}
+{{- $selector := dig "spec" "template" "spec" "nodeSelector" dict $daemons -}}
+{{- and (hasKey $selector $label) (empty (dig "status" "desiredNumberScheduled" 1 $daemons)) -}}
 {{- end -}}
 {{- end -}}

@@ -2,6 +2,13 @@
 {{- $plan := include "sysman-exporter.plan" . | fromYaml -}}
 {{- $id := ternary 0 65532 $plan.root -}}
 {{- $context := dict "runAsUser" $id "runAsGroup" $id "runAsNonRoot" (not $plan.root) "seccompProfile" (dict "type" "RuntimeDefault") -}}
+{{- if and $plan.openshift (not $plan.privilegedLevel) (not $plan.root) -}}
+{{- /* OpenShift then needs no grant, and picks the user itself. */ -}}
+{{- $context = omit $context "runAsUser" "runAsGroup" -}}
+{{- else if and $plan.openshift $plan.privilegedLevel -}}
+{{- /* SELinux keeps an ordinary container from the node's folders and sockets. */ -}}
+{{- $_ := set $context "seLinuxOptions" (dict "type" "spc_t") -}}
+{{- end -}}
 {{- if not (kindIs "invalid" .Values.renderGroup) -}}
 {{- $_ := set $context "supplementalGroups" (list (int64 .Values.renderGroup)) -}}
 {{- end -}}
@@ -108,7 +115,7 @@ tls:
 {{/* For the pod of a hook. */}}
 {{- define "sysman-exporter.hookPodMetadata" -}}
 name: {{ include "sysman-exporter.fullname" . }}-test
-namespace: {{ .Release.Namespace | quote }}
+namespace: {{ include "sysman-exporter.namespace" . | quote }}
 {{- /* Not the exporter's own labels, or its DaemonSet would adopt this pod. */}}
 {{- $labels := include "sysman-exporter.labels" (list . dict) | fromYaml }}
 labels: {{- set $labels "app.kubernetes.io/name" (printf "%s-test" (include "sysman-exporter.name" .)) | toYaml | nindent 2 }}
@@ -122,7 +129,12 @@ enableServiceLinks: false
 {{ $field }}: {{ toJson $value }}
 {{- end }}
 {{- end }}
-securityContext: {runAsNonRoot: true, runAsUser: 65532, seccompProfile: {type: RuntimeDefault}}
+securityContext:
+  runAsNonRoot: true
+  {{- if not (include "sysman-exporter.plan" . | fromYaml).openshift }}
+  runAsUser: 65532
+  {{- end }}
+  seccompProfile: {type: RuntimeDefault}
 {{- end -}}
 
 {{- define "sysman-exporter.hookContainer" -}}

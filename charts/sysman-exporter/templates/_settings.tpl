@@ -58,6 +58,9 @@ all-processes: false
 {{- if .onDemand }}
 on-demand: true
 {{- end }}
+{{- with $plan.webUser }}
+web.user: "{{ . }}:{{ . }}"
+{{- end }}
 {{- if $plan.webConfig }}
 web.config.file: /etc/sysman-exporter/web/web.yaml
 {{- end }}
@@ -91,16 +94,15 @@ OTEL_RESOURCE_ATTRIBUTES: {{ join "," . | quote }}
 {{- end -}}
 {{- end -}}
 
+{{/* Those with a source come first, so that the others can refer to them as $(NAME). */}}
 {{- define "sysman-exporter.env" -}}
+{{- $variables := include "sysman-exporter.otlpVariables" .Values.otlp | fromYaml }}
 {{- range $name, $field := dict "NODE_NAME" "spec.nodeName" "POD_NAME" "metadata.name" "POD_NAMESPACE" "metadata.namespace" "HOST_IP" "status.hostIP" }}
-- name: {{ $name }}
-  valueFrom: {fieldRef: {fieldPath: {{ $field }}}}
+{{- $_ := set $variables $name (dict "valueFrom" (dict "fieldRef" (dict "fieldPath" $field))) }}
 {{- end }}
 {{- if and .Values.otlp.endpoint .Values.otlp.headersSecret.name }}
-- name: OTEL_EXPORTER_OTLP_HEADERS
-  valueFrom: {secretKeyRef: {{ toJson .Values.otlp.headersSecret }}}
+{{- $_ := set $variables "OTEL_EXPORTER_OTLP_HEADERS" (dict "valueFrom" (dict "secretKeyRef" .Values.otlp.headersSecret)) }}
 {{- end }}
-{{- $variables := include "sysman-exporter.otlpVariables" .Values.otlp | fromYaml }}
 {{- range $flag, $value := include "sysman-exporter.settings" . | fromYaml }}
 {{- $_ := set $variables (printf "SYSMAN_EXPORTER_%s" $flag | upper | replace "." "_" | replace "-" "_") $value }}
 {{- end }}
@@ -108,8 +110,16 @@ OTEL_RESOURCE_ATTRIBUTES: {{ join "," . | quote }}
 {{- $_ := set $variables $name $value }}
 {{- end }}
 {{- range $name, $value := $variables }}
+{{- if kindIs "map" $value }}
+- name: {{ quote $name }}
+  valueFrom: {{ toJson $value.valueFrom }}
+{{- end }}
+{{- end }}
+{{- range $name, $value := $variables }}
+{{- if not (kindIs "map" $value) }}
 - name: {{ quote $name }}
   value: {{ kindIs "string" $value | ternary $value (toJson $value) | quote }}
+{{- end }}
 {{- end }}
 {{- end -}}
 

@@ -14,7 +14,7 @@ spec:
       - {apiGroups: [""], apiVersions: [v1], operations: [CREATE], resources: [events]}
   matchConditions:
     - name: exporter
-      expression: request.userInfo.username == "system:serviceaccount:{{ .Release.Namespace }}:{{ include "sysman-exporter.serviceAccountName" . }}"
+      expression: request.userInfo.username == "system:serviceaccount:{{ include "sysman-exporter.namespace" . }}:{{ include "sysman-exporter.serviceAccountName" . }}"
   variables:
     - name: node
       expression: request.userInfo.?extra[?"authentication.kubernetes.io/node-name"].orValue([""])[0]

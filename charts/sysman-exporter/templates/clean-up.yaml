@@ -25,7 +25,7 @@ spec:
       - {apiGroups: [""], apiVersions: [v1], operations: [UPDATE], resources: [nodes/status]}
   matchConditions:
     - name: clean-up
-      expression: request.userInfo.username == "system:serviceaccount:{{ .Release.Namespace }}:{{ $account }}"
+      expression: request.userInfo.username == "system:serviceaccount:{{ include "sysman-exporter.namespace" . }}:{{ $account }}"
   variables:
     - {name: after, expression: dyn(object)}
     - {name: before, expression: dyn(oldObject)}
@@ -50,7 +50,7 @@ apiVersion: v1
 kind: ServiceAccount
 metadata:
   name: {{ $account }}
-  namespace: {{ .Release.Namespace | quote }}
+  namespace: {{ include "sysman-exporter.namespace" . | quote }}
   {{- $common | nindent 2 }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
@@ -69,13 +69,13 @@ metadata:
   {{- $common | nindent 2 }}
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: {{ $name }}}
 subjects:
-  - {kind: ServiceAccount, name: {{ $account }}, namespace: {{ .Release.Namespace | quote }}}
+  - {kind: ServiceAccount, name: {{ $account }}, namespace: {{ include "sysman-exporter.namespace" . | quote }}}
 ---
 apiVersion: batch/v1
 kind: Job
 metadata:
   name: {{ include "sysman-exporter.fullname" . }}-end
-  namespace: {{ .Release.Namespace | quote }}
+  namespace: {{ include "sysman-exporter.namespace" . | quote }}
   labels: {{- include "sysman-exporter.labels" (list . dict) | nindent 4 }}
   {{- include "sysman-exporter.cleanUpHook" 1 | nindent 2 }}
 spec:

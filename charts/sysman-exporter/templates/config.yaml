@@ -13,7 +13,7 @@ apiVersion: v1
 kind: Secret
 metadata:
   name: {{ include "sysman-exporter.fullname" . }}-web
-  namespace: {{ .Release.Namespace | quote }}
+  namespace: {{ include "sysman-exporter.namespace" . | quote }}
   labels: {{- include "sysman-exporter.labels" (list . dict) | nindent 4 }}
 data:
   web.yaml: {{ include "sysman-exporter.webConfig" . | b64enc }}

@@ -38,7 +38,7 @@ spec:
       dnsPolicy: ClusterFirstWithHostNet
       {{- end }}
       securityContext: {{- include "sysman-exporter.podSecurityContext" . | nindent 8 }}
-      {{- range $field, $value := pick .Values "imagePullSecrets" "priorityClassName" "affinity" "tolerations" | merge (dict "nodeSelector" $nodeSelector) }}
+      {{- range $field, $value := pick .Values "imagePullSecrets" "priorityClassName" "runtimeClassName" "affinity" "tolerations" | merge (dict "nodeSelector" $nodeSelector) }}
       {{- if $value }}
       {{ $field }}: {{- toYaml $value | nindent 8 }}
       {{- end }}
@@ -46,7 +46,7 @@ spec:
       {{- if eq $plan.access "dra" }}
       resourceClaims:
         - name: gpus
-          resourceClaimTemplateName: {{ include "sysman-exporter.fullname" . }}
+          resourceClaimTemplateName: {{ include "sysman-exporter.claimName" . }}
       {{- end }}
       containers:
         - name: sysman-exporter

@@ -5,7 +5,7 @@ apiVersion: v1
 kind: ConfigMap
 metadata:
   name: {{ include "sysman-exporter.fullname" $ }}-{{ base $path | trimSuffix ".json" }}
-  namespace: {{ $.Values.dashboards.namespace | default $.Release.Namespace | quote }}
+  namespace: {{ $.Values.dashboards.namespace | default (include "sysman-exporter.namespace" $) | quote }}
   labels: {{- include "sysman-exporter.labels" (list $ $.Values.dashboards.labels) | nindent 4 }}
   {{- with $.Values.dashboards.annotations }}
   annotations: {{- toYaml . | nindent 4 }}

@@ -4,7 +4,7 @@
 {{- $monitor := last . -}}
 port: metrics
 scheme: {{ (include "sysman-exporter.plan" $ | fromYaml).scheme }}
-{{- range $field, $value := pick $monitor "interval" "scrapeTimeout" "tlsConfig" "basicAuth" }}
+{{- range $field, $value := pick $monitor "interval" "scrapeTimeout" "honorLabels" "tlsConfig" "basicAuth" }}
 {{- if $value }}
 {{ $field }}: {{ toJson $value }}
 {{- end }}
@@ -25,15 +25,29 @@ metricRelabelings:
 {{- end }}
 {{- end }}
 
+{{- /* The rest that they share. Takes the same list. */}}
+{{- define "sysman-exporter.monitor" -}}
+{{- $ := first . }}
+{{- $monitor := last . }}
+{{- $metadata := include "sysman-exporter.metadata" (list $ $monitor.additionalLabels) | fromYaml -}}
+metadata: {{- set $metadata "namespace" ($monitor.namespace | default $metadata.namespace) | toYaml | nindent 2 }}
+spec:
+  selector:
+    matchLabels: {{- include "sysman-exporter.selectorLabels" $ | nindent 6 }}
+  {{- if $monitor.namespace }}
+  namespaceSelector: {matchNames: [{{ include "sysman-exporter.namespace" $ | quote }}]}
+  {{- end }}
+  {{- with $monitor.sampleLimit }}
+  sampleLimit: {{ int64 . }}
+  {{- end }}
+{{- end }}
+
 {{- $plan := include "sysman-exporter.plan" . | fromYaml }}
 {{- if $plan.serviceMonitor }}
 ---
 apiVersion: monitoring.coreos.com/v1
 kind: ServiceMonitor
-metadata: {{- include "sysman-exporter.metadata" (list . .Values.prometheus.monitor.additionalLabels) | nindent 2 }}
-spec:
-  selector:
-    matchLabels: {{- include "sysman-exporter.selectorLabels" . | nindent 6 }}
+{{ include "sysman-exporter.monitor" (list . .Values.prometheus.monitor) }}
   endpoints:
     - {{ include "sysman-exporter.endpoint" (list . .Values.prometheus.monitor) | indent 6 | trim }}
 {{- end }}
@@ -41,10 +55,7 @@ spec:
 ---
 apiVersion: monitoring.coreos.com/v1
 kind: PodMonitor
-metadata: {{- include "sysman-exporter.metadata" (list . .Values.prometheus.podMonitor.additionalLabels) | nindent 2 }}
-spec:
-  selector:
-    matchLabels: {{- include "sysman-exporter.selectorLabels" . | nindent 6 }}
+{{ include "sysman-exporter.monitor" (list . .Values.prometheus.podMonitor) }}
   podMetricsEndpoints:
     - {{ include "sysman-exporter.endpoint" (list . .Values.prometheus.podMonitor) | indent 6 | trim }}
 {{- end }}

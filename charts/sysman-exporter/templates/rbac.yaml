@@ -5,7 +5,7 @@ apiVersion: v1
 kind: ServiceAccount
 metadata:
   name: {{ include "sysman-exporter.serviceAccountName" . }}
-  namespace: {{ .Release.Namespace | quote }}
+  namespace: {{ include "sysman-exporter.namespace" . | quote }}
   labels: {{- include "sysman-exporter.labels" (list . dict) | nindent 4 }}
   {{- with .Values.serviceAccount.annotations }}
   annotations: {{- toYaml . | nindent 4 }}
@@ -43,5 +43,5 @@ roleRef:
 subjects:
   - kind: ServiceAccount
     name: {{ include "sysman-exporter.serviceAccountName" . }}
-    namespace: {{ .Release.Namespace | quote }}
+    namespace: {{ include "sysman-exporter.namespace" . | quote }}
 {{- end }}

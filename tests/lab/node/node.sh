@@ -108,6 +108,20 @@ cluster.local {
 }
 END
 
+# As on GKE, a pod of this priority class needs a quota in its namespace.
+cat >admission.yaml <<END
+apiVersion: apiserver.config.k8s.io/v1
+kind: AdmissionConfiguration
+plugins:
+  - name: ResourceQuota
+    configuration:
+      apiVersion: apiserver.config.k8s.io/v1
+      kind: ResourceQuotaConfiguration
+      limitedResources:
+        - resource: pods
+          matchScopes: [{scopeName: PriorityClass, operator: In, values: [system-cluster-critical]}]
+END
+
 keep() { # keep NAME COMMAND...: run it, and run it again whenever it exits
   while :; do
     "${@:2}" &>>"log/$1.log" &
@@ -123,6 +137,7 @@ keep apiserver kube-apiserver $GATES --runtime-config resource.k8s.io/v1alpha3=t
   --etcd-servers http://127.0.0.1:2379 --secure-port 443 --advertise-address $NODE_IP \
   --service-cluster-ip-range 10.96.0.0/24 --tls-cert-file tls.crt --tls-private-key-file tls.key \
   --token-auth-file tokens.csv --authorization-mode Node,RBAC --enable-admission-plugins NodeRestriction \
+  --admission-control-config-file admission.yaml \
   --allow-privileged --service-account-issuer https://kubernetes.default.svc \
   --service-account-key-file accounts.key --service-account-signing-key-file accounts.key \
   --kubelet-client-certificate tls.crt --kubelet-client-key tls.key --kubelet-preferred-address-types InternalIP

@@ -31,6 +31,8 @@ def test_the_default_install_and_its_life():
         with pytest.raises(CommandError, match="No such file"):
             release.run("ls", "/var/run/secrets/kubernetes.io/serviceaccount")
 
+        assert release.run("findmnt", "--noheadings", "--output=VFS-OPTIONS", "/sys").startswith("rw,")  # as documented
+
         # The lab has no GPU: the pod is ready all the same, and `helm test` says what is wrong.
         with pytest.raises(CommandError, match="reads no GPU"):
             release.helm("test", "--logs")
@@ -114,5 +116,7 @@ def test_each_tier_gets_the_devices_and_just_its_capabilities(access, tier, more
 
         sees_the_node = "kubelet" in release.run("sh", "-c", "cat /proc/[0-9]*/comm; true").split()
         assert sees_the_node == (tier == "fdinfo")
+        assert f"the listener runs as user {user} with no capability; it can't become user 65533" in release.log
+        assert "no seccomp filter" not in release.log
         kubelet_up = None if tier == "nonroot" else 1
         release.until(lambda series: series.value("sysman_exporter_source_up", source="kubelet") == kubelet_up)

@@ -1,7 +1,10 @@
 """TLS, client certificates and basic auth from the chart, with probes that still pass; and OTLP with its Secret."""
 
 import base64
+import contextlib
+import http.client
 import http.server
+import json
 import queue
 import ssl
 import threading
@@ -12,6 +15,7 @@ from opentelemetry.proto.collector.metrics.v1.metrics_service_pb2 import ExportM
 
 from tests.lab.cluster import NODE_ADDRESS, Namespace, command, network, request
 from tests.lab.objects import secret
+from tests.support.exporter import eventually
 
 pytestmark = pytest.mark.usefixtures("cluster")
 
@@ -61,6 +65,57 @@ def test_probes_pass_while_metrics_need_a_certificate_and_a_password(tmp_path):
         assert [each for each in failures if "Liveness" in each and "connection refused" not in each] == []
         assert release.restarts == 0
         assert "swordfish" not in release.log
+
+
+# Finds the process that holds the connection from the port argv[1], and tries what its user could do.
+EXAMINE = """
+import glob, json, os, socket, sys
+rows = [line.split() for name in ("tcp", "tcp6") for line in open(f"/proc/net/{name}")]
+[inode] = [row[9] for row in rows if row[2].endswith(f":{int(sys.argv[1]):04X}")]
+def links(pid):
+    return [os.path.realpath(each).rpartition("/fd/")[2] for each in glob.glob(f"/proc/{pid}/fd/*")]
+[pid] = [pid for pid in os.listdir("/proc") if pid.isdigit() and f"socket:[{inode}]" in links(pid)]
+status = {line.split(":")[0]: line.split()[1:] for line in open(f"/proc/{pid}/status")}
+held = links(pid)
+attempts = {
+    "kubelet": lambda: socket.socket(socket.AF_UNIX).connect("/var/lib/kubelet/pod-resources/kubelet.sock"),
+    "store": lambda: [open(each) for each in glob.glob("/var/lib/sysman-exporter/*.db")][0],
+    "token": lambda: open("/var/run/secrets/kubernetes.io/serviceaccount/token"),
+}
+def succeeding():
+    for name, attempt in attempts.items():
+        try:
+            attempt()
+            yield name
+        except PermissionError:
+            pass
+as_root = list(succeeding())
+os.setgroups([])
+os.setgid(int(status["Gid"][1]))
+os.setuid(int(status["Uid"][1]))
+print(json.dumps([status, held, as_root, list(succeeding())]))
+"""
+
+
+def holder_of_a_scrape(release):
+    with network(), contextlib.closing(http.client.HTTPConnection(release.address, 9401, timeout=20)) as connection:
+        connection.request("GET", "/metrics")
+        assert b"sysman_exporter_build_info" in connection.getresponse().read()
+        return json.loads(release.run("python3", "-c", EXAMINE, connection.sock.getsockname()[1]))
+
+
+def test_by_default_the_process_that_holds_a_scrape_has_no_privilege():
+    with Namespace("unprivileged") as namespace:
+        release = namespace.install({"watchPods": {"enabled": True}})  # or there would be no token
+        status, held, as_root, as_its_user = holder_of_a_scrape(release)
+        assert (status["Uid"], status["Gid"], status["Groups"]) == (["65533"] * 4, ["65533"] * 4, [])
+        assert {int(*status[name], 16) for name in ("CapInh", "CapPrm", "CapEff", "CapBnd", "CapAmb")} == {0}
+        assert (status["NoNewPrivs"], status["Seccomp"]) == (["1"], ["2"])
+        assert {name.partition(":")[0] for name in held} == {"socket", "pipe", "/dev/null"}
+        assert (as_root, as_its_user) == (["kubelet", "store", "token"], [])
+
+        release.upgrade({"gpuAccess": "plugin", "privileges": "root", "listener": {"addCapabilities": True}})
+        eventually(lambda: "the listener runs as user 65533 with no capability" in release.log)
 
 
 def test_otlp_goes_to_the_node_with_the_secrets_headers(tmp_path):

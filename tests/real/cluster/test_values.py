@@ -89,6 +89,8 @@ def test_the_dashboards_arrive_unchanged(namespace):
         ("healthSocket.enabled=true,healthSocket.surge=true,gpuAccess=plugin", "room for two pods"),
         ("healthSocket.withdraw={wedge}", "/healthSocket/withdraw/0"),
         ("reportHealth.usableCondition=Ready", "/reportHealth/usableCondition"),
+        ("listener.user=0", "/listener/user"),
+        ("env.TOKEN.secretKeyRef.name=a", "/env/TOKEN"),
         ("tls.clientCASecretName=ca", "needs tls.secretName"),
         ("prometheusRule.enabled=true,prometheusRule.disabled={IntelGPUDwon}", "no alert is named IntelGPUDwon"),
     ],
@@ -115,6 +117,25 @@ class TestBesideTheOperator:
         assert "prometheus.io/scrape" not in made["DaemonSet"]["spec"]["template"]["metadata"]["annotations"]
         made = objects(render(namespace, "--set=prometheus.podMonitor.enabled=true"))
         assert set(made) & set(OPERATOR_KINDS) == {"PodMonitor", "PrometheusRule"}
+
+    @pytest.mark.parametrize(("kind", "value"), [("ServiceMonitor", "monitor"), ("PodMonitor", "podMonitor")])
+    def test_a_monitor_elsewhere_still_finds_the_pods(self, namespace, kind, value):
+        given = {"enabled": True, "namespace": "monitoring", "honorLabels": True, "sampleLimit": 2_000_000}
+        monitor = objects(render(namespace, values=json.dumps({"prometheus": {value: given}})))[kind]
+        spec = monitor["spec"]
+        [endpoint] = spec.get("endpoints") or spec["podMetricsEndpoints"]
+        assert (monitor["metadata"]["namespace"], spec["namespaceSelector"]) == (
+            "monitoring",
+            {"matchNames": ["values"]},
+        )
+        assert (endpoint["honorLabels"], spec["sampleLimit"]) == (True, 2_000_000)
+
+    def test_another_namespace_replaces_the_releases_everywhere(self, namespace):
+        flags = "namespaceOverride=elsewhere,gpuAccess=dra,reportHealth.enabled=true,networkPolicy.enabled=true"
+        flags += ",openshift=true,priorityQuota=true,tls.secretName=tls,prometheusRule.dcgm.enabled=true"
+        made = [each for each in yaml.safe_load_all(render(namespace, f"--set={flags}")) if each]
+        assert {each["metadata"].get("namespace") for each in made} == {"elsewhere", None}
+        assert not re.search(r"[.:]values\b|\"values\"(?!:)", json.dumps([each for each in made if "data" not in each]))
 
     def test_the_rules_arrive_unchanged_but_for_what_is_asked(self, namespace):
         def rules(groups):

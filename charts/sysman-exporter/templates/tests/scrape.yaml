@@ -19,5 +19,5 @@ spec:
         - python3
         - -c
         - | {{- .Files.Get "files/scrape.py" | trim | nindent 10 }}
-      args: [{{ $plan.scheme }}, {{ $name }}.{{ .Release.Namespace }}.svc, "{{ .Values.service.port }}", {{ empty $locked | ternary "/metrics" "/readyz" }}]
+      args: [{{ $plan.scheme }}, {{ $name }}.{{ include "sysman-exporter.namespace" . }}.svc, "{{ .Values.service.port }}", {{ empty $locked | ternary "/metrics" "/readyz" }}]
 {{- end }}
