@@ -13,6 +13,7 @@ class Backoff:
         self._pause = self._first
         self.until = 0.0
 
-    def start(self, now: float) -> None:
-        self.until = now + self._pause
+    def start(self, now: float, at_least: float = 0.0) -> None:
+        """`at_least` is a pause that a server has asked for."""
+        self.until = now + max(self._pause, at_least)
         self._pause = min(2 * self._pause, self._longest)

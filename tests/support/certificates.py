@@ -12,9 +12,12 @@ class Pair(NamedTuple):
 
 
 class Authority:
-    def __init__(self, folder, name="authority"):
+    def __init__(self, folder, name="authority", *, plain=False, parent=None):
+        """A `plain` one has only what `openssl req -x509` adds by itself. One with a `parent` is an intermediate."""
         self._folder = Path(folder)
-        self.certificate, self._key = self._make(name, "-addext", "keyUsage=critical,keyCertSign")
+        options = () if plain else ("-addext", "keyUsage=critical,keyCertSign")
+        options += ("-CA", parent.certificate, "-CAkey", parent._key) if parent else ()
+        self.certificate, self._key = self._make(name, *options)
 
     def _make(self, name, *options):
         pair = Pair(self._folder / f"{name}.crt", self._folder / f"{name}.key")
