@@ -2,6 +2,7 @@
 
 import argparse
 import sys
+import time
 from collections.abc import Iterator
 from typing import Any
 
@@ -14,6 +15,22 @@ from exporter.outputs.node_conditions import patch_conditions
 SETTINGS = (*ALWAYS, "kubernetes.usable-condition")
 
 _PAGE = 100
+_MOST_RETRIES = 10  # of one request, as in client-go
+
+
+class _PatientApi(KubernetesApi):
+    """Waits as long as the server asks, and tries again."""
+
+    def request(self, method: str, path: str, body: object = None, **query: str) -> Any:
+        for _ in range(_MOST_RETRIES):
+            try:
+                return super().request(method, path, body, **query)
+            except ApiError as error:
+                if error.retry_after is None:
+                    raise
+                print(f"sysman-exporter: waiting {error.retry_after:.0f} s: {error}", file=sys.stderr)
+                time.sleep(error.retry_after)
+        return super().request(method, path, body, **query)
 
 
 def _nodes(api: KubernetesApi) -> Iterator[Any]:
@@ -29,7 +46,7 @@ def _nodes(api: KubernetesApi) -> Iterator[Any]:
 def run(settings: Settings, arguments: argparse.Namespace) -> int:
     if not has_credentials():
         raise UsageError("cleanup needs a service account or KUBECONFIG")
-    api = KubernetesApi()
+    api = _PatientApi()
     ours = (CONDITION, settings.kubernetes_usable_condition)
     cleared = 0
     try:

@@ -1,23 +1,34 @@
 """The API server, in raw JSON: the client's generated models and API classes would more than double our memory."""
 
+import functools
 import json
+import logging
 import os
 import threading
+import time
 from collections.abc import Iterator
 from typing import Any
 
+from exporter import http_client
 from exporter.lazy_import import not_yet
 
+log = logging.getLogger(__name__)
+
 _TIMEOUT = (5, 30)  # to connect, and between bytes
+_WATCH_GRACE_SECONDS = 10.0  # for the server to end a watch whose time is up
+_KEEP_ALIVE = {"idle": 15, "interval": 5, "count": 3}  # TCP's probes, which find a peer that has vanished in 30 s
 _UNUSED_PARTS = ("dynamic", "watch", "stream", "leaderelection", "informer")
+_connecting = threading.Lock()  # for all clients, since only one thread may import the library
 
 
 class ApiError(Exception):
     """A request to the API server failed. Its status is 0 if there was no answer."""
 
-    def __init__(self, message: str, status: int = 0) -> None:
+    def __init__(self, message: str, status: int = 0, retry_after: float | None = None) -> None:
+        """`retry_after` is the pause that the server asks for, in seconds."""
         super().__init__(message)
         self.status = status
+        self.retry_after = retry_after
 
     @property
     def passing(self) -> bool:
@@ -31,34 +42,78 @@ def has_credentials() -> bool:
     )
 
 
+@functools.cache
+def _library() -> tuple[Any, Any, Any]:
+    with not_yet(*(f"kubernetes.{name}" for name in _UNUSED_PARTS)):
+        from kubernetes import client, config
+        from kubernetes.utils import keepalive
+    return client, config, keepalive
+
+
+def _load_credentials(config: Any, configuration: Any) -> None:
+    try:
+        config.load_incluster_config(configuration)  # reads the token again each minute
+    except config.ConfigException as in_cluster:
+        path = os.environ.get("KUBECONFIG") or None
+        try:
+            config.load_kube_config(path, client_configuration=configuration, persist_config=False)
+        except config.ConfigException as error:
+            why = in_cluster if os.environ.get("KUBERNETES_SERVICE_HOST") and not path else error
+            raise ApiError(f"the API server can't be asked: {why}") from None
+        except Exception as error:  # a parser's text quotes the file
+            raise ApiError(f"the kubeconfig can't be read: {http_client.cause(error)}") from None
+
+
+def _new_client() -> Any:
+    client, config, keepalive = _library()
+    configuration = client.Configuration()
+    _load_credentials(config, configuration)
+    if not configuration.verify_ssl:
+        log.warning("the API server's certificate is verified, although the kubeconfig has insecure-skip-tls-verify")
+        configuration.verify_ssl = True
+    configuration.retries = False
+    configuration.socket_options = keepalive.tcp_keepalive_socket_options(**_KEEP_ALIVE)
+    made = client.ApiClient(configuration)
+    if configuration.host.startswith("https"):
+        context = http_client.tls_context()  # each connection reads the authority's file into it
+        if not configuration.ssl_ca_cert:
+            context.load_default_certs()
+        made.rest_client.pool_manager.connection_pool_kw["ssl_context"] = context
+    return made
+
+
+def _refusal(response: Any) -> ApiError:
+    try:
+        message = str(json.loads(response.data)["message"])
+    except (ValueError, KeyError, TypeError):  # its filters answer in plain text
+        is_text = response.headers.get("Content-Type", "").startswith("text/plain")
+        message = (is_text and response.data.decode(errors="replace").strip()) or response.reason
+    status = response.status
+    pause = http_client.retry_after(response.headers.get("Retry-After")) if status == 429 or status >= 500 else None
+    return ApiError(f"the API server answered {status}: {http_client.one_line(message)}", status, pause)
+
+
 class KubernetesApi:
     """
     A client of the API server.
 
-    Every failure is an ApiError. The library is imported on first use, by the thread that needs it.
+    Every failure is an ApiError. During a pause that the server has asked for, each request fails at once, unsent.
+    The library is imported on first use, by the thread that needs it.
     """
 
     def __init__(self) -> None:
         self._client: Any = None
-        self._lock = threading.Lock()
+        self._pause = (0.0, "", 0)  # its end on the monotonic clock, and the refusal's text and status
 
     def _connect(self) -> Any:
-        with self._lock:
-            if self._client is None:
-                with not_yet(*(f"kubernetes.{name}" for name in _UNUSED_PARTS)):
-                    from kubernetes import client, config
-
-                configuration = client.Configuration()
-                try:
-                    config.load_incluster_config(configuration)  # reads the token again each minute
-                except config.ConfigException:
-                    path = os.environ.get("KUBECONFIG") or None
-                    config.load_kube_config(path, client_configuration=configuration, persist_config=False)
-                configuration.retries = False
-                self._client = client.ApiClient(configuration)
-            return self._client
+        with _connecting:
+            client = self._client = self._client or _new_client()
+        return client
 
     def _open(self, method: str, path: str, query: dict[str, str], body: object, timeout: tuple[float, float]) -> Any:
+        until, message, status = self._pause
+        if (left := until - time.monotonic()) > 0:
+            raise ApiError(message, status, left)
         client = self._connect()
         kind = "application/strategic-merge-patch+json" if method == "PATCH" else "application/json"
         headers = {"Accept": "application/json", "Content-Type": kind}
@@ -72,26 +127,25 @@ class KubernetesApi:
         )
         response = client.call_api(*request, _request_timeout=timeout).response
         if response.status >= 300:
-            if response.status == 401:  # the token has been replaced
+            refusal = _refusal(response)
+            if refusal.status == 401:  # the token has been replaced
                 self._client = None
-            try:
-                message = json.loads(response.data)["message"]
-            except (ValueError, KeyError, TypeError):
-                message = response.reason
-            raise ApiError(f"the API server answered {response.status}: {message}", response.status)
+            if refusal.retry_after:
+                self._pause = time.monotonic() + refusal.retry_after, str(refusal), refusal.status
+            raise refusal
         return response
 
     def request(self, method: str, path: str, body: object = None, **query: str) -> Any:
         try:
             return json.loads(self._open(method, path, query, body, _TIMEOUT).data)
         except Exception as error:
-            raise _as_api_error(error) from None
+            raise self._failure(error) from None
 
     def watch(self, path: str, seconds: int, **query: str) -> Iterator[Any]:
-        """The events of one watch, which the server ends after `seconds`."""
+        """The events of one watch, which the server ends after `seconds`. One that is silent for longer fails."""
         try:
             query |= {"watch": "true", "allowWatchBookmarks": "true", "timeoutSeconds": str(seconds)}
-            response = self._open("GET", path, query, None, (_TIMEOUT[0], seconds + _TIMEOUT[1]))
+            response = self._open("GET", path, query, None, (_TIMEOUT[0], seconds + _WATCH_GRACE_SECONDS))
             try:
                 yield None  # it is open
                 rest = b""
@@ -102,9 +156,12 @@ class KubernetesApi:
                 response.close()
                 response.release_conn()
         except Exception as error:
-            raise _as_api_error(error) from None
+            raise self._failure(error) from None
 
-
-def _as_api_error(error: Exception) -> ApiError:
-    """Only the kind of a foreign error is kept: its text may hold a kubeconfig's secrets, or change each time."""
-    return error if isinstance(error, ApiError) else ApiError(f"the API server can't be asked ({type(error).__name__})")
+    def _failure(self, error: Exception) -> ApiError:
+        if isinstance(error, ApiError):
+            return error
+        if isinstance(error, json.JSONDecodeError):
+            return ApiError("the API server's answer is not JSON")
+        self._client = None  # its other connections may be as dead, and the authority may have been replaced
+        return ApiError(f"the API server can't be asked: {http_client.cause(error)}")

@@ -8,14 +8,19 @@ from collections.abc import Sequence
 from typing import Any
 
 from exporter.backoff import Backoff
+from exporter.http_client import LONGEST_PAUSE
 from exporter.kubernetes.api import ApiError, KubernetesApi
 from exporter.kubernetes.pods import Directory, read_pod
 
 log = logging.getLogger(__name__)
 
 _PATH = "/api/v1/pods"
-_WATCH_SECONDS = (300, 600)  # picked at random, so that a fleet does not reconnect in step
+# A proxy can keep a dead watch open, and a quiet one has a bookmark only once a minute. So each is short, and its end
+# is the sign of life. Its length is picked at random, so that a fleet does not ask in step.
+_WATCH_SECONDS = (35, 45)
 _GONE = 410
+_RESUMABLE = (0, 429)  # after any other status, the pods are listed again
+_MISSING_SECONDS = 300.0  # for which a name that was looked for is remembered
 _PATIENCE_SECONDS = 3.0  # the kubelet reports a container a moment after it has started it
 _RELIST_SECONDS = 15.0
 _FAILURES = (ApiError, KeyError, TypeError, AttributeError, ValueError)
@@ -57,7 +62,7 @@ class PodWatcher(Directory):
         now = time.monotonic()
         since = self._missing.get(name, (now,))[0]
         if since == now:
-            self._missing = {key: times for key, times in self._missing.items() if now - times[1] < _WATCH_SECONDS[0]}
+            self._missing = {key: times for key, times in self._missing.items() if now - times[1] < _MISSING_SECONDS}
         self._missing[name] = since, now
         if self._listed_at >= since + _PATIENCE_SECONDS:
             return True
@@ -77,20 +82,22 @@ class PodWatcher(Directory):
         backoff = Backoff(0.5, 15.0)
         while not self._stopped.wait(max(backoff.until - time.monotonic(), 0) * random.uniform(1, 1.5)):
             started = time.monotonic()
+            pause = 0.0
             try:
                 if not self._version or self._has_gone_astray:
                     self._list()
                 self._watch()
             except _FAILURES as error:
-                expired = isinstance(error, ApiError) and error.status == _GONE
-                if not (isinstance(error, ApiError) and error.status == 0):
+                failure = error if isinstance(error, ApiError) else ApiError(repr(error), 500)
+                pause = failure.retry_after or 0.0
+                if failure.status not in _RESUMABLE:
                     self._version = ""
-                if not expired:
-                    log.warning("pods can't be watched: %s", str(error) if isinstance(error, ApiError) else repr(error))
+                if failure.status != _GONE:
+                    log.warning("pods can't be watched: %s", str(failure))
                     self.up = False
             if time.monotonic() - started > 30:
                 backoff.reset()
-            backoff.start(time.monotonic())
+            backoff.start(time.monotonic(), pause)
 
     def _read_all(self) -> str:
         """Gives the list's version. Version 0 is answered from the API server's cache, which indexes pods by node."""
@@ -115,7 +122,8 @@ class PodWatcher(Directory):
             kind = event["type"]
             subject = event["object"]
             if kind == "ERROR":
-                raise ApiError(f"the watch ended: {subject.get('message')}", subject.get("code") or 500)
+                pause = min(float((subject.get("details") or {}).get("retryAfterSeconds", 0)), LONGEST_PAUSE)
+                raise ApiError(f"the watch ended: {subject.get('message')}", subject.get("code") or 500, pause)
             if kind != "BOOKMARK":
                 with self._writing:
                     self.put(_key(subject), None if kind == "DELETED" else read_pod(subject, self._wanted))

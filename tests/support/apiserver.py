@@ -1,8 +1,10 @@
-"""A stand-in for the parts of the API server that the exporter uses, over plain HTTP on loopback."""
+"""A stand-in for the parts of the API server that the exporter uses, on loopback."""
 
 import json
 import queue
+import ssl
 import threading
+import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import parse_qsl, urlsplit
 
@@ -24,9 +26,12 @@ class Handler(BaseHTTPRequestHandler):
     def log_message(self, *_):
         pass
 
-    def reply(self, status, body):
-        data = json.dumps(body).encode()
+    def reply(self, status, body, retry_after=None):
+        data = (body if isinstance(body, str) else json.dumps(body)).encode()
         self.send_response(status)
+        self.send_header("Content-Type", "text/plain" if isinstance(body, str) else "application/json")
+        if retry_after is not None:
+            self.send_header("Retry-After", retry_after)
         self.send_header("Content-Length", str(len(data)))
         self.end_headers()
         self.wfile.write(data)
@@ -36,12 +41,19 @@ class Handler(BaseHTTPRequestHandler):
         query = dict(parse_qsl(url.query))
         body = json.loads(self.rfile.read(int(self.headers.get("Content-Length", 0))) or "null")
         api.requests.append((self.command, url.path, query))
-        if status := api.failing or (401 if self.headers.get("Authorization") != f"Bearer {api.token}" else None):
+        api.times.append(time.monotonic())
+        api.peers.add(self.client_address)
+        if api.pauses:  # as its priority and fairness filter answers
+            self.reply(429, "Too many requests, please try again later.\n", api.pauses.pop(0))
+        elif status := api.failing or (401 if self.headers.get("Authorization") != f"Bearer {api.token}" else None):
             self.reply(status, {"message": "refused by the test"})
         elif query.get("watch"):
             self.watch(api, int(query["resourceVersion"]))
         elif url.path == "/api/v1/pods":
             self.reply(200, {"metadata": {"resourceVersion": str(len(api.history))}, "items": list(api.pods.values())})
+        elif url.path == "/api/v1/nodes":
+            node = {"metadata": {"name": "node-1"}, "status": {"conditions": api.conditions}}
+            self.reply(200, {"metadata": {}, "items": [node]})
         elif self.command == "GET":
             found = api.pods.get(tuple(url.path.split("/")[4::2]))
             self.reply(200 if found else 404, found or {"message": "no such pod"})
@@ -59,7 +71,6 @@ class Handler(BaseHTTPRequestHandler):
         self.send_response(200)
         self.send_header("Transfer-Encoding", "chunked")
         self.end_headers()
-        self.close_connection = True
         events = queue.SimpleQueue()
         with api.lock:
             expired = [{"type": "ERROR", "object": {"code": 410, "message": "too old"}}, None]
@@ -73,16 +84,24 @@ class Handler(BaseHTTPRequestHandler):
 
 
 class ApiServer:
-    """A context manager. Give the exporter `env`."""
+    """A context manager. Give the exporter `env`. `tls` is a certificate and key; `cluster` adds to its kubeconfig."""
 
-    def __init__(self, folder, pods=()):
+    def __init__(self, folder, pods=(), tls=None, cluster=None):
         self.pods, self.history, self.watchers = {}, [], []
         self.requests, self.events, self.conditions = [], [], []
         self.failing = None  # a status for every request
+        self.pauses = []  # a Retry-After for each of the next requests, which get 429
+        self.times, self.peers = [], set()  # when each request came, and from which addresses
         self.oldest = 0  # watches from before this version get 410
         self.lock = threading.Lock()
         self._server = ThreadingHTTPServer(("127.0.0.1", 0), Handler)
         self._server.api, self._server.handle_error = self, lambda *_: None
+        if tls:
+            context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+            context.load_cert_chain(*tls)
+            self._server.socket = context.wrap_socket(self._server.socket, server_side=True)
+        self.port = self._server.server_port
+        self._cluster = {"server": f"{'https' if tls else 'http'}://127.0.0.1:{self.port}"} | (cluster or {})
         self._kubeconfig = folder / "kubeconfig"
         self.env = {"KUBECONFIG": str(self._kubeconfig)}
         self.rotate_token("first")
@@ -107,7 +126,7 @@ class ApiServer:
         config = {
             "current-context": "test",
             "contexts": [{"name": "test", "context": {"cluster": "test", "user": "test"}}],
-            "clusters": [{"name": "test", "cluster": {"server": f"http://127.0.0.1:{self._server.server_port}"}}],
+            "clusters": [{"name": "test", "cluster": self._cluster}],
             "users": [{"name": "test", "user": {"token": token}}],
         }
         self._kubeconfig.write_text(json.dumps(config))

@@ -29,6 +29,7 @@ def health(api):
     health = Reporter(KubernetesApi(), "node-1", None)  # which needs no sampler to find the changes
     yield health
     eventually(lambda: health.up is True)
+    health.stop(0)  # or it would find the next test's server
 
 
 def snapshot(*faults, holders=TRAINER, up=True):
