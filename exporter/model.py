@@ -80,13 +80,22 @@ class Metric:
 
 def prometheus_name(name: str) -> str:
     """The name that Prometheus gives an OpenTelemetry attribute."""
-    return re.sub(r"[^A-Za-z0-9_]", "_", name)
+    return re.sub(r"[^A-Za-z0-9]+", "_", name)
+
+
+def otlp_name(name: str) -> str:
+    """
+    An attribute's name over OTLP: of several marks in a row, as in the pod label `a--b`, only the first is kept.
+
+    The Collector would make one underscore of them, and Prometheus and VictoriaMetrics one of each.
+    """
+    return re.sub(r"([^A-Za-z0-9])[^A-Za-z0-9]+", r"\1", name)
 
 
 class Series:
     """A metric with its labels. It is built once and compared by identity, so outputs can cache by it."""
 
-    __slots__ = ("labels", "metric", "start")
+    __slots__ = ("__weakref__", "labels", "metric", "start")
 
     def __init__(self, metric: Metric, labels: Labels, start: float) -> None:
         """`start` is the Unix time from which a sum counts."""
