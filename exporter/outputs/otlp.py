@@ -4,10 +4,14 @@ import logging
 import threading
 import time
 from collections.abc import Callable
+from typing import TYPE_CHECKING
 
 from exporter.model import Labels, Metric, Series, Snapshot
 from exporter.outputs.otlp_settings import OtlpSettings
 from exporter.sampling.loop import Loop
+
+if TYPE_CHECKING:
+    from exporter.outputs.otlp_sdk import Sender
 
 log = logging.getLogger(__name__)
 
@@ -43,13 +47,17 @@ class Pusher:
         self._latest = latest
         self.up: bool | None = None
         self._endings = Endings()
-        self._sent: Snapshot | None = None
+        self._sent: Snapshot | None = None  # the last that was delivered, or refused for good
         self._fresh_at: dict[Series, float] = {}  # when each stale series was last sent under a snapshot's time
         self._last: Snapshot | None = None
         self._stopping = threading.Event()
         self._thread: threading.Thread | None = None
 
     def start(self, ready: threading.Event) -> None:
+        if self._settings.problem:
+            log.error("no OTLP metrics are sent: %s", self._settings.problem)
+            self.up = False
+            return
         self._settings.hand_to_sdk()
         self._thread = threading.Thread(target=self._run, args=(ready,), name="otlp", daemon=True)
         self._thread.start()
@@ -59,7 +67,7 @@ class Pusher:
         from exporter.outputs.otlp_sdk import Sender
 
         try:
-            send = Sender(self._settings.protocol, self._resource).send
+            sender = Sender(self._settings.protocol, self._resource)
         except Exception:
             log.exception("the OTEL_* variables can't be used")
             self.up = False
@@ -67,31 +75,45 @@ class Pusher:
         due = time.monotonic()
         while not self._stopping.wait(max(due - time.monotonic(), 0)):
             due = max(due + self._settings.interval, time.monotonic())
-            self._export(self._latest(), send)
+            self._export(self._latest(), sender)
+            due = max(due, sender.delivery.paused_until)
         if self._last:
-            self._export(self._last, send)
+            self._export(self._last, sender)
             # Every series ends with the process, and the next one can't know which were open.
-            if self.up:
-                self._export(self._last._replace(time=max(time.time(), self._last.time + 0.002), values={}), send)
+            if self._sent is self._last:
+                end = max(time.time(), self._last.time + 0.002)
+                self._export(self._last._replace(time=end, values={}, stale={}), sender)
 
-    def _export(self, snapshot: Snapshot, send: Callable[[dict[Series, float], float], bool]) -> None:
-        if snapshot is not self._sent:
-            was_up = self.up
-            self.up = all(send(points, taken) for taken, points in self._by_time(snapshot).items())
-            if self.up:
-                if was_up is False:
-                    log.info("the OTLP endpoint takes exports again")
-                self._sent = snapshot
-                self._endings.delivered(snapshot)
+    def _export(self, snapshot: Snapshot, sender: "Sender") -> None:
+        if snapshot is self._sent:
+            return
+        is_whole = True
+        for taken, points in self._by_time(snapshot).items():
+            if not sender.send(points, taken):
+                is_whole = self.up = False
+                if sender.delivery.answer.can_retry:
+                    return
+        self._sent = snapshot
+        if is_whole:
+            if self.up is False:
+                log.info("the OTLP endpoint takes exports again")
+            self.up = True
+            self._endings.delivered(snapshot)
 
     def _by_time(self, snapshot: Snapshot) -> dict[float, dict[Series, float]]:
         """A slow GPU's readings go under their own time. Backends refuse any that is not newer than the last one."""
         points = self._endings.points(snapshot)
         groups = {snapshot.time: points}
+        if self._sent and snapshot.time < self._sent.time:  # the clock was set back
+            self._sent = None
+            self._fresh_at = {}
         sent = self._sent
         for series, taken in snapshot.stale.items():
             value = points.pop(series)
-            if not sent or taken > max(sent.stale.get(series, sent.time), self._fresh_at.get(series, 0.0)):
+            if taken > snapshot.time:  # it was read before the clock was set back
+                continue
+            last = min(sent.stale.get(series, sent.time), sent.time) if sent else 0.0
+            if taken > max(last, self._fresh_at.get(series, 0.0)):
                 groups.setdefault(taken, {})[series] = value
         if sent:
             self._fresh_at = {

@@ -1,20 +1,26 @@
 """Pushes events and ended jobs as OTLP logs, in a thread of its own. The latest wait while the endpoint is away."""
 
 import logging
+import random
 import threading
 import time
 from collections import deque
+from typing import TYPE_CHECKING
 
 from exporter.backoff import Backoff
 from exporter.events import Event
 from exporter.jobs import Job
 from exporter.outputs.otlp_settings import OtlpSettings
 
+if TYPE_CHECKING:
+    from exporter.outputs.otlp_sdk_logs import LogSender
+
 log = logging.getLogger(__name__)
 
 _MOST_WAITING = 1000
 _MOST_IN_A_REQUEST = 100
 _STOP_SECONDS = 1.0
+_REFUSAL_SECONDS = 900.0  # for which a refusal shows: enough for the alert, and the next event may be days away
 
 
 class EventPusher:
@@ -36,13 +42,18 @@ class EventPusher:
         self._changed.set()
 
     def start(self) -> None:
+        if self._settings.problem:
+            log.error("no OTLP logs are sent: %s", self._settings.problem)
+            self.up = False
+            return
         self._settings.hand_to_sdk()
         self._thread.start()
 
     def stop(self, deadline: float) -> None:
         self._stopping.set()
         self._changed.set()
-        self._thread.join(min(_STOP_SECONDS, max(deadline - time.monotonic(), 0)))
+        if self._thread.is_alive():
+            self._thread.join(min(_STOP_SECONDS, max(deadline - time.monotonic(), 0)))
 
     def _run(self) -> None:
         self._ready.wait()  # the imports would delay the first samples
@@ -54,19 +65,26 @@ class EventPusher:
             log.exception("the OTEL_* variables can't be used")
             self.up = False
             return
+        self._push(sender)
+
+    def _push(self, sender: "LogSender") -> None:
         backoff = Backoff(1.0, 60.0)
         batch: list[Event | Job] = []
         while batch or self._waiting or not self._stopping.is_set():
             batch += [self._waiting.popleft() for _ in range(min(len(self._waiting), _MOST_IN_A_REQUEST - len(batch)))]
             if not batch:
-                self._changed.wait()
+                if not self._changed.wait(_REFUSAL_SECONDS if self.up is False else None):
+                    self.up = None
                 self._changed.clear()
                 continue
             self.up = sender.send(batch)
-            if self.up:
+            if self.up or not sender.delivery.answer.can_retry:
+                if not self.up:
+                    log.warning("events that the OTLP endpoint has refused are not sent again")
                 batch = []
                 backoff.reset()
                 continue
-            backoff.start(time.monotonic())
-            if self._stopping.wait(backoff.until - time.monotonic()):
+            now = time.monotonic()
+            backoff.start(now, sender.delivery.paused_until - now)
+            if self._stopping.wait((backoff.until - now) * random.uniform(1, 1.2)):
                 return

@@ -2,24 +2,23 @@
 Sends points with the OpenTelemetry SDK's exporters.
 
 The points are built here, because the SDK's instruments keep every attribute set for ever. Its data classes have no
-flags, so end markers are set on the encoded request, through methods that are not public: hence the narrow bounds on
-its version.
+flags, so end markers are set on the encoded request.
 """
 
-import logging
 import math
 from collections.abc import Iterator
+from functools import cache
 from typing import Any
+from weakref import WeakKeyDictionary
 
 from opentelemetry.sdk.metrics import export as sdk
 from opentelemetry.sdk.resources import OTELResourceDetector, Resource
 from opentelemetry.sdk.util.instrumentation import InstrumentationScope
 
 from exporter import __version__
-from exporter.model import Kind, Series
+from exporter.model import Kind, Series, otlp_name
+from exporter.outputs.otlp_exporters import make_exporter
 from exporter.outputs.prometheus import by_metric
-
-log = logging.getLogger(__name__)
 
 REQUEST_BYTES = 1 << 20  # well below gRPC's 4 MiB, and small enough not to show in our memory
 _NO_RECORDED_VALUE = 1
@@ -28,6 +27,7 @@ _OWN_POD = (
     *("k8s.pod.", "k8s.namespace.", "k8s.container.", "container."),
     *("k8s.daemonset.", "k8s.deployment.", "k8s.replicaset.", "k8s.statefulset.", "k8s.job."),
 )
+_name = cache(otlp_name)
 
 
 def _flag_endings(request: Any) -> Any:
@@ -36,32 +36,6 @@ def _flag_endings(request: Any) -> Any:
             if math.isnan(point.as_double):
                 point.flags = _NO_RECORDED_VALUE
     return request
-
-
-def _exporter(protocol: str) -> sdk.MetricExporter:
-    if protocol == "grpc":
-        from opentelemetry.exporter.otlp.proto.grpc import metric_exporter as over_grpc
-
-        # Its own filter takes every failure for the same one. Ours tells them apart, and counts them.
-        logging.getLogger("opentelemetry.exporter.otlp.proto.grpc.exporter").filters.clear()
-
-        class GrpcExporter(over_grpc.OTLPMetricExporter):
-            """The SDK's exporter, with end markers."""
-
-            def _translate_data(self, data: Any) -> Any:
-                return _flag_endings(super()._translate_data(data))
-
-        return GrpcExporter()
-
-    from opentelemetry.exporter.otlp.proto.http import metric_exporter as over_http
-
-    class HttpExporter(over_http.OTLPMetricExporter):
-        """The SDK's exporter, with end markers."""
-
-        def _export_batch(self, export_request: Any) -> Any:
-            return super()._export_batch(_flag_endings(export_request))
-
-    return HttpExporter()
 
 
 def _batches(points: dict[Series, float]) -> Iterator[list[Series]]:
@@ -90,16 +64,32 @@ class Sender:
     def __init__(self, protocol: str, resource: dict[str, str]) -> None:
         self._resource = sdk_resource(resource)
         self._scope = InstrumentationScope("sysman-exporter", __version__)
-        self._exporter = _exporter(protocol)
+        self._exporter, self.delivery = make_exporter(protocol, "METRICS", _flag_endings)
+        self._moved_starts: WeakKeyDictionary[Series, float] = WeakKeyDictionary()
 
     def send(self, points: dict[Series, float], time: float) -> bool:
-        """A value that is not a number ends its series."""
-        try:
-            results = (self._exporter.export(self._data(batch, points, time)) for batch in _batches(points))
-            return all(result is sdk.MetricExportResult.SUCCESS for result in results)
-        except Exception as error:
-            log.warning("the OTLP export failed: %s", type(error).__name__)
-            return False
+        """
+        Whether all were delivered. A value that is not a number ends its series.
+
+        A request that is refused for what it holds does not keep back the others.
+        """
+        is_whole = True
+        for batch in _batches(points):
+            if not self._send_batch(batch, points, time):
+                is_whole = False
+                if self.delivery.answer.can_retry:
+                    break
+        return is_whole
+
+    def _send_batch(self, batch: list[Series], values: dict[Series, float], time: float) -> bool:
+        return self.delivery.export(lambda: self._exporter.export(self._data(batch, values, time)))
+
+    def _start(self, series: Series, time: float) -> int:
+        """A sum can't start after its point. If the clock is set back that far, it gets a new start, and keeps it."""
+        start = self._moved_starts.get(series, series.start)
+        if start > time:
+            start = self._moved_starts[series] = time
+        return int(start * 1e9)
 
     def _data(self, batch: list[Series], values: dict[Series, float], time: float) -> sdk.MetricsData:
         now = int(time * 1e9)
@@ -107,7 +97,12 @@ class Sender:
         for metric, members in by_metric(batch).items():
             summed = metric.kind is not Kind.GAUGE
             points = [
-                sdk.NumberDataPoint(dict(one.labels), min(int(one.start * 1e9), now) * summed, now, float(values[one]))
+                sdk.NumberDataPoint(
+                    {_name(key): text for key, text in one.labels},
+                    self._start(one, time) if summed else 0,
+                    now,
+                    float(values[one]),
+                )
                 for one in members
             ]
             data = (

@@ -1,35 +1,22 @@
 """Sends events and ended jobs with the OpenTelemetry SDK's log exporters."""
 
-import logging
 from collections.abc import Sequence
 from typing import Any
 
 from opentelemetry.logs import LogRecord, SeverityNumber
 from opentelemetry.sdk.logs import ReadableLogRecord
-from opentelemetry.sdk.logs.export import LogRecordExporter, LogRecordExportResult
 from opentelemetry.sdk.util.instrumentation import InstrumentationScope
 
 from exporter import __version__
 from exporter.events import Event
 from exporter.jobs import Job
 from exporter.model import ADDRESS, Health
+from exporter.outputs.otlp_exporters import make_exporter
 from exporter.outputs.otlp_sdk import sdk_resource
 from exporter.workloads import job_report
 
-log = logging.getLogger(__name__)
-
 _PREFIX = "hw.gpu.event."
 _FIELDS = ("process", "note", "state", "faults", "why", "action", "holders", "lines", "readings")
-
-
-def _exporter(protocol: str) -> LogRecordExporter:
-    if protocol == "grpc":
-        from opentelemetry.exporter.otlp.proto.grpc import log_exporter as over_grpc
-
-        return over_grpc.OTLPLogExporter()
-    from opentelemetry.exporter.otlp.proto.http import log_exporter as over_http
-
-    return over_http.OTLPLogExporter()
 
 
 def _record(event: Event) -> LogRecord:
@@ -79,13 +66,12 @@ class LogSender:
     def __init__(self, protocol: str, resource: dict[str, str]) -> None:
         self._resource = sdk_resource(resource)
         self._scope = InstrumentationScope("sysman-exporter", __version__)
-        self._exporter = _exporter(protocol)
+        self._exporter, self.delivery = make_exporter(protocol, "LOGS")
 
     def send(self, events: Sequence[Event | Job]) -> bool:
-        try:
-            made = (_record(each) if isinstance(each, Event) else _job_record(each) for each in events)
-            records = [ReadableLogRecord(record, self._resource, self._scope) for record in made]
-            return self._exporter.export(records) is LogRecordExportResult.SUCCESS
-        except Exception as error:
-            log.warning("the OTLP export of events failed: %s", type(error).__name__)
-            return False
+        """Whether all were delivered."""
+        return self.delivery.export(lambda: self._exporter.export(self._records(events)))
+
+    def _records(self, events: Sequence[Event | Job]) -> list[ReadableLogRecord]:
+        made = (_record(each) if isinstance(each, Event) else _job_record(each) for each in events)
+        return [ReadableLogRecord(record, self._resource, self._scope) for record in made]

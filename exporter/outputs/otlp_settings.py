@@ -1,18 +1,30 @@
-"""The standard OTEL_* variables, read as the specification has them. No message quotes one that may hold a secret."""
+"""
+The standard OTEL_* variables, read as the specification has them. No message quotes one that may hold a secret.
+
+A value that can't be used gets a warning, and counts as not set. Where that would send the data to another place or
+under another trust, nothing is sent instead. No value ends the exporter.
+"""
 
 import logging
 import os
 import re
-from collections.abc import Mapping
-from typing import NamedTuple
+import socket
+from collections.abc import Callable, Mapping
+from typing import NamedTuple, TypeVar
 from urllib.parse import quote, unquote, urlsplit
 
-from exporter.config.values import UsageError, nearest, quoted
+from exporter.config.values import nearest, quoted
 
 log = logging.getLogger(__name__)
 
 _PREFIX = "OTEL_EXPORTER_OTLP_"
 _PROTOCOLS = ("http/protobuf", "grpc")
+_EXPORTERS = {"METRICS": ("otlp", "prometheus", "none"), "LOGS": ("otlp", "none")}
+_FILES = ("CERTIFICATE", "CLIENT_CERTIFICATE", "CLIENT_KEY")
+_MOST_MILLISECONDS = 2**31 - 1  # which the specification lets stand for no limit
+_LEAST_MILLISECONDS = 100  # less was probably meant as seconds
+
+T = TypeVar("T")
 
 
 class OtlpSettings(NamedTuple):
@@ -22,6 +34,8 @@ class OtlpSettings(NamedTuple):
     interval: float
     for_sdk: dict[str, str]  # the variables, as the SDK's exporters understand them
     signal: str = "METRICS"  # or LOGS
+    problem: str = ""  # why nothing can be sent
+    ignored: tuple[str, ...] = ()  # the variables that were of no use, wholly or in part
 
     def hand_to_sdk(self) -> None:
         """They read the environment, and take a time-out for seconds, and `none` or an empty value for an error."""
@@ -35,59 +49,145 @@ class OtlpSettings(NamedTuple):
         os.environ.update(self.for_sdk)
 
 
+class _Variables:
+    """Those that are set, as one signal sees them."""
+
+    def __init__(self, environment: Mapping[str, str], signal: str) -> None:
+        ours = ((name, text.strip()) for name, text in environment.items() if name.startswith("OTEL_"))
+        self.given = {name: text for name, text in ours if text}
+        self.own = f"{_PREFIX}{signal}_"  # the SDK gets only these, so that neither signal has the other's headers
+        self.ignored: list[str] = []
+
+    def names(self, suffix: str) -> tuple[str, str]:
+        """The signal's own variable, which wins, and the common one."""
+        return self.own + suffix, _PREFIX + suffix
+
+    def text(self, suffix: str) -> tuple[str, str]:
+        """The variable that counts, and its value."""
+        return next(((name, self.given[name]) for name in self.names(suffix) if name in self.given), ("", ""))
+
+    def parsed(self, names: tuple[str, ...], parse: Callable[[str], T], default: T) -> T:
+        """The first value for which `parse` raises no ValueError."""
+        for name in filter(self.given.__contains__, names):
+            try:
+                return parse(self.given[name])
+            except ValueError as error:
+                self.ignore(name, quoted(self.given[name]), str(error))
+        return default
+
+    def ignore(self, name: str, what: str, why: str) -> None:
+        self.ignored.append(name)
+        log.warning("%s: %s is ignored: %s", name, what, why)
+
+
 def otlp_settings(environment: Mapping[str, str], signal: str = "METRICS") -> OtlpSettings | None:
-    """None if OTLP is off for that signal, as it is for LOGS unless asked for. Raises UsageError."""
-    given = {name: text.strip() for name, text in environment.items() if name.startswith("OTEL_") and text.strip()}
-
-    own = f"{_PREFIX}{signal}_"  # the SDK gets only these, so that neither signal has the other's headers
-
-    def variable(suffix: str, default: str = "") -> tuple[str, str]:
-        name = name if (name := own + suffix) in given else _PREFIX + suffix
-        return name, given.get(name, default)
-
-    name, endpoint = variable("ENDPOINT")
-    exporters = given.get(f"OTEL_{signal}_EXPORTER", "").lower().replace(",", " ").split()
-    is_wanted = "otlp" in exporters if signal == "LOGS" else exporters != ["none"]
-    if not is_wanted or given.get("OTEL_SDK_DISABLED", "").lower() == "true":
+    """None if OTLP is off for that signal, as it is for LOGS unless asked for."""
+    variables = _Variables(environment, signal)
+    if variables.parsed(("OTEL_SDK_DISABLED",), _boolean, False) or not _is_wanted(variables, signal):
         return None
+    name, endpoint = variables.text("ENDPOINT")
     if not endpoint:
         if signal == "LOGS":
             log.warning("no events are sent: OTEL_LOGS_EXPORTER=otlp needs %sENDPOINT", _PREFIX)
         return None
-    protocol = _one_of(*variable("PROTOCOL", _PROTOCOLS[0]), _PROTOCOLS)
-    for_sdk = {
-        name: _endpoint(name, endpoint, protocol),
-        f"{own}HEADERS": _headers(*variable("HEADERS")),
-        f"{own}TIMEOUT": str(_seconds(*variable("TIMEOUT", "10000"))),
-        f"{own}COMPRESSION": _one_of(*variable("COMPRESSION", "none"), ("gzip", "none")).replace("none", ""),
-        f"{own}INSECURE": variable("INSECURE")[1],
+    protocol = variables.parsed(variables.names("PROTOCOL"), _one_of(*_PROTOCOLS), _PROTOCOLS[0])
+    endpoint = _bracket_ipv6(endpoint, environment.get("HOST_IP", ""))
+    is_insecure = variables.parsed(variables.names("INSECURE"), _boolean, False)
+    if scheme := re.match("(https?)://", endpoint.lower()):
+        if is_insecure and protocol != "grpc":
+            variables.ignore(variables.text("INSECURE")[0], "'true'", "it is only for gRPC")
+        is_insecure = scheme[1] == "http"
+    files = _files(variables, is_insecure=is_insecure)
+    compression = variables.parsed(variables.names("COMPRESSION"), _one_of("gzip", "none"), "none")
+    own = {
+        "HEADERS": _headers(variables),
+        "TIMEOUT": str(_timeout(variables)),
+        "COMPRESSION": compression.replace("none", ""),
+        "INSECURE": "true" if is_insecure else "",
+        **{suffix: path for suffix, (_, path) in files.items()},
     }
-    for suffix in ("CERTIFICATE", "CLIENT_CERTIFICATE", "CLIENT_KEY"):
-        name, path = variable(suffix)
-        for_sdk[own + suffix] = path
-        if path and not os.access(path, os.R_OK):
-            raise UsageError(f"{name}: expected the path of a file that can be read")
-    preference = variable("TEMPORALITY_PREFERENCE", "cumulative")
-    if signal == "METRICS" and preference[1].lower() != "cumulative":
-        log.warning("sums are always cumulative, although %s is %s", *preference)
-    interval = _seconds("OTEL_METRIC_EXPORT_INTERVAL", given.get("OTEL_METRIC_EXPORT_INTERVAL", "60000"))
-    return OtlpSettings(protocol, interval, {name: text for name, text in for_sdk.items() if text}, signal)
+    interval = 60.0
+    if signal == "METRICS":
+        interval = variables.parsed(("OTEL_METRIC_EXPORT_INTERVAL",), _interval, interval)
+        preference = variables.text("TEMPORALITY_PREFERENCE")
+        if preference[1].lower() not in ("", "cumulative"):
+            log.warning("sums are always cumulative, although %s is %s", *preference)
+    for_sdk = {name: endpoint} | {variables.own + suffix: text for suffix, text in own.items() if text}
+    problem = _endpoint_problem(name, endpoint, protocol) or _file_problem(files)
+    return OtlpSettings(protocol, interval, for_sdk, signal, problem, tuple(variables.ignored))
 
 
-def _one_of(name: str, text: str, known: tuple[str, ...]) -> str:
-    if (word := text.lower()) not in known:
-        close = next((f"; did you mean {each}?" for each in known if each.startswith(word)), nearest(word, known))
-        raise UsageError(f"{name}: {quoted(text)} is not supported{close}")
-    return word
+def _is_wanted(variables: _Variables, signal: str) -> bool:
+    name = f"OTEL_{signal}_EXPORTER"
+    exporters = []
+    for word in variables.given.get(name, "").replace(",", " ").split():
+        try:
+            exporters.append(_one_of(*_EXPORTERS[signal])(word))
+        except ValueError as error:
+            variables.ignore(name, quoted(word), str(error))
+    return "otlp" in exporters if exporters else signal == "METRICS"
 
 
-def _seconds(name: str, milliseconds: str) -> float:
-    if not (re.fullmatch("[0-9]{1,9}", milliseconds) and int(milliseconds) >= 100):
-        raise UsageError(f"{name}: bad value {quoted(milliseconds)}: expected a number of milliseconds, 100 or more")
-    return int(milliseconds) / 1000
+def _one_of(*known: str) -> Callable[[str], str]:
+    def parse(text: str) -> str:
+        if (word := text.lower()) not in known:
+            close = next((f"; did you mean {each}?" for each in known if each.startswith(word)), nearest(word, known))
+            raise ValueError(f"it is not supported{close}")
+        return word
+
+    return parse
 
 
-def _endpoint(name: str, text: str, protocol: str) -> str:
+def _boolean(text: str) -> bool:
+    if text.lower() not in ("true", "false"):
+        raise ValueError("expected true or false")
+    return text.lower() == "true"
+
+
+def _milliseconds(text: str) -> int:
+    if not re.fullmatch("[0-9]{1,20}", text):
+        raise ValueError("expected a whole number of milliseconds")
+    return min(int(text), _MOST_MILLISECONDS)
+
+
+def _interval(text: str) -> float:
+    if (milliseconds := _milliseconds(text)) < _LEAST_MILLISECONDS:
+        raise ValueError(f"expected {_LEAST_MILLISECONDS} milliseconds or more")
+    return milliseconds / 1000
+
+
+def _timeout(variables: _Variables) -> float:
+    milliseconds = variables.parsed(variables.names("TIMEOUT"), _milliseconds, 10000) or _MOST_MILLISECONDS
+    if milliseconds < _LEAST_MILLISECONDS:
+        log.warning("an OTLP request may take only %d ms: its time-out is in milliseconds", milliseconds)
+    return milliseconds / 1000
+
+
+def _bracket_ipv6(endpoint: str, host_ip: str) -> str:
+    """
+    The kubelet puts a bare address in the place of `$(HOST_IP)`.
+
+    What follows its last colon is the port, unless the whole is the node's address, or the rest is no address.
+    """
+    if match := re.fullmatch(r"((?:https?://)?(?:[^/@]*@)?)([0-9a-f:.]+)(/.*)?", endpoint, re.IGNORECASE):
+        before, place, path = match.groups("")
+        address, _, port = place.rpartition(":")
+        if place != host_ip and port.isdigit() and _is_ipv6(address):
+            return f"{before}[{address}]:{port}{path}"
+        if _is_ipv6(place):
+            return f"{before}[{place}]{path}"
+    return endpoint
+
+
+def _is_ipv6(text: str) -> bool:
+    try:
+        socket.inet_pton(socket.AF_INET6, text)
+    except OSError:
+        return False
+    return True
+
+
+def _endpoint_problem(name: str, text: str, protocol: str) -> str:
     try:
         if protocol == "grpc" and not text.lower().startswith(("http:", "https:")):
             has_user = "@" in text  # host:port, or one of gRPC's own forms
@@ -97,18 +197,37 @@ def _endpoint(name: str, text: str, protocol: str) -> str:
                 raise ValueError
             has_user = "@" in parts.netloc
     except ValueError:
-        raise UsageError(f"{name}: expected a URL such as http://collector:4318") from None
+        return f"{name}: expected a URL such as http://collector:4318"
     if has_user and protocol == "grpc":
-        raise UsageError(f"{name}: gRPC takes no user or password here; use {_PREFIX}HEADERS")
-    return text
+        return f"{name}: gRPC takes no user or password here; use {_PREFIX}HEADERS"
+    return ""
 
 
-def _headers(name: str, text: str) -> str:
-    """Checked and encoded here, because the SDK drops a header that it can't parse, and logs it."""
+def _files(variables: _Variables, *, is_insecure: bool) -> dict[str, tuple[str, str]]:
+    """Those for TLS, by suffix: each with its variable and its path."""
+    files = {suffix: found for suffix in _FILES if (found := variables.text(suffix))[1]}
+    if not is_insecure:
+        return files
+    for name, _ in files.values():
+        variables.ignore(name, "the file", "the endpoint has no TLS")
+    return {}
+
+
+def _file_problem(files: dict[str, tuple[str, str]]) -> str:
+    for name, path in files.values():
+        if not os.access(path, os.R_OK):
+            return f"{name}: expected the path of a file that can be read"
+    return ""
+
+
+def _headers(variables: _Variables) -> str:
+    """Checked and encoded here, because the SDK logs a header that it can't parse."""
+    name, text = variables.text("HEADERS")
     headers = []
     for number, header in enumerate(filter(str.strip, text.split(",")), 1):
         key, _, value = (unquote(part).strip() for part in header.partition("="))
-        if not (re.fullmatch(r"[\w.-]+", key, re.ASCII) and re.fullmatch("[ -~]+", value)):
-            raise UsageError(f"{name}: header {number} is not name=value in ASCII")
-        headers.append(f"{key}={quote(value, safe='')}")
+        if re.fullmatch(r"[\w.-]+", key, re.ASCII) and re.fullmatch("[ -~]+", value):
+            headers.append(f"{key}={quote(value, safe='')}")
+        else:
+            variables.ignore(name, f"header {number}", "expected name=value in ASCII")
     return ",".join(headers)

@@ -1,22 +1,24 @@
-"""The OTEL_* variables, end markers, and the splitting of requests."""
+"""End markers, start times, names, and how requests are split and sent."""
 
 import math
 import os
-import re
+import threading
 from unittest import mock
 
 import pytest
 
-from exporter.config.values import UsageError
-from exporter.model import Kind, Metric, Series, Snapshot
-from exporter.outputs.otlp import Endings
+from exporter.kubernetes.pods import read_pod
+from exporter.model import Kind, Metric, Series, Snapshot, prometheus_name
+from exporter.outputs.otlp import Endings, Pusher
 from exporter.outputs.otlp_sdk import Sender
 from exporter.outputs.otlp_settings import otlp_settings
+from tests.support.apiserver import pod as manifest
 from tests.support.certificates import Authority
+from tests.support.exporter import eventually
 from tests.support.otlp import PROTOCOLS, Receiver
 
 POWER = Metric("hw.power", "W", Kind.GAUGE, "Power.")
-ENDPOINT = {"OTEL_EXPORTER_OTLP_ENDPOINT": "http://127.0.0.1:4318"}
+ENERGY = Metric("hw.energy", "J", Kind.FLOW, "Energy.")
 
 
 def power(pod):
@@ -30,42 +32,48 @@ def send(variables, points):
         return Sender(settings.protocol, {}).send(points, 1000.0)
 
 
+def pushed(snapshots):
+    """The points that arrive when these are the latest, one after another."""
+    with Receiver("http/protobuf") as receiver, mock.patch.dict(os.environ, receiver.env):
+        waiting = list(snapshots)
+        settings = otlp_settings(receiver.env)._replace(interval=0.01)
+        pusher = Pusher(settings, {}, lambda: waiting.pop(0) if waiting else snapshots[-1])
+        (ready := threading.Event()).set()
+        pusher.start(ready)
+        eventually(lambda: not waiting, pause=0.01)
+        pusher.stop(snapshots[-1], 20)
+    return [point for point in receiver.points() if not point.ended]
+
+
+def test_a_clock_that_steps_back_an_hour_gives_one_new_start_time():
+    energy = Series(ENERGY, (), 9000.0)
+    times = (9060, 5520, 5580, 5640, 9300)  # the last has caught up with the first start
+    points = pushed([Snapshot(time, "node", {energy: 1.0}) for time in times])
+    assert [point.time / 1e9 for point in points] == list(times)
+    assert [point.start / 1e9 for point in points] == [9000, 5520, 5520, 5520, 5520]
+
+
+def test_a_slow_gpu_s_readings_go_on_after_the_clock_steps_back():
+    slow = power("slow")
+    times = [(9000, None), (9060, 9050), (5520, 9110), (5580, 5570), (5640, 5630)]
+    points = pushed([Snapshot(time, "node", {slow: 1.0}, stale={slow: read} if read else {}) for time, read in times])
+    assert [point.time / 1e9 for point in points] == [9000, 9050, 5570, 5630]
+
+
 @pytest.mark.parametrize(
-    "variables",
+    ("keys", "sent", "scraped", "value"),
     [
-        {},
-        {"OTEL_EXPORTER_OTLP_ENDPOINT": " "},
-        ENDPOINT | {"OTEL_SDK_DISABLED": "TRUE"},
-        ENDPOINT | {"OTEL_METRICS_EXPORTER": "none"},
+        (["a--b"], "a-b", "a_b", "0"),
+        (["x.io/a_-.b"], "x.io/a_b", "x_io_a_b", "0"),
+        (["a--b", "a.b"], "a-b", "a_b", "0;1"),
+        (["app.kubernetes.io/part-of"], "app.kubernetes.io/part-of", "app_kubernetes_io_part_of", "0"),
     ],
 )
-def test_off(variables):
-    assert otlp_settings(variables) is None
-
-
-def test_the_standard_defaults():
-    assert otlp_settings(ENDPOINT)[:2] == ("http/protobuf", 60)
-
-
-@pytest.mark.parametrize(
-    ("name", "text", "message"),
-    [
-        ("OTEL_EXPORTER_OTLP_PROTOCOL", "http", "did you mean http/protobuf?"),
-        ("OTEL_EXPORTER_OTLP_METRICS_PROTOCOL", "http/json", "not supported"),
-        ("OTEL_EXPORTER_OTLP_ENDPOINT", "collector:4318", "expected a URL"),
-        ("OTEL_EXPORTER_OTLP_ENDPOINT", "http://user:hunter2@collector:port", "expected a URL"),
-        ("OTEL_EXPORTER_OTLP_COMPRESSION", "zstd", "not supported"),
-        ("OTEL_EXPORTER_OTLP_HEADERS", "a=b,Authorization: Bearer hunter2==", "header 2 is not name=value"),
-        ("OTEL_EXPORTER_OTLP_HEADERS", "key=hunter2%0Amore", "header 1 is not name=value"),
-        ("OTEL_EXPORTER_OTLP_CLIENT_KEY", "-----BEGIN hunter2", "a file that can be read"),
-        ("OTEL_EXPORTER_OTLP_TIMEOUT", "10", "milliseconds"),
-        ("OTEL_METRIC_EXPORT_INTERVAL", "15s", "milliseconds"),
-    ],
-)
-def test_a_bad_variable_is_named_and_no_secret_is(name, text, message):
-    with pytest.raises(UsageError, match=f"^{name}: .*{re.escape(message)}") as refusal:
-        otlp_settings(ENDPOINT | {name: text})
-    assert "hunter2" not in str(refusal.value)
+def test_a_pod_label_has_one_name_whether_a_receiver_merges_underscores_or_not(keys, sent, scraped, value):
+    _, label = read_pod(manifest("ml", "a", labels={key: str(n) for n, key in enumerate(keys)}), keys).labels
+    (point,) = pushed([Snapshot(1000, "node", {Series(POWER, (label,), 0.0): 1.0})])
+    assert point.labels == {f"k8s.pod.label.{sent}": value}
+    assert prometheus_name(label[0]) == f"k8s_pod_label_{scraped}"
 
 
 def test_an_end_marker_is_owed_until_it_is_delivered():
@@ -141,6 +149,24 @@ def test_tls_with_a_client_certificate(protocol, tmp_path):
         assert not send(receiver.env | {"OTEL_EXPORTER_OTLP_TIMEOUT": "300"}, {power("untrusted"): 1.0})
         assert send(receiver.env | variables, {power("a"): 2.0})
     assert [point.value for point in receiver.points()] == [2]
+
+
+@pytest.mark.parametrize("protocol", PROTOCOLS)
+@pytest.mark.parametrize("kind", ["plain", "intermediate"])
+def test_an_authority_that_go_s_clients_accept_is_trusted(protocol, kind, tmp_path):
+    parent = Authority(tmp_path, "root") if kind == "intermediate" else None
+    authority = Authority(tmp_path, plain=kind == "plain", parent=parent)
+    with Receiver(protocol, authority.issue("server")) as receiver:
+        trust = {"OTEL_EXPORTER_OTLP_CERTIFICATE": str(authority.certificate)}
+        assert send(receiver.env | trust, {power("a"): 1.0})
+
+
+def test_a_certificate_for_another_name_is_refused_and_the_log_says_so(tmp_path, caplog):
+    authority = Authority(tmp_path, plain=True)
+    variables = {"OTEL_EXPORTER_OTLP_CERTIFICATE": str(authority.certificate), "OTEL_EXPORTER_OTLP_TIMEOUT": "750"}
+    with Receiver("http/protobuf", authority.issue("server", "DNS:other")) as receiver:
+        assert not send(receiver.env | variables, {power("a"): 1.0})
+    assert "its certificate is not trusted: IP address mismatch" in caplog.text
 
 
 def test_events_go_only_when_asked_and_neither_signal_gets_the_other_s_headers(monkeypatch):

@@ -4,8 +4,9 @@ import subprocess
 import time
 
 import pytest
+import yaml
 
-from tests.lab.servers import Collector, Prometheus, VictoriaMetrics, tool
+from tests.lab.servers import Collector, Prometheus, VictoriaMetrics, free_address, tool
 from tests.real.monitoring.scenarios import TROUBLED, pushing_to, simulating
 from tests.support.exporter import eventually
 
@@ -68,6 +69,34 @@ def test_victoriametrics_by_otlp_has_the_names_and_labels_of_prometheus_by_scrap
 
         eventually(same, timeout=40, pause=1)
         assert prometheus.value("up") == 1
+
+
+def test_a_pod_label_has_one_name_by_scrape_and_by_otlp(victoria, tmp_path):
+    scenario = {"node": "b60", "pods": [{"name": "train", "gpus": [0], "labels": {"a--b": "x"}}]}
+    env = pushing_to(victoria.otlp_endpoint)
+    with simulating(scenario, tmp_path, "--kubernetes.pod-labels=a--b", env=env) as exporter:
+        exporter.until(lambda series: bool(series.find("hw_gpu_allocation", k8s_pod_label_a_b="x")))
+
+        def arrived():
+            victoria.flush()
+            assert victoria.query('hw_gpu_allocation{k8s_pod_label_a_b="x"}')
+
+        eventually(arrived)
+
+
+@pytest.mark.parametrize(
+    ("protocol", "reason"), [("grpc", "UNAVAILABLE: failed to make an HTTP"), ("http/protobuf", "503 Service Unavail")]
+)
+def test_the_reason_of_a_collector_that_cannot_pass_metrics_on_is_logged(protocol, reason, tmp_path):
+    collector = Collector(forward_to=f"http://{free_address()}")
+    config = yaml.safe_load((path := collector.directory / "otelcol.yaml").read_text())
+    config["exporters"]["otlp_http"] |= {"sending_queue": {"enabled": False}, "retry_on_failure": {"enabled": False}}
+    path.write_text(yaml.safe_dump(config))
+    with collector:
+        env = pushing_to(collector.endpoints[protocol], protocol) | {"OTEL_EXPORTER_OTLP_TIMEOUT": "750"}
+        with simulating({"node": "b60"}, tmp_path, env=env) as exporter:
+            exporter.until(lambda series: series.value("sysman_exporter_source_up", source="otlp") == 0)
+            eventually(lambda: reason in exporter.log and "connection refused" in exporter.log)
 
 
 def test_the_sum_of_power_does_not_double_when_the_holder_changes(victoria, tmp_path):
