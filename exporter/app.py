@@ -200,8 +200,10 @@ class Exporter:
         otlp = otlp_settings(os.environ)
         otlp_logs = otlp_settings(os.environ, "LOGS")
         web_config = WebConfigFile(settings.web_config_file)
-        if not (otlp or otlp_logs or settings.web_listen_address or settings.health_socket):
-            raise UsageError("there is no output: set --web.listen-address or OTEL_EXPORTER_OTLP_ENDPOINT")
+        problems = [each.problem for each in (otlp, otlp_logs) if each]
+        if all(problems) and not (settings.web_listen_address or settings.health_socket):
+            why = problems[0] if problems else "set --web.listen-address or OTEL_EXPORTER_OTLP_ENDPOINT"
+            raise UsageError(f"there is no output: {why}")
         parts = Parts(settings)
         if (parts.uses_api_server or settings.kubernetes_report_health) and not has_credentials():
             raise UsageError("kubernetes.watch-pods and kubernetes.report-health need a service account or KUBECONFIG")

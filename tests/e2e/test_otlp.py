@@ -4,7 +4,7 @@ import time
 
 import pytest
 
-from tests.support.exporter import Exporter, eventually
+from tests.support.exporter import Exporter, eventually, run
 from tests.support.kubelet import Kubelet, container, pod
 from tests.support.otlp import PROTOCOLS, Receiver
 
@@ -139,6 +139,23 @@ def test_an_export_that_hangs_holds_up_neither_samples_nor_the_stop(receiver):
         later = time.time() + 0.5
         exporter.until(lambda series: series.sum("sysman_exporter_sample_timestamp_seconds") > later)
         assert (exporter.stop(), receiver.calls) == (0, 1)
+
+
+def test_no_otlp_setting_stops_the_scrapes():
+    variables = {
+        "OTEL_EXPORTER_OTLP_ENDPOINT": "collector:4318",
+        "OTEL_EXPORTER_OTLP_COMPRESSION": "zstd",
+        "OTEL_METRIC_EXPORT_INTERVAL": "30s",
+        "OTEL_LOGS_EXPORTER": "otlp",
+    }
+    with Exporter("--simulate=b60", env=variables) as exporter:
+        exporter.until(lambda series: up(series) == 0 and series.value("hw_gpu_up") == 1)
+        assert exporter.stop() == 0
+        for said in ("'zstd' is ignored", "'30s' is ignored", "no OTLP metrics are sent", "no OTLP logs are sent"):
+            assert exporter.log.count(said) == 1
+    alone = run("serve", "--simulate=b60", "--web.listen-address=", env=variables)
+    assert alone.returncode == 2
+    assert "there is no output: OTEL_EXPORTER_OTLP_ENDPOINT: expected a URL" in alone.stderr
 
 
 def test_without_http_a_sidecar_pushes_as_its_own_instance():
