@@ -73,8 +73,15 @@ install_debs() {
   unpack_debs "$TOOLS/deb" bookworm mmdebstrap netavark
 }
 
+install_alertmanager() { unpack_debs "$TOOLS/deb" sid prometheus-alertmanager; }
+
+install_alertmanager_templates() { # Debian's build reads them from this folder alone, and does not start without.
+  local folder=/usr/share/prometheus/alertmanager
+  [[ -e $folder/default.tmpl ]] || install -D -m 644 -t $folder "$TOOLS/deb$folder"/*.tmpl
+}
+
 install_commands() {
-  ln -sf "$TOOLS"/deb/usr/bin/{prometheus,promtool,victoria-metrics} "$BIN/"
+  ln -sf "$TOOLS"/deb/usr/bin/{prometheus,prometheus-alertmanager,promtool,victoria-metrics} "$BIN/"
   local enter="pid=\$(cat $RUN/init.pid 2>/dev/null)
 grep -qs '^0::/$CGROUP_NAME' /proc/\${pid:-0}/cgroup || { echo 'the cluster is not up' >&2; exit 1; }
 exec nsenter -t \$pid"
@@ -132,6 +139,8 @@ install_system
 once conda
 once dns
 once debs
+once alertmanager
+install_alertmanager_templates
 install_commands
 once trixie
 once pause

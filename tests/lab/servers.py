@@ -1,4 +1,4 @@
-"""The lab's Prometheus, VictoriaMetrics and OpenTelemetry Collector, each on free loopback ports.
+"""The lab's Prometheus, Alertmanager, VictoriaMetrics and OpenTelemetry Collector, each on free loopback ports.
 
 They need only `$LAB_DIR/bin`, not a running cluster:
 
@@ -166,6 +166,7 @@ class Prometheus(Database):
         speed: int | None = 1,
         flags: Sequence[str] = (),
         prefix: Sequence[str | Path] = (),
+        alertmanagers: Sequence[Server] = (),
     ) -> None:
         super().__init__(prefix)
         self.flags = flags
@@ -178,6 +179,9 @@ class Prometheus(Database):
             "global": {"scrape_interval": interval, "evaluation_interval": interval},
             "rule_files": [str(path) for path in (_hurried(rules, speed, self.directory) if speed else rules)],
             "scrape_configs": jobs,
+            "alerting": {
+                "alertmanagers": [{"static_configs": [{"targets": [each.address]}]} for each in alertmanagers]
+            },
         }
         (self.directory / "prometheus.yaml").write_text(yaml.safe_dump(config))
 
@@ -194,6 +198,36 @@ class Prometheus(Database):
 
     def ready(self) -> bool:
         return "is Ready" in self.get("/-/ready")
+
+
+class Alertmanager(Server):
+    """Runs alone, with no gossip, on the whole configuration `config`."""
+
+    def __init__(self, config: Mapping[str, Any]) -> None:
+        super().__init__()
+        (self.directory / "alertmanager.yaml").write_text(yaml.safe_dump(config))
+
+    def command(self) -> list[str | Path]:
+        return [
+            tool("prometheus-alertmanager"),
+            "--config.file=alertmanager.yaml",
+            "--storage.path=data",
+            f"--web.listen-address={self.address}",
+            "--cluster.listen-address=",
+        ]
+
+    def ready(self) -> bool:
+        return self.get("/-/ready") == "OK"
+
+    def fire(self, *alerts: Mapping[str, str]) -> None:
+        """Send alerts with these labels, as Prometheus would."""
+        body = json.dumps([{"labels": labels} for labels in alerts]).encode()
+        request = urllib.request.Request(f"{self.url}/api/v2/alerts", body, {"Content-Type": "application/json"})
+        urllib.request.build_opener(urllib.request.ProxyHandler({})).open(request, timeout=60).close()
+
+    def alerts(self) -> Any:
+        """Those that fire, muted or not."""
+        return json.loads(self.get("/api/v2/alerts"))
 
 
 class VictoriaMetrics(Database):
