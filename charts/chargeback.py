@@ -2,43 +2,33 @@
 
 import textwrap
 from collections.abc import Iterator
-from pathlib import Path
 
-FILE = Path(__file__).parent / "sysman-exporter/rules/gpu.rules.yaml"
+from charts.rule_text import FOLDER, GPU, OURS, call, rule
+
+FILE = FOLDER / "gpu.rules.yaml"
 QUANTITIES = (
     *("allocation_time_seconds", "busy_time_seconds", "idle_time_seconds", "failed_time_seconds"),
     *("energy_joules", "cost", "idle_cost"),
 )
 
 _MARKER = "  # The rest is written by charts/chargeback.py.\n"
-_OURS = 'hw_id=~".+:.+"'
-_GPU = "cluster, k8s_node_name, pci_bdf"
 _POD = "cluster, k8s_namespace_name, k8s_pod_name"
 _WORKLOAD = "k8s_namespace_name, k8s_pod_name, slurm_job_id, hw_gpu_workload"
-_ALLOCATION = f"last_over_time(hw_gpu_allocation{{{_OURS}}}[10m])"
+_ALLOCATION = f"last_over_time(hw_gpu_allocation{{{OURS}}}[10m])"
 # In rising order of precedence.
 _KINDS = ("ReplicaSet", "Deployment", "StatefulSet", "DaemonSet", "Job")
-
-
-def _rule(name: str, expression: str, comment: str = "") -> str:
-    lines = [*(f"# {line}" for line in comment.splitlines()), f"- record: {name}", "  expr: |-"]
-    return textwrap.indent("\n".join([*lines, textwrap.indent(expression, " " * 4)]), " " * 6)
-
-
-def _call(head: str, inside: str) -> str:
-    return f"{head} (\n{textwrap.indent(inside, '  ')}\n)"
 
 
 def _rate(level: str, quantity: str, labels: str, *matchers: str) -> str:
     """`max` counts a series once, however many times it is scraped."""
     general = ['hw_gpu_task="general"'] * (level == "workload" and quantity == "busy_time_seconds")
-    selector = ", ".join((_OURS, *general, *matchers))
-    return _call(f"max by ({_GPU}, {labels})", f"rate(hw_gpu_{level}_{quantity}_total{{{selector}}}[5m])")
+    selector = ", ".join((OURS, *general, *matchers))
+    return call(f"max by ({GPU}, {labels})", f"rate(hw_gpu_{level}_{quantity}_total{{{selector}}}[5m])")
 
 
 def _label_of(by: str, label: str, labelled: str) -> str:
     """One value of the label for each of `by`. `unless` drops the series that lack it."""
-    grouped = _call(f"group by ({by}, {label})", f"{labelled}\nunless on ({label}) vector(1)")
+    grouped = call(f"group by ({by}, {label})", f"{labelled}\nunless on ({label}) vector(1)")
     return f"topk by ({by}) (1,\n{textwrap.indent(grouped, '  ')}\n)"
 
 
@@ -47,15 +37,15 @@ def _labels() -> Iterator[str]:
     steps = ",\n".join(f'  "owner", "{value}", "{label}", "(.+)")' for value, label in sources)
     owner = f"{'label_replace(' * len(sources)}\n  {_ALLOCATION},\n{steps}"
     comment = "A pod's owner and team, and a GPU's model, each kept until its rates have run out."
-    yield _rule("workload:hw_gpu_allocation:owner", _label_of(_POD, "owner", owner), comment)
-    with_team = _ALLOCATION.replace(_OURS, f'{_OURS}, hw_gpu_team!=""')
+    yield rule("workload:hw_gpu_allocation:owner", _label_of(_POD, "owner", owner), comment)
+    with_team = _ALLOCATION.replace(OURS, f'{OURS}, hw_gpu_team!=""')
     team = f'label_replace({with_team},\n  "team", "$1", "hw_gpu_team", "(.+)")'
-    yield _rule("workload:hw_gpu_allocation:team", _label_of(_POD, "team", team))
-    info = f"last_over_time(hw_gpu_info{{{_OURS}}}[10m])"
+    yield rule("workload:hw_gpu_allocation:team", _label_of(_POD, "team", team))
+    info = f"last_over_time(hw_gpu_info{{{OURS}}}[10m])"
     named = f'label_replace({info}, "model", "$1", "hw_model", "(.+)")'
     numbered = f'label_replace({info}, "model", "$1", "pci_device_id", "(.+)")'
-    model = f"{_label_of(_GPU, 'model', named)}\nor on ({_GPU}) {_label_of(_GPU, 'model', numbered)}"
-    yield _rule("gpu:hw_gpu_info:model", model)
+    model = f"{_label_of(GPU, 'model', named)}\nor on ({GPU}) {_label_of(GPU, 'model', numbered)}"
+    yield rule("gpu:hw_gpu_info:model", model)
 
 
 def _joined(rates: str, label: str) -> str:
@@ -66,18 +56,18 @@ def _joined(rates: str, label: str) -> str:
 def _sums(quantity: str) -> Iterator[str]:
     name = f"hw_gpu_{quantity}:rate5m"
     by_namespace = _rate("namespace", quantity, "k8s_namespace_name")
-    yield _rule(f"namespace:{name}", _call("sum by (cluster, k8s_namespace_name)", by_namespace))
+    yield rule(f"namespace:{name}", call("sum by (cluster, k8s_namespace_name)", by_namespace))
     by_container = _rate("workload", quantity, f"k8s_container_name,\n        {_WORKLOAD}")
-    yield _rule(workloads := f"workload:{name}", _call(f"sum by (cluster, {_WORKLOAD})", by_container))
+    yield rule(workloads := f"workload:{name}", call(f"sum by (cluster, {_WORKLOAD})", by_container))
     slurm = f'label_replace({workloads}, "owner", "Slurm/$1", "slurm_job_id", "(.+)")'
     by_owner = f"{_joined(workloads, 'owner')}\n  {slurm}"
-    yield _rule(f"owner:{name}", _call("sum by (cluster, k8s_namespace_name, owner)", by_owner))
+    yield rule(f"owner:{name}", call("sum by (cluster, k8s_namespace_name, owner)", by_owner))
     by_team = f"{_joined(workloads, 'team')} {workloads}"
-    yield _rule(f"team:{name}", _call("sum by (cluster, team)", by_team))
+    yield rule(f"team:{name}", call("sum by (cluster, team)", by_team))
     no_pod = _rate("workload", quantity, "slurm_job_id", 'k8s_namespace_name=""')
-    everyone = _call("", f"{by_namespace}\nor {no_pod}").lstrip()
-    by_model = f"{everyone}\n* on ({_GPU}) group_left (model) gpu:hw_gpu_info:model"
-    yield _rule(f"model:{name}", _call("sum by (cluster, k8s_namespace_name, model)", by_model))
+    everyone = call("", f"{by_namespace}\nor {no_pod}").lstrip()
+    by_model = f"{everyone}\n* on ({GPU}) group_left (model) gpu:hw_gpu_info:model"
+    yield rule(f"model:{name}", call("sum by (cluster, k8s_namespace_name, model)", by_model))
 
 
 def generated() -> str:
