@@ -2,9 +2,12 @@
 #
 # - A GPU is (cluster, k8s_node_name, pci_bdf); `cluster` may be absent. Every other label is aggregated away, so that
 #   neither a new holder nor a new exporter pod starts a new alert. Summaries look the holder up instead.
+# - An alert about a workload keeps its namespace too, and repeats that as `namespace`, by which Prometheus Operator
+#   routes. Those of a hang and of idleness also keep the pod.
 # - `max` comes before `sum`, so a series that arrives twice (two scrape jobs, or a scrape and OTLP) counts once.
 # - hw_id=~".+:.+" selects this exporter: its hw_id is a PCI address, while XPU Manager's is a UUID.
 # - `keep_firing_for` carries an alert over a restart of the exporter.
+# - The chart replaces a number that is marked as a threshold, and completes the two links, by the values that you set.
 groups:
   - name: sysman-exporter.errors
     interval: 1m
@@ -50,10 +53,14 @@ groups:
             $labels.cluster $labels.k8s_node_name $labels.pci_bdf | query | sortByLabel "error_category" }}
             {{ .Labels.error_category }}{{ else }} unknown (a PCIe error has none){{ end }}.
           runbook: docs/alerts.md#intelgpuuncorrectederror
+          runbook_url: docs/alerts.md#intelgpuuncorrectederror
+          dashboard_url: >-
+            /d/sysman-node?var-node={{ urlquery $labels.k8s_node_name }}&var-gpu={{ $labels.pci_bdf }}
+            {{- with $labels.cluster }}&var-cluster={{ urlquery . }}{{ end }}
 
       - alert: IntelGPUCorrectedErrorBurst
         expr: |-
-          sum by (cluster, k8s_node_name, pci_bdf) (gpu:hw_errors_corrected:increase5m) > 50
+          sum by (cluster, k8s_node_name, pci_bdf) (gpu:hw_errors_corrected:increase5m) > 50 # threshold of IntelGPUCorrectedErrorBurst
         keep_firing_for: 15m
         labels:
           severity: warning
@@ -68,6 +75,10 @@ groups:
           description: >-
             Nothing was lost, but such bursts often come before uncorrected errors.
           runbook: docs/alerts.md#intelgpucorrectederrorburst
+          runbook_url: docs/alerts.md#intelgpucorrectederrorburst
+          dashboard_url: >-
+            /d/sysman-node?var-node={{ urlquery $labels.k8s_node_name }}&var-gpu={{ $labels.pci_bdf }}
+            {{- with $labels.cluster }}&var-cluster={{ urlquery . }}{{ end }}
 
       - alert: IntelGPUResetOrProgrammingError
         expr: |-
@@ -86,12 +97,17 @@ groups:
           description: >-
             The workload is the usual cause: a kernel that hung or touched memory that is not its own.
           runbook: docs/alerts.md#intelgpuresetorprogrammingerror
+          runbook_url: docs/alerts.md#intelgpuresetorprogrammingerror
+          dashboard_url: >-
+            /d/sysman-node?var-node={{ urlquery $labels.k8s_node_name }}&var-gpu={{ $labels.pci_bdf }}
+            {{- with $labels.cluster }}&var-cluster={{ urlquery . }}{{ end }}
 
       - alert: IntelGPUPCIeErrors
         expr: |-
           max by (cluster, k8s_node_name, pci_bdf, error_type) (
             increase(hw_gpu_pcie_errors_total{hw_id=~".+:.+", error_type="uncorrected"}[5m]) > 0
-            or increase(hw_gpu_pcie_errors_total{hw_id=~".+:.+", error_type="corrected"}[5m]) > 50
+            or increase(hw_gpu_pcie_errors_total{hw_id=~".+:.+", error_type="corrected"}[5m])
+              > 50 # threshold of IntelGPUPCIeErrors
           )
         keep_firing_for: 15m
         labels:
@@ -107,6 +123,10 @@ groups:
           description: >-
             The kernel counted them on the card's link. Suspect the slot, riser or cable.
           runbook: docs/alerts.md#intelgpupcieerrors
+          runbook_url: docs/alerts.md#intelgpupcieerrors
+          dashboard_url: >-
+            /d/sysman-node?var-node={{ urlquery $labels.k8s_node_name }}&var-gpu={{ $labels.pci_bdf }}
+            {{- with $labels.cluster }}&var-cluster={{ urlquery . }}{{ end }}
 
       # A pod that hangs the GPU before its first scrape has a counter that never rises, hence the second half.
       - record: workload:hw_gpu_workload_hangs:new5m
@@ -119,22 +139,25 @@ groups:
           )
       - alert: IntelGPUWorkloadHangs
         expr: |-
-          group by (cluster, k8s_namespace_name, k8s_pod_name, slurm_job_id) (workload:hw_gpu_workload_hangs:new5m)
+          workload:hw_gpu_workload_hangs:new5m
         keep_firing_for: 10m
         labels:
           severity: warning
+          namespace: "{{ $labels.k8s_namespace_name }}"
         annotations:
           summary: >-
             {{ with $labels.slurm_job_id }}Slurm job {{ . }}
             {{- else }}Pod {{ $labels.k8s_namespace_name }}/{{ $labels.k8s_pod_name }}{{ end }} hung a GPU:
-            {{- range printf `group by (k8s_node_name, pci_bdf) (last_over_time(workload:hw_gpu_workload_hangs:new5m
-            {cluster=%q,k8s_namespace_name=%q,k8s_pod_name=%q,slurm_job_id=%q}[15m]))`
-            $labels.cluster $labels.k8s_namespace_name $labels.k8s_pod_name $labels.slurm_job_id
-            | query | sortByLabel "pci_bdf" }}
-            {{ .Labels.pci_bdf }} on {{ .Labels.k8s_node_name }}{{ end }}.
+            {{ $labels.pci_bdf }} on {{ $labels.k8s_node_name }}.
           description: >-
             The kernel named one of its processes. `sysman-exporter history` has the kernel's lines.
           runbook: docs/alerts.md#intelgpuworkloadhangs
+          runbook_url: docs/alerts.md#intelgpuworkloadhangs
+          dashboard_url: >-
+            {{ if $labels.k8s_pod_name -}}
+            /d/sysman-workloads?var-namespace={{ $labels.k8s_namespace_name }}&var-pod={{ $labels.k8s_pod_name }}
+            {{- else }}/d/sysman-node?var-node={{ urlquery $labels.k8s_node_name }}&var-gpu={{ $labels.pci_bdf }}{{ end }}
+            {{- with $labels.cluster }}&var-cluster={{ urlquery . }}{{ end }}
 
       # The pods of one owner are one suspect, since they run the same program.
       - record: owner:hw_gpu_workload_hangs:new5m
@@ -147,7 +170,8 @@ groups:
             unless on (cluster, k8s_namespace_name, k8s_pod_name) last_over_time(workload:hw_gpu_allocation:owner[10m])
       - alert: IntelGPUHangsUnderSeveralWorkloads
         expr: |-
-          count by (cluster, k8s_node_name, pci_bdf) (last_over_time(owner:hw_gpu_workload_hangs:new5m[6h])) >= 3
+          count by (cluster, k8s_node_name, pci_bdf) (last_over_time(owner:hw_gpu_workload_hangs:new5m[6h]))
+          >= 3 # threshold of IntelGPUHangsUnderSeveralWorkloads
         labels:
           severity: warning
         annotations:
@@ -161,6 +185,10 @@ groups:
           description: >-
             Suspect the card, its firmware or the node's kernel, and not the workloads.
           runbook: docs/alerts.md#intelgpuhangsunderseveralworkloads
+          runbook_url: docs/alerts.md#intelgpuhangsunderseveralworkloads
+          dashboard_url: >-
+            /d/sysman-node?var-node={{ urlquery $labels.k8s_node_name }}&var-gpu={{ $labels.pci_bdf }}
+            {{- with $labels.cluster }}&var-cluster={{ urlquery . }}{{ end }}
 
   - name: sysman-exporter.health
     interval: 1m
@@ -194,6 +222,10 @@ groups:
           description: >-
             It cannot run work, and Kubernetes may still schedule pods on it.
           runbook: docs/alerts.md#intelgpudown
+          runbook_url: docs/alerts.md#intelgpudown
+          dashboard_url: >-
+            /d/sysman-node?var-node={{ urlquery $labels.k8s_node_name }}&var-gpu={{ $labels.pci_bdf }}
+            {{- with $labels.cluster }}&var-cluster={{ urlquery . }}{{ end }}
 
       # No page, because it may be a GPU that the driver never supported. With hwmon sensors it still counts as up.
       - alert: IntelGPUUnreadable
@@ -220,6 +252,10 @@ groups:
           description: >-
             The kernel lists it and Sysman does not. `sysman-exporter doctor` gives the cause.
           runbook: docs/alerts.md#intelgpuunreadable
+          runbook_url: docs/alerts.md#intelgpuunreadable
+          dashboard_url: >-
+            /d/sysman-node?var-node={{ urlquery $labels.k8s_node_name }}&var-gpu={{ $labels.pci_bdf }}
+            {{- with $labels.cluster }}&var-cluster={{ urlquery . }}{{ end }}
 
       # Without a store, a card that does not come back from a reboot is unknown to the new exporter. With one it is
       # `gone`, so a GPU that is no longer listed has moved or was acknowledged. Virtual functions come and go.
@@ -248,6 +284,10 @@ groups:
           description: >-
             The node's exporter runs, but does not find a GPU that it had within the last 6 hours.
           runbook: docs/alerts.md#intelgpumissing
+          runbook_url: docs/alerts.md#intelgpumissing
+          dashboard_url: >-
+            /d/sysman-node?var-node={{ urlquery $labels.k8s_node_name }}&var-gpu={{ $labels.pci_bdf }}
+            {{- with $labels.cluster }}&var-cluster={{ urlquery . }}{{ end }}
 
       - alert: IntelGPUDegraded
         expr: |-
@@ -269,6 +309,10 @@ groups:
           description: >-
             It still runs work, but reports bad memory health or is over its temperature limit.
           runbook: docs/alerts.md#intelgpudegraded
+          runbook_url: docs/alerts.md#intelgpudegraded
+          dashboard_url: >-
+            /d/sysman-node?var-node={{ urlquery $labels.k8s_node_name }}&var-gpu={{ $labels.pci_bdf }}
+            {{- with $labels.cluster }}&var-cluster={{ urlquery . }}{{ end }}
 
       - alert: IntelGPURepeatedFaults
         expr: |-
@@ -287,6 +331,10 @@ groups:
           description: >-
             It stays degraded until it is acknowledged. `sysman-exporter history` lists its incidents.
           runbook: docs/alerts.md#intelgpurepeatedfaults
+          runbook_url: docs/alerts.md#intelgpurepeatedfaults
+          dashboard_url: >-
+            /d/sysman-node?var-node={{ urlquery $labels.k8s_node_name }}&var-gpu={{ $labels.pci_bdf }}
+            {{- with $labels.cluster }}&var-cluster={{ urlquery . }}{{ end }}
 
       - alert: IntelGPUFewerThanExpected
         expr: |-
@@ -301,6 +349,10 @@ groups:
           description: >-
             It has fewer than --health.expected-gpus.
           runbook: docs/alerts.md#intelgpufewerthanexpected
+          runbook_url: docs/alerts.md#intelgpufewerthanexpected
+          dashboard_url: >-
+            /d/sysman-node?var-node={{ urlquery $labels.k8s_node_name }}
+            {{- with $labels.cluster }}&var-cluster={{ urlquery . }}{{ end }}
 
       - alert: IntelGPUFabricLinkFailed
         expr: |-
@@ -323,8 +375,13 @@ groups:
           description: >-
             Jobs that span GPUs slow down or fail. The GPU at the other end reports the same link.
           runbook: docs/alerts.md#intelgpufabriclinkfailed
+          runbook_url: docs/alerts.md#intelgpufabriclinkfailed
+          dashboard_url: >-
+            /d/sysman-node?var-node={{ urlquery $labels.k8s_node_name }}&var-gpu={{ $labels.pci_bdf }}
+            {{- with $labels.cluster }}&var-cluster={{ urlquery . }}{{ end }}
 
-      # Only these places have limits, and all tiles have the same.
+      # Only these places have limits, and all tiles have the same. It outlasts the other alerts of heat, which
+      # Alertmanager would send if this one no longer muted them.
       - alert: IntelGPUNearTemperatureLimit
         expr: |-
           max by (cluster, k8s_node_name, pci_bdf, hw_sensor_location) (
@@ -332,29 +389,35 @@ groups:
           )
           >= min by (cluster, k8s_node_name, pci_bdf, hw_sensor_location) (
             hw_temperature_limit_celsius{hw_id=~".+:.+", hw_gpu_subdevice=~"0|"}
-          ) - 5
+          ) - 5 # threshold of IntelGPUNearTemperatureLimit
         for: 5m
-        keep_firing_for: 3m
+        keep_firing_for: 10m
         labels:
           severity: warning
         annotations:
           summary: >-
             GPU {{ $labels.pci_bdf }} on {{ $labels.k8s_node_name }} is near its temperature limit
             ({{ $labels.hw_sensor_location }} sensor).
+            {{- if printf `hw_gpu_fault{cluster=%q,k8s_node_name=%q,pci_bdf=%q,hw_gpu_fault_reason="overheated"}`
+            $labels.cluster $labels.k8s_node_name $labels.pci_bdf | query }} It is overheated.{{ end }}
             Held by
             {{- range printf `group by (k8s_namespace_name, k8s_pod_name)
             (hw_gpu_allocation{cluster=%q,k8s_node_name=%q,pci_bdf=%q})`
             $labels.cluster $labels.k8s_node_name $labels.pci_bdf | query | sortByLabel "k8s_pod_name" }}
             {{ .Labels.k8s_namespace_name }}/{{ .Labels.k8s_pod_name }}{{ else }} no pod{{ end }}.
           description: >-
-            It reads {{ printf "%.0f" $value }} °C, and has been no more than 5 °C under the limit for 5 minutes.
+            It reads {{ printf "%.0f" $value }} °C.
           runbook: docs/alerts.md#intelgpuneartemperaturelimit
+          runbook_url: docs/alerts.md#intelgpuneartemperaturelimit
+          dashboard_url: >-
+            /d/sysman-node?var-node={{ urlquery $labels.k8s_node_name }}&var-gpu={{ $labels.pci_bdf }}
+            {{- with $labels.cluster }}&var-cluster={{ urlquery . }}{{ end }}
 
       - alert: IntelGPUThermalThrottling
         expr: |-
           max by (cluster, k8s_node_name, pci_bdf) (
             rate(hw_gpu_throttle_time_seconds_total{hw_id=~".+:.+", hw_gpu_throttle_reason=~"thermal|prochot|ratl|vr_thermalert"}[5m])
-          ) > 0.2
+          ) > 0.2 # threshold of IntelGPUThermalThrottling
         for: 10m
         keep_firing_for: 3m
         labels:
@@ -370,14 +433,26 @@ groups:
           description: >-
             It is throttled {{ $value | humanizePercentage }} of the time.
           runbook: docs/alerts.md#intelgputhermalthrottling
+          runbook_url: docs/alerts.md#intelgputhermalthrottling
+          dashboard_url: >-
+            /d/sysman-node?var-node={{ urlquery $labels.k8s_node_name }}&var-gpu={{ $labels.pci_bdf }}
+            {{- with $labels.cluster }}&var-cluster={{ urlquery . }}{{ end }}
 
+      # Only memory that was nearly full already and still grows. A server's reserve comes in a few steps, and each of
+      # those shows for 10 minutes at most.
       - alert: IntelGPUMemoryNearlyFull
         expr: |-
-          max by (cluster, k8s_node_name, pci_bdf) (hw_gpu_memory_utilization_ratio{hw_id=~".+:.+"}) > 0.95
+          max by (cluster, k8s_node_name, pci_bdf, k8s_namespace_name) (hw_gpu_memory_utilization_ratio{hw_id=~".+:.+"})
+          > 0.001 + (
+            max by (cluster, k8s_node_name, pci_bdf, k8s_namespace_name) (
+              hw_gpu_memory_utilization_ratio{hw_id=~".+:.+"} offset 10m
+            ) > 0.95 # threshold of IntelGPUMemoryNearlyFull
+          )
         for: 15m
         keep_firing_for: 3m
         labels:
           severity: info
+          namespace: "{{ $labels.k8s_namespace_name }}"
         annotations:
           summary: >-
             GPU {{ $labels.pci_bdf }} on {{ $labels.k8s_node_name }} has little memory left.
@@ -387,8 +462,12 @@ groups:
             $labels.cluster $labels.k8s_node_name $labels.pci_bdf | query | sortByLabel "k8s_pod_name" }}
             {{ .Labels.k8s_namespace_name }}/{{ .Labels.k8s_pod_name }}{{ else }} no pod{{ end }}.
           description: >-
-            {{ $value | humanizePercentage }} is in use.
+            {{ $value | humanizePercentage }} is in use, and that is rising.
           runbook: docs/alerts.md#intelgpumemorynearlyfull
+          runbook_url: docs/alerts.md#intelgpumemorynearlyfull
+          dashboard_url: >-
+            /d/sysman-node?var-node={{ urlquery $labels.k8s_node_name }}&var-gpu={{ $labels.pci_bdf }}
+            {{- with $labels.cluster }}&var-cluster={{ urlquery . }}{{ end }}
 
       - alert: IntelGPUPCIeLinkNarrow
         expr: |-
@@ -409,6 +488,10 @@ groups:
           description: >-
             The link has {{ $value }} lanes.
           runbook: docs/alerts.md#intelgpupcielinknarrow
+          runbook_url: docs/alerts.md#intelgpupcielinknarrow
+          dashboard_url: >-
+            /d/sysman-node?var-node={{ urlquery $labels.k8s_node_name }}&var-gpu={{ $labels.pci_bdf }}
+            {{- with $labels.cluster }}&var-cluster={{ urlquery . }}{{ end }}
 
   - name: sysman-exporter.usage
     interval: 1m
@@ -426,34 +509,36 @@ groups:
         expr: |-
           group by (cluster, k8s_node_name, pci_bdf, k8s_namespace_name, k8s_pod_name) (
             hw_gpu_allocation{hw_id=~".+:.+"}
-              and on (cluster, k8s_node_name, pci_bdf) gpu:hw_gpu_busy_time_seconds:rate5m < 0.01
+              and on (cluster, k8s_node_name, pci_bdf)
+              gpu:hw_gpu_busy_time_seconds:rate5m < 0.01 # threshold of IntelGPUHeldButIdle
             or hw_gpu_allocation{hw_id=~".+:.+"}
               and on (cluster, k8s_node_name, pci_bdf, k8s_namespace_name, k8s_pod_name)
               max by (cluster, k8s_node_name, pci_bdf, k8s_namespace_name, k8s_pod_name) (
                 rate(hw_gpu_workload_busy_time_seconds_total{hw_id=~".+:.+", hw_gpu_task="general"}[5m])
-              ) < 0.01
+              ) < 0.01 # threshold of IntelGPUHeldButIdle
           )
           unless on (cluster, k8s_node_name, pci_bdf)
             max_over_time(hw_status{hw_id=~".+:.+", hw_state="failed"}[5m]) == 1
 
+      # A fleet can have thousands of these, and Prometheus expands each template for each. So it looks nothing up.
       - alert: IntelGPUHeldButIdle
         expr: |-
-          group by (cluster, k8s_node_name, pci_bdf) (holder:hw_gpu_allocation:idle5m)
+          label_replace(holder:hw_gpu_allocation:idle5m, "namespace", "$1", "k8s_namespace_name", "(.+)")
         for: 1h
         keep_firing_for: 3m
         labels:
           severity: info
         annotations:
           summary: >-
-            GPU {{ $labels.pci_bdf }} on {{ $labels.k8s_node_name }} has had an idle holder for an hour.
-            Idle now:
-            {{- range printf `group by (k8s_namespace_name, k8s_pod_name)
-            (holder:hw_gpu_allocation:idle5m{cluster=%q,k8s_node_name=%q,pci_bdf=%q})`
-            $labels.cluster $labels.k8s_node_name $labels.pci_bdf | query | sortByLabel "k8s_pod_name" }}
-            {{ .Labels.k8s_namespace_name }}/{{ .Labels.k8s_pod_name }}{{ else }} no pod{{ end }}.
+            GPU {{ $labels.pci_bdf }} on {{ $labels.k8s_node_name }} has an idle holder:
+            {{ $labels.k8s_namespace_name }}/{{ $labels.k8s_pod_name }}.
           description: >-
-            The pod holds the GPU, or a share of it, and keeps it busy less than 1% of the time.
+            The pod holds the GPU, or a share of it, and has hardly used it for a long time.
           runbook: docs/alerts.md#intelgpuheldbutidle
+          runbook_url: docs/alerts.md#intelgpuheldbutidle
+          dashboard_url: >-
+            /d/sysman-workloads?var-namespace={{ $labels.k8s_namespace_name }}&var-pod={{ $labels.k8s_pod_name }}
+            {{- with $labels.cluster }}&var-cluster={{ urlquery . }}{{ end }}
 
   - name: sysman-exporter.exporter
     interval: 1m
@@ -481,6 +566,10 @@ groups:
           description: >-
             No other alert can fire for this node's GPUs.
           runbook: docs/alerts.md#sysmanexportergone
+          runbook_url: docs/alerts.md#sysmanexportergone
+          dashboard_url: >-
+            /d/sysman-node?var-node={{ urlquery $labels.k8s_node_name }}
+            {{- with $labels.cluster }}&var-cluster={{ urlquery . }}{{ end }}
 
       # The `ok` statuses are too many to read each minute. A default family was ok if its GPU was up and it had no
       # other status; only an opt-in family, which may have been off, has to be looked up.
@@ -516,6 +605,10 @@ groups:
           description: >-
             Alerts that need them cannot fire. `sysman-exporter doctor` gives the cause.
           runbook: docs/alerts.md#sysmanexporterblind
+          runbook_url: docs/alerts.md#sysmanexporterblind
+          dashboard_url: >-
+            /d/sysman-node?var-node={{ urlquery $labels.k8s_node_name }}&var-gpu={{ $labels.pci_bdf }}
+            {{- with $labels.cluster }}&var-cluster={{ urlquery . }}{{ end }}
 
       - alert: SysmanExporterSourceDown
         expr: |-
@@ -531,6 +624,10 @@ groups:
             Readings (driver or sysfs), holders (kubelet), owners (apiserver), pushed metrics (otlp),
             hangs (kmsg), the memory of faults (state) or the withdrawal of bad GPUs (socket) are missing.
           runbook: docs/alerts.md#sysmanexportersourcedown
+          runbook_url: docs/alerts.md#sysmanexportersourcedown
+          dashboard_url: >-
+            /d/sysman-node?var-node={{ urlquery $labels.k8s_node_name }}
+            {{- with $labels.cluster }}&var-cluster={{ urlquery . }}{{ end }}
 
       # Intel's clients try every 10 s for 5 minutes, and the device plugin never again after a broken stream.
       - alert: SysmanExporterUnheard
@@ -547,14 +644,18 @@ groups:
           description: >-
             A GPU that fails will get new pods, and one that recovers will get none. Restart the plugin's pod.
           runbook: docs/alerts.md#sysmanexporterunheard
+          runbook_url: docs/alerts.md#sysmanexporterunheard
+          dashboard_url: >-
+            /d/sysman-node?var-node={{ urlquery $labels.k8s_node_name }}
+            {{- with $labels.cluster }}&var-cluster={{ urlquery . }}{{ end }}
 
       - alert: SysmanExporterWorkerRestarting
         expr: |-
-          sum by (cluster, k8s_node_name) (
+          round(sum by (cluster, k8s_node_name) (
             max by (cluster, k8s_node_name, reason) (
               increase(sysman_exporter_worker_restarts_total{reason=~"crash|hang"}[30m])
             )
-          ) > 2.5
+          )) >= 3 # threshold of SysmanExporterWorkerRestarting
         labels:
           severity: warning
         annotations:
@@ -563,6 +664,10 @@ groups:
           description: >-
             It was restarted {{ printf "%.0f" $value }} times in 30 minutes.
           runbook: docs/alerts.md#sysmanexporterworkerrestarting
+          runbook_url: docs/alerts.md#sysmanexporterworkerrestarting
+          dashboard_url: >-
+            /d/sysman-node?var-node={{ urlquery $labels.k8s_node_name }}
+            {{- with $labels.cluster }}&var-cluster={{ urlquery . }}{{ end }}
 
   - name: sysman-exporter.fleet
     interval: 1m
@@ -584,7 +689,7 @@ groups:
       - record: cluster:hw_gpus_idle:count
         expr: |-
           count by (cluster) (
-            gpu:hw_gpu_busy_time_seconds:rate5m < 0.01
+            gpu:hw_gpu_busy_time_seconds:rate5m < 0.01 # threshold of IntelGPUHeldButIdle
             and on (cluster, k8s_node_name, pci_bdf) holder:hw_gpu_allocation:idle5m
           ) or 0 * count by (cluster) (gpu:hw_gpu_busy_time_seconds:rate5m)
       - record: cluster:hw_gpus_throttled:count
@@ -636,7 +741,8 @@ groups:
         expr: |-
           group by (cluster, k8s_node_name, pci_bdf) (
             owner:hw_frequency_hertz:busy5m < on (cluster, k8s_namespace_name, owner, model) group_left () (
-              0.9 * quantile by (cluster, k8s_namespace_name, owner, model) (0.5, owner:hw_frequency_hertz:busy5m)
+              quantile by (cluster, k8s_namespace_name, owner, model) (0.5, owner:hw_frequency_hertz:busy5m)
+              * 0.9 # threshold of IntelGPUClockLags
               and count by (cluster, k8s_namespace_name, owner, model) (owner:hw_frequency_hertz:busy5m) >= 3
             )
           )
@@ -653,8 +759,12 @@ groups:
             $labels.cluster $labels.k8s_node_name $labels.pci_bdf | query | sortByLabel "k8s_pod_name" }}
             {{ .Labels.k8s_namespace_name }}/{{ .Labels.k8s_pod_name }}{{ else }} no pod{{ end }}.
           description: >-
-            Its clock is over 10% under their median, so it may hold the others back.
+            Its clock is well under their median, so it may hold the others back.
           runbook: docs/alerts.md#intelgpuclocklags
+          runbook_url: docs/alerts.md#intelgpuclocklags
+          dashboard_url: >-
+            /d/sysman-node?var-node={{ urlquery $labels.k8s_node_name }}&var-gpu={{ $labels.pci_bdf }}
+            {{- with $labels.cluster }}&var-cluster={{ urlquery . }}{{ end }}
 
       # Of a GPU that is fully busy and has one pod, so that the past below is that pod's own.
       - record: holder:hw_power_watts:busy5m
@@ -673,16 +783,18 @@ groups:
           )
       - alert: IntelGPUJobMayBeStuck
         expr: |-
-          group by (cluster, k8s_node_name, pci_bdf) (
-            2 * holder:hw_power_watts:busy5m < max_over_time(holder:hw_power_watts:busy5m[6h])
+          group by (cluster, k8s_node_name, pci_bdf, k8s_namespace_name) (
+            holder:hw_power_watts:busy5m
+            < max_over_time(holder:hw_power_watts:busy5m[6h]) * 0.5 # threshold of IntelGPUJobMayBeStuck
           )
         for: 10m
         keep_firing_for: 3m
         labels:
           severity: info
+          namespace: "{{ $labels.k8s_namespace_name }}"
         annotations:
           summary: >-
-            GPU {{ $labels.pci_bdf }} on {{ $labels.k8s_node_name }} is fully busy at under half its earlier power.
+            GPU {{ $labels.pci_bdf }} on {{ $labels.k8s_node_name }} is fully busy at far less than its earlier power.
             Held by
             {{- range printf `group by (k8s_namespace_name, k8s_pod_name)
             (hw_gpu_allocation{cluster=%q,k8s_node_name=%q,pci_bdf=%q})`
@@ -691,6 +803,10 @@ groups:
           description: >-
             A collective that waits for a lost peer looks like this. See whether the job still makes progress.
           runbook: docs/alerts.md#intelgpujobmaybestuck
+          runbook_url: docs/alerts.md#intelgpujobmaybestuck
+          dashboard_url: >-
+            /d/sysman-workloads?var-namespace={{ $labels.k8s_namespace_name }}
+            {{- with $labels.cluster }}&var-cluster={{ urlquery . }}{{ end }}
 
   # The rest is written by charts/chargeback.py.
   - name: sysman-exporter.chargeback

@@ -1,25 +1,19 @@
-{{- if (include "sysman-exporter.plan" . | fromYaml).prometheusRule }}
 {{- $values := .Values.prometheusRule }}
-{{- $unknown := $values.disabled }}
-{{- $groups := list }}
-{{- range $group := (.Files.Get "rules/gpu.rules.yaml" | fromYaml).groups }}
-  {{- $rules := list }}
-  {{- range $rule := $group.rules }}
-    {{- if not $rule.alert }}
-      {{- $rules = append $rules $rule }}
-    {{- else if has $rule.alert $values.disabled }}
-      {{- $unknown = without $unknown $rule.alert }}
-    {{- else }}
-      {{- $rules = mergeOverwrite $rule (dict "labels" $values.additionalRuleLabels) | append $rules }}
+{{- $isMade := (include "sysman-exporter.plan" . | fromYaml).prometheusRule }}
+{{- $groups := include "sysman-exporter.ruleGroups" . | fromYamlArray }}
+{{- range $exporter := list "dcgm" "xpum" }}
+  {{- /* `helm upgrade --reuse-values` from a release without these values leaves them out. */}}
+  {{- $names := get $values $exporter | default dict }}
+  {{- $file := printf "rules/%s.rules.yaml" $exporter }}
+  {{- if and $names.enabled (not $isMade) }}
+    {{- fail (printf "prometheusRule.%s.enabled needs a PrometheusRule: set prometheusRule.enabled=true, or give Prometheus the chart's %s yourself" $exporter $file) }}
+  {{- else if $names.enabled }}
+    {{- range ($.Files.Get $file | fromYaml).groups }}
+      {{- $groups = set . "interval" ($names.interval | default .interval) | append $groups }}
     {{- end }}
   {{- end }}
-  {{- if $rules }}
-    {{- $groups = set $group "rules" $rules | append $groups }}
-  {{- end }}
 {{- end }}
-{{- with $unknown }}
-{{- fail (printf "prometheusRule.disabled: no alert is named %s" (join ", " .)) }}
-{{- end }}
+{{- if $isMade }}
 apiVersion: monitoring.coreos.com/v1
 kind: PrometheusRule
 metadata: {{- include "sysman-exporter.metadata" (list . $values.additionalLabels) | nindent 2 }}

@@ -12,6 +12,7 @@ NAMED = f"GPU {ADDRESS} on {NODE}"
 HELD = "Held by ml/train-0."
 LATELY = "Held in the last 10 minutes by ml/train-0."
 TILE = {"hw_gpu_subdevice": "1"}
+IN_ML = {"k8s_namespace_name": "ml", "namespace": "ml"}
 START = 40  # each trouble begins here
 CASES = {}
 
@@ -113,7 +114,7 @@ def hang(node, name, minute, owner=None):
         node.set("hw_gpu_allocation", during(minute - 10, minute + 5, 1), k8s_job_name=owner, **pod(name))
 
 
-@case("IntelGPUWorkloadHangs", "warning", after=0, lasts=5, clears=11, labels=pod("tune-0"))
+@case("IntelGPUWorkloadHangs", "warning", after=0, lasts=5, clears=11, labels=GPU | IN_ML | pod("tune-0"))
 def culprit(node, end):
     hang(node, "tune-0", START)
     return (f"Pod ml/tune-0 hung a GPU: {ADDRESS} on {NODE}.",)
@@ -127,10 +128,10 @@ def link(node, end):
     return (f"{NAMED} lost Xe Link port 1 of tile 1. {HELD}",)
 
 
-@case("IntelGPUNearTemperatureLimit", "warning", after=5, labels=GPU | {"hw_sensor_location": "gpu"})
+@case("IntelGPUNearTemperatureLimit", "warning", after=5, clears=11, labels=GPU | {"hw_sensor_location": "gpu"})
 def hot(node, end):
     node.set("hw_temperature_celsius", during(START, end, 101, 88), held=True, hw_sensor_location="gpu", **TILE)
-    description = "It reads 101 °C, and has been no more than 5 °C under the limit for 5 minutes."
+    description = "It reads 101 °C."
     return f"{NAMED} is near its temperature limit (gpu sensor). {HELD}", description
 
 
@@ -140,10 +141,13 @@ def throttling(node, end):
     return f"{NAMED} is slowed by heat. {HELD}", "It is throttled 60% of the time."
 
 
-@case("IntelGPUMemoryNearlyFull", "info", after=15)
+@case("IntelGPUMemoryNearlyFull", "info", after=25, labels=GPU | IN_ML)
 def full(node, end):
-    node.set("hw_gpu_memory_utilization_ratio", during(START, end, 0.97, 0.9), held=True, **TILE)
-    return f"{NAMED} has little memory left. {HELD}", "97% is in use."
+    def leaking(minute):
+        return 0.96 + 0.0004 * (minute - START) if START <= minute < end else 0.9
+
+    node.set("hw_gpu_memory_utilization_ratio", leaking, held=True, **TILE)
+    return f"{NAMED} has little memory left. {HELD}", "97% is in use, and that is rising."
 
 
 @case("IntelGPUPCIeLinkNarrow", "info", after=15)
@@ -152,11 +156,11 @@ def narrow(node, end):
     return f"{NAMED} has a narrower PCIe link than it can use. {HELD}", "The link has 8 lanes."
 
 
-@case("IntelGPUHeldButIdle", "info", after=65, lasts=80)
+@case("IntelGPUHeldButIdle", "info", after=65, lasts=80, labels=GPU | IN_ML | pod("train-0"))
 def idle(node, end):
     for tile in "01":
         node.set("hw_gpu_busy_time_seconds_total", paused(1, START, end), hw_gpu_task="general", hw_gpu_subdevice=tile)
-    return (f"{NAMED} has had an idle holder for an hour. Idle now: ml/train-0.",)
+    return (f"{NAMED} has an idle holder: ml/train-0.",)
 
 
 @case("IntelGPUClockLags", "info", after=21, clears=8)
@@ -172,10 +176,10 @@ def lagging(node, end):
     return (f"{NAMED} runs slower than its owner's like GPUs. {HELD}",)
 
 
-@case("IntelGPUJobMayBeStuck", "info", after=16, clears=8)
+@case("IntelGPUJobMayBeStuck", "info", after=16, clears=8, labels=GPU | IN_ML)
 def stuck(node, end):
     node.set("hw_energy_joules_total", lambda minute: growing(200)(minute) + paused(400, START, end)(minute))
-    return (f"{NAMED} is fully busy at under half its earlier power. {HELD}",)
+    return (f"{NAMED} is fully busy at far less than its earlier power. {HELD}",)
 
 
 @case("SysmanExporterGone", "warning", after=15, clears=0, labels={"k8s_node_name": NODE})
@@ -215,8 +219,8 @@ def crashing(node, end):
     return summary, "It was restarted 3 times in 30 minutes."
 
 
-def test_the_file_passes_promtool():
-    subprocess.run([tool("promtool"), "check", "rules", "--lint-fatal", RULES], check=True)
+def test_the_files_pass_promtool():
+    subprocess.run([tool("promtool"), "check", "rules", "--lint-fatal", *RULES.parent.iterdir()], check=True)
 
 
 def test_every_alert_has_a_case():
@@ -268,7 +272,7 @@ def test_a_hang_before_a_job_s_first_scrape_fires_and_one_from_before_prometheus
     node.set("hw_gpu_workload_hangs_total", 4, **pod("old"))
     node.set("hw_gpu_workload_hangs_total", during(START, START + 2, 1), slurm_job_id="7")
     node.expect(START - 1, "last_over_time(ALERTS[1h])")
-    labels = {"slurm_job_id": "7", "severity": "warning"}
+    labels = GPU | {"slurm_job_id": "7", "severity": "warning"}
     node.expect_alert(START, "IntelGPUWorkloadHangs", labels, f"Slurm job 7 hung a GPU: {ADDRESS} on {NODE}.")
     node.verify(tmp_path)
 
@@ -281,7 +285,7 @@ def test_a_new_exporter_pod_does_not_resolve_the_page_for_an_uncorrected_error(t
     node.verify(tmp_path)
 
 
-@pytest.mark.parametrize("alert", ["IntelGPUMemoryNearlyFull", "IntelGPUNearTemperatureLimit", "IntelGPUHeldButIdle"])
+@pytest.mark.parametrize("alert", ["IntelGPUMemoryNearlyFull", "IntelGPUNearTemperatureLimit"])
 def test_a_new_holder_resets_no_timer_and_a_new_exporter_pod_ends_no_alert(alert, tmp_path):
     trouble, labels, after, *_ = CASES[alert]
     fires = START + after
@@ -289,6 +293,39 @@ def test_a_new_holder_resets_no_timer_and_a_new_exporter_pod_ends_no_alert(alert
     node.expect_alert(fires, alert, labels, *trouble(node, fires + 20))
     for minute in range(fires, fires + 11):
         node.expect_firing(minute, alert)
+    node.verify(tmp_path)
+
+
+def test_a_new_pod_is_not_blamed_for_the_last_one_s_idleness_and_a_new_exporter_pod_ends_no_alert(tmp_path):
+    node = Timeline(START + 100, holders=((0, "old"), (START + 30, "train-0")), restarts=[START + 92])
+    idle(node, START + 110)
+    node.expect_firing(START + 89)
+    for minute in range(START + 90, START + 101):
+        node.expect_firing(minute, "IntelGPUHeldButIdle")
+    node.verify(tmp_path)
+
+
+def test_memory_that_a_server_reserves_is_no_alert(tmp_path):
+    """As vLLM does: the weights, the cache, the graphs, and a little more for its first requests."""
+    steps = {0: 0.01, 12: 0.3, 14: 0.6, 15: 0.96, 17: 0.97, 22: 0.98, 50: 0.99}
+
+    def reserved(minute):
+        return steps[max(start for start in steps if start <= minute)]
+
+    node = Timeline(80, restarts=[35])
+    node.set("hw_gpu_memory_utilization_ratio", reserved, held=True, **TILE)
+    node.expect(80, 'last_over_time(ALERTS{alertstate="firing"}[80m])')
+    node.verify(tmp_path)
+
+
+def test_the_alert_that_mutes_the_others_of_heat_outlasts_them(tmp_path):
+    end = START + 20
+    node = Timeline(end + 9, scrape=60)
+    hot(node, end)
+    fault(node, end, "overheated", "degraded")
+    node.set("hw_gpu_throttle_time_seconds_total", growing(1, START, end), hw_gpu_throttle_reason="thermal", **TILE)
+    node.expect_firing(end, "IntelGPUNearTemperatureLimit", "IntelGPUDegraded", "IntelGPUThermalThrottling")
+    node.expect_firing(end + 9, "IntelGPUNearTemperatureLimit")
     node.verify(tmp_path)
 
 
@@ -361,8 +398,8 @@ def test_sharers_are_all_named_but_only_the_idle_one_is_blamed(tmp_path):
         if share is not None:
             node.set("hw_gpu_workload_busy_time_seconds_total", growing(share), hw_gpu_task="general", **workload)
     labels = GPU | {"severity": "info"}
-    summary = f"{NAMED} has had an idle holder for an hour. Idle now: ml/notebook."
-    node.expect_alert(START + 30, "IntelGPUHeldButIdle", labels, summary)
+    summary = f"{NAMED} has an idle holder: ml/notebook."
+    node.expect_alert(START + 30, "IntelGPUHeldButIdle", labels | IN_ML | pod("notebook"), summary)
     summary = f"{NAMED} has a narrower PCIe link than it can use. Held by ml/notebook ml/train-0 ml/unseen."
     node.expect_alert(START + 30, "IntelGPUPCIeLinkNarrow", labels, summary, description)
     node.verify(tmp_path)

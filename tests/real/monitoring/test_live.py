@@ -33,7 +33,7 @@ def lab(tmp_path_factory):
             scrape=stack.enter_context(Prometheus(ports, rules=[RULES], interval="2s")),
             hurried=stack.enter_context(Prometheus(ports, rules=[RULES], speed=60)),
             otlp=victoria,
-            vmalert=stack.enter_context(Vmalert(victoria, [RULES], interval="2s")),
+            vmalert=stack.enter_context(Vmalert(victoria, sorted(RULES.parent.iterdir()), interval="2s")),
         )
 
 
@@ -108,13 +108,12 @@ def test_the_simulator_s_troubles_fire_their_alerts_and_no_others(lab):
     expected = {
         f"{hot} had an uncorrected hardware error. {lately} ml/train-0.",
         f"{hot} is degraded: overheated. Held by ml/train-0.",
-        f"{hot} is near its temperature limit (gpu sensor). Held by ml/train-0.",
+        f"{hot} is near its temperature limit (gpu sensor). It is overheated. Held by ml/train-0.",
         f"{hot} is slowed by heat. Held by ml/train-0.",
-        f"{hot} has little memory left. Held by ml/train-0.",
         f"{shared} has a burst of corrected errors. {sharers}",
         f"{shared} lost Xe Link port 1 of tile 0. {sharers}",
-        f"{shared} has had an idle holder for an hour. Idle now: serving/debug.",
-        f"{idle} has had an idle holder for an hour. Idle now: notebooks/notebook-0.",
+        f"{shared} has an idle holder: serving/debug.",
+        f"{idle} has an idle holder: notebooks/notebook-0.",
         f"{narrow} counted a reset error. {lately} ml/tune-0.",
         f"Pod ml/tune-0 hung a GPU: {ADDRESSES[3]} on node-1.",
         f"{narrow} has corrected PCIe errors. Held by ml/tune-0.",
@@ -141,3 +140,12 @@ def test_vmalert_runs_every_rule_and_finds_the_holder(lab):
         assert page["description"].endswith("Categories in the last hour: cache.")
 
     eventually(paged, timeout=40, pause=1)
+
+
+def test_vmalert_gives_pushed_series_the_other_exporters_names(lab):
+    def named():
+        assert lab.otlp.value('DCGM_FI_DEV_GPU_TEMP{cluster="east", exported_pod="train-0"}') == 107
+        assert lab.otlp.value('DCGM_FI_DEV_GPU_UTIL{gpu="1", pod="chat-1"}') == pytest.approx(50, rel=0.05)
+        assert lab.otlp.value('xpum_memory_ratio{dev_file="card0", src="avg"}') == pytest.approx(0.97, rel=0.01)
+
+    eventually(named, timeout=60, pause=1)

@@ -4,6 +4,7 @@ import subprocess
 
 import yaml
 
+from dashboards import links
 from tests.lab.servers import tool
 from tests.support.exporter import ROOT
 
@@ -98,8 +99,10 @@ class Timeline:
         """A description that is no template need not be given."""
         groups = yaml.safe_load(RULES.read_text())["groups"]
         (rule,) = (rule for group in groups for rule in group["rules"] if rule.get("alert") == name)
-        annotations = rule["annotations"] | {"summary": summary} | ({"description": description} if description else {})
-        expected = {"exp_labels": self.cluster | labels, "exp_annotations": annotations}
+        labels = self.cluster | labels
+        texts = {"summary": summary, "dashboard_url": _dashboard(name, labels)}
+        annotations = rule["annotations"] | texts | ({"description": description} if description else {})
+        expected = {"exp_labels": labels, "exp_annotations": annotations}
         self.alerts.append({"alertname": name, "eval_time": f"{minute}m", "exp_alerts": [expected]})
 
     def _samples(self, minute):
@@ -131,19 +134,31 @@ class Timeline:
                     values[step : step + 2] = str(value), "_" if unmarked else "stale"
         return [{"series": selector, "values": " ".join(values)} for selector, values in table.items()]
 
-    def verify(self, directory):
+    def verify(self, directory, rules=RULES):
         test = {
             "interval": f"{self.scrape}s",
             "input_series": self._input(),
             "promql_expr_test": self.checks,
             "alert_rule_test": self.alerts,
         }
-        groups = [group["name"] for group in yaml.safe_load(RULES.read_text())["groups"]]
-        document = {"rule_files": [str(RULES)], "group_eval_order": groups, "fuzzy_compare": True, "tests": [test]}
+        groups = [group["name"] for group in yaml.safe_load(rules.read_text())["groups"]]
+        document = {"rule_files": [str(rules)], "group_eval_order": groups, "fuzzy_compare": True, "tests": [test]}
         path = directory / "test.yaml"
         path.write_text(yaml.safe_dump(document, width=FOR_EVER))
         done = subprocess.run([tool("promtool"), "test", "rules", path], capture_output=True, text=True)
         assert done.returncode == 0, done.stdout + done.stderr
+
+
+def _dashboard(alert, labels):
+    """Of the workload where the alert is about what that does, and else of its GPU or its node."""
+    if "k8s_pod_name" in labels or alert == "IntelGPUJobMayBeStuck":
+        uid, variables = links.WORKLOADS, {"namespace": "k8s_namespace_name", "pod": "k8s_pod_name"}
+    else:
+        uid, variables = links.NODE, {"node": "k8s_node_name", "gpu": "pci_bdf"}
+    variables["cluster"] = "cluster"
+    return f"/d/{uid}?" + "&".join(
+        f"var-{name}={labels[label]}" for name, label in variables.items() if label in labels
+    )
 
 
 def _selector(name, labels):

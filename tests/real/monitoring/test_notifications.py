@@ -1,0 +1,90 @@
+"""One fault sends one notification: from the simulator, through Prometheus and Alertmanager, to a webhook."""
+
+import time
+from types import SimpleNamespace
+
+import pytest
+
+from tests.real.monitoring.notifications import GRAFANA, MINUTE, RUNBOOK
+from tests.real.monitoring.scenarios import ADDRESSES
+from tests.support.exporter import eventually
+
+OFF_THE_BUS, HOT, WEDGED, HUNG, WARMING = ADDRESSES[:5]
+NEAR = "IntelGPUNearTemperatureLimit"
+# What each GPU's fault fires in Prometheus. None stands for the node.
+FIRED = {
+    OFF_THE_BUS: {"IntelGPUUncorrectedError", "IntelGPUPCIeErrors", "IntelGPUDown"},
+    HOT: {NEAR, "IntelGPUDegraded", "IntelGPUThermalThrottling"},
+    WEDGED: {"IntelGPUWorkloadHangs", "IntelGPUResetOrProgrammingError", "IntelGPUDown"},
+    HUNG: {"IntelGPUWorkloadHangs", "IntelGPUResetOrProgrammingError"},
+    WARMING: {NEAR, "IntelGPUDegraded"},
+    None: {"IntelGPUFewerThanExpected"},
+}
+
+
+@pytest.fixture(scope="module")
+def sent(faulty_node):
+    """Every notification, once each alert has fired and has had longer than its wait."""
+
+    def all_have_fired():
+        fired = {}
+        for alert in faulty_node.prometheus.query('last_over_time(ALERTS{alertstate="firing"}[1h])'):
+            fired.setdefault(alert.labels.get("pci_bdf"), set()).add(alert.labels["alertname"])
+        assert fired == FIRED
+
+    eventually(all_have_fired, timeout=120, pause=1)
+    newest = faulty_node.prometheus.value('max(min_over_time(timestamp(ALERTS{alertstate="firing"})[1h:1s]))')
+    time.sleep(max(newest + 6 * MINUTE - time.time(), 0))
+    faulty_node.stop()
+    return faulty_node.received
+
+
+def the_one_for(address, sent):
+    found = [each for each in sent if any(alert["labels"].get("pci_bdf") == address for alert in each["alerts"])]
+    assert len(found) == 1, found
+    [alert] = found[0]["alerts"]
+    return SimpleNamespace(receiver=found[0]["receiver"], labels=alert["labels"], **alert["annotations"])
+
+
+def test_a_fatal_pcie_error_and_then_off_the_bus(sent):
+    page = the_one_for(OFF_THE_BUS, sent)
+    assert page.receiver == "gpu-page"
+    assert page.summary.startswith(f"GPU {OFF_THE_BUS} on node-1 is down: gone uncorrected_error.")
+
+
+def test_a_hot_gpu(sent):
+    ticket = the_one_for(HOT, sent)
+    assert ticket.receiver == "gpu-ticket"
+    assert ticket.summary == (
+        f"GPU {HOT} on node-1 is near its temperature limit (gpu sensor). It is overheated. Held by ml/train-1."
+    )
+
+
+def test_a_gpu_that_passes_its_limit_after_the_warning(sent):
+    summary = f"GPU {WARMING} on node-1 is near its temperature limit (gpu sensor). Held by ml/train-4."
+    assert the_one_for(WARMING, sent).summary == summary
+
+
+def test_a_reset_and_then_a_wedge(sent):
+    page = the_one_for(WEDGED, sent)
+    assert page.receiver == "gpu-page"
+    assert page.summary == f"GPU {WEDGED} on node-1 is down: wedged. Held in the last 10 minutes by ml/train-2."
+
+
+def test_a_hang_goes_to_the_team_of_its_namespace(sent):
+    note = the_one_for(HUNG, sent)
+    assert (note.receiver, note.labels["namespace"]) == ("team-serving", "serving")
+    assert note.summary == f"Pod serving/chat-0 hung a GPU: {HUNG} on node-1."
+    link = "/d/sysman-workloads?var-namespace=serving&var-pod=chat-0&var-cluster=east+1"
+    assert note.dashboard_url == GRAFANA + link
+
+
+def test_a_page_links_to_its_runbook_entry_and_its_gpu(sent):
+    page = the_one_for(WEDGED, sent)
+    assert page.runbook_url == f"{RUNBOOK}#intelgpudown"
+    assert page.dashboard_url == f"{GRAFANA}/d/sysman-node?var-node=node-1&var-gpu={WEDGED}&var-cluster=east+1"
+    assert "namespace" not in page.labels
+
+
+def test_nothing_else_is_sent(sent):
+    assert len(sent) == 5
