@@ -137,10 +137,11 @@ groups:
               unless hw_gpu_workload_hangs_total{hw_id=~".+:.+"} offset 5m
               and on (cluster, k8s_node_name) sysman_exporter_source_up{source="kmsg"} offset 5m
           )
+      # It outlasts the alert of the reset, which it mutes.
       - alert: IntelGPUWorkloadHangs
         expr: |-
           workload:hw_gpu_workload_hangs:new5m
-        keep_firing_for: 10m
+        keep_firing_for: 15m
         labels:
           severity: warning
           namespace: "{{ $labels.k8s_namespace_name }}"

@@ -49,10 +49,10 @@ def configuration(speed=1, **receiver):
     """The shipped file and the manual's route for a team, merged into the least that a site has of its own."""
 
     def shorten(match):
-        return f"{match[1]}{int(match[2]) * {'s': 1000, 'm': 60_000, 'h': 3_600_000}[match[3]] // speed}ms"
+        return f"{match[1]}{int(match[2]) * {'s': 1000, 'm': 60_000}[match[3]] // speed}ms"
 
     shipped = (CHART / "alertmanager/gpu.routes.yaml").read_text()
-    config = yaml.safe_load(re.sub(r"(_wait: |_interval: )(\d+)([smh])\b", shorten, shipped))
+    config = yaml.safe_load(re.sub(r"(group_wait: |group_interval: )(\d+)([sm])\b", shorten, shipped))
     [team] = re.findall(r"```yaml\n(- matchers.*?)```", (ROOT / "docs/notifications.md").read_text(), re.DOTALL)
     config["route"]["routes"][0]["routes"][:0] = yaml.safe_load(team)
     config["route"]["receiver"] = "others"

@@ -114,7 +114,7 @@ def hang(node, name, minute, owner=None):
         node.set("hw_gpu_allocation", during(minute - 10, minute + 5, 1), k8s_job_name=owner, **pod(name))
 
 
-@case("IntelGPUWorkloadHangs", "warning", after=0, lasts=5, clears=11, labels=GPU | IN_ML | pod("tune-0"))
+@case("IntelGPUWorkloadHangs", "warning", after=0, lasts=5, clears=16, labels=GPU | IN_ML | pod("tune-0"))
 def culprit(node, end):
     hang(node, "tune-0", START)
     return (f"Pod ml/tune-0 hung a GPU: {ADDRESS} on {NODE}.",)

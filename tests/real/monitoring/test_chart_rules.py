@@ -93,11 +93,11 @@ def test_a_threshold_decides(name, lenient_rules, tmp_path):
 
 
 def test_the_thresholds_of_corrected_pcie_errors_and_of_workloads_decide(lenient_rules, tmp_path):
-    node = Timeline(START + 30, scrape=60)
+    node = Timeline(START + 35, scrape=60)
     node.set("hw_gpu_pcie_errors_total", lambda minute: 60 * minute, error_type="corrected")
     hang(node, "pod-0", START)
     hang(node, "pod-1", START + 10)
-    node.expect_firing(START + 30, "IntelGPUHangsUnderSeveralWorkloads")
+    node.expect_firing(START + 35, "IntelGPUHangsUnderSeveralWorkloads")
     node.verify(tmp_path, lenient_rules)
 
 
