@@ -1,163 +1,202 @@
-"""Fleet: how the GPUs are used, and which of them need attention.
+"""Fleet: is anything wrong, and how well are the GPUs used?
 
-To stay quick on a large fleet, raw series are read at one instant only, and graphs read recording rules.
+To stay quick on a large fleet, raw series are read for one instant only, and graphs read recording rules.
 """
 
 from grafana_foundation_sdk.models.dashboard import Dashboard
 
-from dashboards import links
-from dashboards.board import board
-from dashboards.panels import HOT, NEEDS_RULES, Panel, graph, number
-from dashboards.promql import GENERAL, GPU, IDLE, NODE, POD, TILE, Scope
-from dashboards.tables import Column, table
+from dashboards import links, readings, troubles
+from dashboards.board import Row, board
+from dashboards.panels import ANY_IS_BAD, HOT, NEEDS_RULES, Panel, graph, note, number
+from dashboards.promql import CORE, GENERAL, GPU, HEAT, IDLE, NODE, POD, TILE, Scope, relabel
+from dashboards.tables import Column, or_note, table
 
 fleet = Scope()
 
 UP = fleet.gauge("hw_gpu_up", GPU)
 HELD = fleet.gauge("hw_gpu_allocation", GPU)
-HOLDERS = fleet.gauge("hw_gpu_allocation", f"{GPU}, {POD}")
+HOLDERS = readings.with_holder_name(fleet.gauge("hw_gpu_allocation", f"{GPU}, {POD}"))
 BUSY = f"avg by ({GPU}) ({fleet.rate('hw_gpu_busy_time_seconds_total', TILE, GENERAL, window='5m')})"
 POWER = fleet.gauge("hw_power_watts", GPU)
 UNWELL = fleet.gauge("hw_status", GPU, 'hw_state=~"degraded|failed"')
-CORE = 'hw_sensor_location="gpu"'
+CORES = fleet.gauge("hw_temperature_celsius", GPU, CORE)
+REPORTING = troubles.reporting(fleet)
+SILENT = troubles.silent(fleet)
+NOBODY_REPORTS = "No data: no exporter reports"
+
+RUNBOOK = """\
+The full runbook is `docs/alerts.md` of sysman-exporter, with a section for each alert. To have the links open it, set
+the constant `runbook` in each dashboard's settings to its address. Commands run in the exporter's pod on the node.
+
+| Action | What to do |
+|---|---|
+| cool | Check the fans, the airflow and the inlet temperature. Over the limit, stop the GPU's pods |
+| reset | Drain the node and stop the exporter. Unbind the card, reset it and bind it again |
+| reboot | Drain the node and reboot it. If the GPU has gone, switch the power off and on |
+| inspect, reseat | Drain the node. Reseat the card and its cables, or replace it |
+| flash | Drain the node, write the card maker's firmware with `igsc`, and switch the power off and on |
+| check node | See that the node is up, then the exporter's pod, then the path to Prometheus |
+| check lspci, check slot | Compare `lspci -vv` with what the node should have: each card, and its link's width |
+| check plugin | Restart Intel's device plugin, and see that it mounts the health socket |
+| run doctor, see its log | `sysman-exporter doctor` and the exporter's log give the cause |
+| see history | `sysman-exporter history --details` has the kernel's lines, and whose process it was |
+| watch | No data was lost. Have the card checked if the errors come back |
+
+After a repair, run `sysman-exporter ack ADDRESS` and uncordon the node.
+"""
 
 
 def recorded(rule: str) -> str:
     return f"sum({fleet.select(rule)})"
 
 
-def now() -> list[Panel]:
-    none = f"0 * count({UP})"  # so that no data at all does not read as 0
-    throttled = fleet.gauge("hw_gpu_throttled", GPU, 'hw_gpu_throttle_reason="any"')
-    readable = f"0 * count({fleet.select('hw_gpu_busy_time_seconds_total', GENERAL)})"
+def count(gpus: str, among: str = UP) -> str:
+    """0 only if there are any to count among, so that no data does not read as none."""
+    return f"count({gpus}) or 0 * count({among})"
+
+
+def throttled(reasons: str) -> str:
+    return "sum(" + fleet.gauge("hw_gpu_throttled", GPU, f'hw_gpu_throttle_reason=~"{reasons}"') + ")"
+
+
+def nodes_reporting() -> Panel:
+    heard = f"(count({REPORTING}) or vector(0))"
+    missed = f"(count({SILENT}) or 0 * count({REPORTING}))"
+    # The value, which gives the colour, is the number of silent nodes.
+    both = f'count_values("now", {heard}) * on () group_left (before) (count_values("before", {heard} + {missed}))'
+    named = relabel(f'label_join({both} * on () group_left () {missed}, "text", ",", "now", "before")', "text", "$1 of $2", "text", "(.*),(.*)")
+    return number(
+        "Nodes reporting",
+        "Nodes whose exporter is heard now, of all that were in the last 6 hours.",
+        f"{named} or on () {relabel('vector(1)', 'text', 'No data')}",
+        steps=ANY_IS_BAD,
+        text="{{text}}",
+    )
+
+
+def first_screen() -> list[Panel]:
+    used, size = (f"sum({readings.memory(fleet, kind)})" for kind in ("usage", "limit"))
+    all_well = {"No trouble found. Every node of the last 6 hours reports": REPORTING}
     return [
+        number("Unwell", "GPUs whose verdict is degraded or failed, on the nodes that report.", f"sum({UNWELL})", steps=ANY_IS_BAD),
+        nodes_reporting(),
+        number("Slowed by heat", "GPUs that are throttled by heat now.", throttled(HEAT), steps=ANY_IS_BAD),
+        number("Hottest", "The highest core temperature. Limits differ by model.", f"max({CORES})", "celsius", steps=HOT),
+        number("Utilization", "The mean of all GPUs, held or not, over 5 minutes.", f"avg({BUSY})", "percentunit"),
+        number("Memory used", "Of the device memory of all GPUs.", f"{used} / {size}", "percentunit"),
+        table(
+            "Trouble, worst first",
+            "A click on an action opens the runbook. Failed, critical and degraded are the exporter's verdicts.",
+            "level, trouble, node, pci_bdf, holder, hw_gpu_action, cluster",
+            [Column("", or_note(troubles.everywhere(fleet), all_well, NOBODY_REPORTS))],
+            order=["", "+Node", "+GPU"],
+        ),
         number("GPUs", "Every GPU that an exporter lists, well or not. A virtual function is one.", f"count({UP})"),
-        number("Free", "They answer, and no pod holds them.", f"count({UP} == 1 unless {HELD}) or {none}"),
-        number("Held", "At least one pod holds them.", f"count({HELD}) or {none}"),
+        number("Held", "At least one pod holds them.", count(HELD)),
+        number("Free", "They answer, and no pod holds them.", count(f"{UP} == 1 unless {HELD}")),
         number(
             "Idle while held",
             "Held, and busy for less than 1% of the last 5 minutes.",
-            f"count({BUSY} < {IDLE} and {HELD}) or {readable}",
+            count(f"{BUSY} < {IDLE} and {HELD}", fleet.select("hw_gpu_busy_time_seconds_total", GENERAL)),
             steps=[(1, "yellow")],
         ),
-        number("Throttled", "For any reason. Power capping is routine at full load.", f"sum({throttled})"),
-        number("Unwell", "Their health verdict is degraded or failed.", f"sum({UNWELL})", steps=[(1, "red")]),
-        number("Power", "Of all GPUs together.", f"sum({POWER})", "watt"),
-        number(
-            "Hottest",
-            "The highest core temperature. Limits differ by model.",
-            f"max({fleet.select('hw_temperature_celsius', CORE)})",
-            "celsius",
-            steps=HOT,
-        ),
-    ]
-
-
-def attention() -> list[Panel]:
-    faults = f"{GPU}, hw_gpu_fault_reason"
-    alerts = f"alertname, severity, {GPU}"
-    firing = fleet.gauge("ALERTS", alerts, 'alertname=~"IntelGPU.*|SysmanExporter.*"', 'alertstate="firing"')
-    sources = fleet.gauge("sysman_exporter_source_up", f"{NODE}, source")
-    return [
-        table(
-            "Unwell GPUs",
-            "Each reason for a verdict. Gone, unresponsive, wedged and survivability mean failed; the rest, degraded.",
-            faults,
-            [Column("", fleet.gauge("hw_gpu_fault", faults))],
-            empty="None",
-        ),
-        table(
-            "Pods on unwell GPUs",
-            "Every holder of a degraded or failed GPU, sharers included.",
-            f"{GPU}, {POD}",
-            [Column("", f"{HOLDERS} and on ({GPU}) {UNWELL} == 1")],
-            empty="None",
-        ),
-        table("Firing alerts", "Of this exporter's alert rules.", alerts, [Column("", firing)], empty="None"),
-        table(
-            "Exporters with a source down",
-            "Without the driver a node has no readings; without the kubelet its GPUs look free.",
-            f"{NODE}, source",
-            [Column("", f"{sources} == 0")],
-            empty="None",
-        ),
+        number("Throttled", "For any reason. Power capping is routine at full load.", throttled("any")),
+        number("Power", "Of all GPUs together.", f"sum({POWER})", "watt", decimals=1),
     ]
 
 
 def history() -> list[Panel]:
-    states = {"held": "held", "free": "free", "idle while held": "idle", "throttled": "throttled", "unwell": "unwell"}
+    gpus = recorded("cluster:hw_gpus:count")
+    states = {"held": "held", "free": "free", "idle while held": "idle", "throttled": "throttled"}
     counts = {legend: recorded(f"cluster:hw_gpus_{state}:count") for legend, state in states.items()}
-    faults = f"sum by (hw_gpu_fault_reason) ({fleet.select('cluster:hw_gpu_fault:count')})"
+    unwell = {
+        "unwell": recorded("cluster:hw_gpus_unwell:count"),
+        "{{hw_gpu_fault_reason}}": f"sum by (hw_gpu_fault_reason) ({fleet.select('cluster:hw_gpu_fault:count')})",
+    }
     errors = {
-        kind + " {{error_category}}": f"sum by (error_category) ({fleet.select(f'gpu:hw_errors_{kind}:increase5m')})"
+        kind: count(f"group by ({GPU}) ({fleet.select(f'gpu:hw_errors_{kind}:increase5m')})", gpus)
         for kind in ("uncorrected", "corrected")
     }
+
+    def past(title: str, description: str, queries: dict[str, str], unit: str, **colours: str) -> Panel:
+        patterns = {f"^{name}": colour for name, colour in colours.items()}
+        return graph(title, description, queries, unit, colours=patterns, whole=unit == "none", height=7, empty=NEEDS_RULES)
+
+    busy = f"{recorded('cluster:hw_gpu_busy_time_seconds:rate5m')} / {gpus}"
+    hottest = f"max({fleet.select('cluster:hw_temperature_celsius:max')})"
     return [
-        graph(
-            "GPUs by state",
-            "States overlap. Busy is in whole GPUs: two that are half busy make one.",
-            {**counts, "busy": recorded("cluster:hw_gpu_busy_time_seconds:rate5m")},
-            "none",
-            limits={"all": recorded("cluster:hw_gpus:count")},
-            width=8,
-            empty=NEEDS_RULES,
-        ),
-        graph(
-            "Power drawn",
-            "Of all GPUs together.",
-            {"power": recorded("cluster:hw_power_watts:sum")},
-            "watt",
-            width=8,
-            empty=NEEDS_RULES,
-        ),
-        graph(
-            "Highest core temperature",
-            "Of any GPU. Limits differ by model.",
-            {"hottest": f"max({fleet.select('cluster:hw_temperature_celsius:max')})"},
-            "celsius",
-            steps=HOT,
-            width=8,
-            empty=NEEDS_RULES,
-        ),
-        graph(
-            "Faults", "GPUs with each fault. Needs the recording rules.", {"{{hw_gpu_fault_reason}}": faults}, "none"
-        ),
-        graph("New errors", "In the 5 minutes before each point. Needs the recording rules.", errors, "short"),
+        past("Share of the GPUs in use", "Busy is the mean of all GPUs over 5 minutes.", {"held": f"{counts['held']} / {gpus}", "busy": busy}, "percentunit", held="blue", busy="green"),
+        past("GPUs by state", "States overlap.", {"all": gpus, **counts}, "none", all="gray", held="blue", free="green", idle="yellow", throttled="purple"),
+        past("Unwell GPUs", "And those with each fault.", unwell, "none", unwell="red"),
+        past("GPUs with new errors", "In the 5 minutes before each point.", errors, "none", uncorrected="red", corrected="yellow"),
+        past("Power drawn", "Of all GPUs together.", {"power": recorded("cluster:hw_power_watts:sum")}, "watt", power="blue"),
+        past("Highest core temperature", "Of any GPU. Limits differ by model.", {"hottest": hottest}, "celsius", hottest="blue"),
     ]
 
 
+def alerts() -> list[Panel]:
+    ours = 'alertname=~"IntelGPU.*|SysmanExporter.*"'
+    firing = fleet.gauge("ALERTS", f"alertname, severity, {GPU}", ours, 'alertstate="firing"')
+    return [
+        table(
+            "Firing alerts",
+            "Of this exporter's alert rules.",
+            "severity, alertname, node, pci_bdf, cluster",
+            [Column("", or_note(_by_severity(firing), {"None is firing": fleet.select("cluster:hw_gpus:count")}, NEEDS_RULES))],
+            order=["", "+Alert"],
+            paged=True,
+            height=12,
+        ),
+        table(
+            "Pods on unwell GPUs",
+            "Every holder of a degraded or failed GPU, sharers included.",
+            "holder, node, pci_bdf, cluster",
+            [Column("", or_note(f"{HOLDERS} and on ({GPU}) {UNWELL} == 1", {"None on the nodes that report": UNWELL}, NOBODY_REPORTS))],
+            paged=True,
+            height=8,
+        ),
+    ]
+
+
+def _by_severity(alerts: str) -> str:
+    ranks = ((3, "critical"), (2, "warning"))
+    graver = (f"{rank} * ({alerts} and on (severity) {relabel('vector(1)', 'severity', name)})" for rank, name in ranks)
+    return " or ".join([*graver, alerts])
+
+
 def offenders() -> list[Panel]:
-    hottest = fleet.gauge("hw_temperature_celsius", f"{GPU}, {POD}", CORE)
-    thermal = fleet.rate("hw_gpu_throttle_time_seconds_total", GPU, 'hw_gpu_throttle_reason="thermal"', window="5m")
-    wasted = f"{HOLDERS} * on ({GPU}) group_left () topk(10, {POWER} and {HELD} and {BUSY} < {IDLE})"
+    hottest = f"topk(8, {CORES})"
+    heat = fleet.rate("hw_gpu_throttle_time_seconds_total", GPU, f'hw_gpu_throttle_reason=~"{HEAT}"', window="5m")
+    wasted = f"{HOLDERS} * on ({GPU}) group_left () topk(7, {POWER} and {HELD} and {BUSY} < {IDLE})"
     lifetime = fleet.gauge("hw_gpu_errors_lifetime", f"{TILE}, error_type, error_category")
+    errors = f"topk by (error_type) (4, sum by ({GPU}, error_type) ({lifetime}))"
+    counted = {"None on the GPUs that count them": fleet.select("sysman_exporter_family_status", 'family="errors"', 'state="ok"')}
     return [
         table(
             "Hottest GPUs",
-            "The ten highest core temperatures, with the holder where there is just one.",
-            f"{GPU}, {POD}",
-            [Column("Temperature", f"topk(10, {hottest})", "celsius", HOT)],
+            "The eight highest core temperatures, and the share of the last 5 minutes that heat has slowed them.",
+            "node, pci_bdf, holder, cluster",
+            [
+                Column("Core", hottest, "celsius", HOT, width=62),
+                Column("Slowed by heat", f"{heat} and {hottest}", "percentunit", [(0.2, "red")]),
+                Column("", f"{readings.holder(fleet)} and on ({GPU}) {hottest}"),
+            ],
+            order=["Core"],
         ),
         table(
-            "Most slowed by heat",
-            "The ten highest shares of the last 5 minutes spent in thermal throttling.",
-            GPU,
-            [Column("Throttled", f"topk(10, {thermal} > 0)", "percentunit", [(0.2, "orange")])],
-            empty="None",
-        ),
-        table(
-            "Idle while held",
-            "The holders of the ten idle GPUs that draw most. Workloads also lists idle sharers of busy GPUs.",
-            f"{GPU}, {POD}",
-            [Column("GPU's power", wasted, "watt")],
-            empty="None",
+            "Idle holders",
+            "Of the seven idle GPUs that draw most. Workloads also lists idle sharers of busy GPUs.",
+            "holder, node, pci_bdf, cluster",
+            [Column("Power", or_note(wasted, {"None on the nodes that report": REPORTING}, NOBODY_REPORTS), "watt")],
+            order=["Power"],
+            paged=True,
         ),
         table(
             "Most errors",
-            "The ten highest counts of each type, as the driver has them: old errors are included.",
-            f"{GPU}, error_type",
-            [Column("Errors", f"topk by (error_type) (10, sum by ({GPU}, error_type) ({lifetime}))", "short")],
-            empty="None counted",
+            "The four highest counts of each type, as the driver has them: old errors are included.",
+            "error_type, node, pci_bdf, cluster",
+            [Column("Errors", or_note(errors, counted, "No data: no GPU's errors are read"), width=110)],
+            order=["Type", "Errors"],
         ),
     ]
 
@@ -167,33 +206,38 @@ def inventory() -> list[Panel]:
     return [
         table(
             "Nodes",
-            "Every node that has a GPU. Busy is the mean of its GPUs over 5 minutes.",
-            NODE,
+            "Every node that reports a GPU. Busy is the mean of its GPUs over 5 minutes.",
+            "node, cluster",
             [
-                Column("Unwell", f"sum by ({NODE}) ({UNWELL})", steps=[(1, "red")]),
                 Column("GPUs", f"count by ({NODE}) ({UP})"),
-                Column("Held", f"count by ({NODE}) ({HELD})"),
-                Column("Busy", f"avg by ({NODE}) ({BUSY})", "percentunit", decimals=0),
-                Column("Power", f"sum by ({NODE}) ({POWER})", "watt"),
+                Column("Unwell", f"sum by ({NODE}) ({UNWELL})", steps=ANY_IS_BAD),
+                Column("Held", f"count by ({NODE}) ({HELD}) or 0 * {REPORTING} and on ({NODE}) {UP}"),
+                Column("Busy", f"avg by ({NODE}) ({BUSY})", "percentunit"),
+                Column("Power", f"sum by ({NODE}) ({POWER})", "suffix: W", width=90),
             ],
-            width=14,
+            order=["Unwell", "+Node"],
+            paged=True,
         ),
         table(
             "Models and drivers",
             "How many GPUs there are of each.",
             kinds,
             [Column("GPUs", f"count by ({kinds}) ({fleet.gauge('hw_gpu_info', f'{GPU}, {kinds}')})")],
-            width=10,
+            order=["GPUs"],
+            paged=True,
+            height=8,
         ),
     ]
 
 
 def build() -> Dashboard:
-    rows = {
-        "Now": now(),
-        "Needs attention": attention(),
-        "History": history(),
-        "Worst offenders": offenders(),
-        "Inventory": inventory(),
-    }
-    return board(links.FLEET, "Fleet", "How the GPUs are used, and which of them need attention.", rows)
+    runbook = note("What each action means", "In short.", RUNBOOK, 14).id(links.RUNBOOK_PANEL)
+    rows = [
+        Row("", first_screen()),
+        Row("History", history()),
+        Row("Alerts, and the pods that are affected", alerts(), collapsed=True),
+        Row("Worst offenders", offenders(), collapsed=True),
+        Row("Inventory", inventory(), collapsed=True),
+        Row("Runbook", [runbook], collapsed=True),
+    ]
+    return board(links.FLEET, "Fleet", "Is anything wrong, and how well are the GPUs used?", rows, since="now-6h")

@@ -1,6 +1,6 @@
 """Tables: a column for each label and for each query, with links on the cells that name a node, GPU or pod."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from string import ascii_uppercase
 from typing import NamedTuple
 
@@ -9,33 +9,81 @@ from grafana_foundation_sdk.builders import table as builder
 from grafana_foundation_sdk.models.dashboard import DataTransformerConfig, DynamicConfigValue
 
 from dashboards import links
-from dashboards.panels import Panel, States, Steps, ask, describe, thresholds, value_names
+from dashboards.panels import NO_DATA, Panel, States, Steps, ask, describe, thresholds, value_names
+from dashboards.promql import relabel
+from dashboards.troubles import LEVELS
 
-HEADINGS = {
-    "alertname": "Alert",
-    "error_category": "Category",
-    "error_type": "Type",
-    "hw_driver_version": "Driver",
-    "hw_firmware_version": "Firmware",
-    "hw_frequency_domain": "Domain",
-    "hw_gpu_fabric_peer": "Peer",
-    "hw_gpu_fabric_port": "Port",
-    "hw_gpu_fault_reason": "Reason",
-    "hw_gpu_kernel_driver": "Kernel driver",
-    "hw_gpu_subdevice": "Tile",
-    "hw_gpu_task": "Task",
-    "hw_gpu_unit": "Unit",
-    "hw_gpu_workload": "Unknown workload",
-    "hw_limit_type": "Limit",
-    "hw_model": "Model",
-    "hw_name": "Card",
-    "hw_state": "State",
-    "k8s_namespace_name": "Namespace",
-    "k8s_node_name": "Node",
-    "k8s_pod_name": "Pod",
-    "pci_bdf": "GPU",
-    "slurm_job_id": "Slurm job",
+
+class Label(NamedTuple):
+    """How a label's column looks."""
+
+    heading: str
+    width: int  # the least, in pixels; with `letters`, it takes a share of what is left
+    letters: int = 0  # a longer name loses its middle, since names differ at one end or the other
+    colours: Mapping[str, str] = {}
+    absent: str = "-"
+    is_host: bool = False  # then a long name loses its domain first
+
+    def _shortenings(self) -> dict[str, str]:
+        """The first pattern that matches decides."""
+        end = self.letters // 2
+        start = self.letters - end - 1
+        if not self.is_host:
+            return {f"^(.{{{start}}}).{{2,}}(.{{{end}}})$": "$1…$2"}
+        return {
+            f"^([^.]{{{start}}})[^.]{{2,}}([^.]{{{end}}})([.].*)?$": "$1…$2",
+            f"^(?=.{{{self.letters + 1}}})([^.]+)[.].*$": "$1",
+        }
+
+    def style(self) -> dict[str, object]:
+        style: dict[str, object] = {"noValue": self.absent, "custom.minWidth" if self.letters else "custom.width": self.width}
+        if self.letters:
+            style["mappings"] = [
+                {"type": "regex", "options": {"pattern": pattern, "result": {"text": text}}}
+                for pattern, text in self._shortenings().items()
+            ]
+        if self.colours:
+            looks = {value: {"color": colour} for value, colour in self.colours.items()}
+            style |= {"mappings": [{"type": "value", "options": looks}], **_FILLED}
+        return style
+
+
+_FILLED = {"custom.cellOptions": {"type": "color-background", "mode": "basic"}, "thresholds": thresholds((), "transparent").build()}
+_STATES = {"failed": "red", "failing": "red", "degraded": "orange", "forbidden": "orange"}
+
+LABELS = {
+    "alertname": Label("Alert", 290, 40),
+    "cluster": Label("Cluster", 70, 12),
+    "error_category": Label("Category", 115),
+    "error_type": Label("Type", 110, colours={"uncorrected": "red"}),
+    "family": Label("Family", 110, 20),
+    "holder": Label("Held by", 272, 32),
+    "hw_driver_version": Label("Driver", 150, 20),
+    "hw_firmware_version": Label("Firmware", 380, 52),
+    "hw_frequency_domain": Label("Domain", 85),
+    "hw_gpu_action": Label("Action", 110),
+    "hw_gpu_fabric_peer": Label("Peer", 140, 20),
+    "hw_gpu_fabric_port": Label("Port", 60),
+    "hw_gpu_kernel_driver": Label("Kernel driver", 115),
+    "hw_gpu_subdevice": Label("Tile", 55),
+    "hw_gpu_task": Label("Task", 90, 20),
+    "hw_model": Label("Model", 270, 40),
+    "hw_name": Label("Card", 70),
+    "hw_state": Label("State", 90, colours=_STATES),
+    "k8s_namespace_name": Label("Namespace", 160, 20),
+    "level": Label("Level", 82, colours=LEVELS),
+    "model": Label("Model", 270, 40),
+    "node": Label("Node", 160, 17, is_host=True),
+    "owner": Label("Owner", 250, 32),
+    "pci_bdf": Label("GPU", 128, absent="All"),
+    "severity": Label("Severity", 90, colours=LEVELS),
+    "source": Label("Source", 90),
+    "state": Label("State", 110, colours=_STATES),
+    "team": Label("Team", 160, 20),
+    "trouble": Label("Trouble", 175, 30),
+    "user": Label("User", 250, 32),
 }
+_NOTE = Label("Status", 200, 100)
 
 
 class Column(NamedTuple):
@@ -46,54 +94,83 @@ class Column(NamedTuple):
     unit: str = "none"
     steps: Steps = ()
     states: States | None = None
-    decimals: int | None = None
+    decimals: int = 0
+    width: int = 0  # in pixels, where the values need more than the heading
 
-    def style(self) -> list[DynamicConfigValue]:
-        style: dict[str, object] = {"unit": self.unit, "noValue": "-"}
-        if self.decimals is not None:
-            style["decimals"] = self.decimals
-        if self.steps:
-            style["thresholds"] = thresholds(self.steps).build()
-        if self.states:
-            style["mappings"] = value_names(self.states)
+    def style(self) -> dict[str, object]:
+        width = max(self.width, 20 + 7 * len(self.heading) + 3 * sum(map(str.isupper, self.heading)))
+        style: dict[str, object] = {"unit": self.unit, "noValue": "-", "decimals": self.decimals, "custom.width": width}
+        style["mappings"] = [*value_names(self.states or {}), {"type": "special", "options": {"match": "nan", "result": {"text": "-"}}}]
         if self.steps or self.states:
-            style["custom.cellOptions"] = {"type": "color-text"}
-        return [DynamicConfigValue(*setting) for setting in style.items()]
+            style |= {"thresholds": thresholds(self.steps).build(), "custom.cellOptions": {"type": "color-text"}}
+        return style
+
+
+def or_note(query: str, notes: Mapping[str, str], otherwise: str) -> str:
+    """For a list that is empty when all is well: in place of no rows, the first note whose query has a series."""
+    rows = [relabel(f"NaN * group({evidence})", "note", note) for note, evidence in notes.items()]
+    return " or on () ".join([f"({query})", *rows, relabel("vector(NaN)", "note", otherwise)])
 
 
 def table(
-    title: str, description: str, labels: str, columns: Sequence[Column], *, width: int = 12, empty: str = ""
+    title: str,
+    description: str,
+    labels: str,
+    columns: Sequence[Column],
+    *,
+    order: Sequence[str] = (),
+    totals: Sequence[str] = (),
+    paged: bool = False,
+    width: int = 24,
+    height: int = 11,
+    empty: str = NO_DATA,
 ) -> Panel:
-    """Rows are joined on the labels that all queries share, and sorted by the first column of values."""
-    panel = builder.Panel().filterable(True).show_header(True)
-    describe(panel, title, description, width, 8, empty)
-    ask(panel, {column.heading: column.query for column in columns}, instant=True)
+    """
+    The first query gives the rows, and the others are joined on the labels that all share. Only `labels` are shown.
 
-    headings = {label: HEADINGS.get(label, label.capitalize()) for label in labels.split(", ")}
-    for label, heading in headings.items():
-        # Else the text for an empty table would also fill each cell whose label is absent.
-        style = [DynamicConfigValue("noValue", "-")]
-        if label in links.BY_LABEL:
-            text, url = links.BY_LABEL[label]
-            style.append(DynamicConfigValue("links", [{"title": text, "url": url}]))
-        panel.override_by_name(heading, style)
+    `order` lists the headings to sort by, the deciding one first: highest on top, or lowest after a "+". "" is the first
+    query's value. At a height of 11 there is room for 8 rows; `paged` and `totals` each need 1 more.
+    """
+    shown = labels.split(", ")
+    queries = [column.query for column in columns]
+    if "node" in shown:
+        queries[0] = relabel(queries[0], "node", "$1", "k8s_node_name")
+    panel = builder.Panel().show_header(True).thresholds(thresholds(()))
+    describe(panel, title, description, width, height, empty)
+    ask(panel, {str(place): query for place, query in enumerate(queries)}, instant=True)
 
-    hidden = ["Time"]
-    for letter, column in zip(ascii_uppercase, columns, strict=False):
-        field = f"Value #{letter}" if len(columns) > 1 else "Value"
+    def override(name: str, style: Mapping[str, object]) -> None:
+        panel.override_by_name(name, [DynamicConfigValue(*setting) for setting in style.items()])
+
+    looks = {label: LABELS[label] for label in shown} | ({"note": _NOTE} if '"note"' in queries[0] else {})
+    for label, look in looks.items():
+        link = [dict(zip(("title", "url"), links.BY_LABEL[label], strict=True))] if label in links.BY_LABEL else []
+        override(look.heading, look.style() | ({"links": link} if link else {}))
+    headings = {label: look.heading for label, look in looks.items()}
+    fields = [f"Value #{letter}" for letter in ascii_uppercase[: len(columns)]] if len(columns) > 1 else ["Value"]
+    for field, column in zip(fields, columns, strict=True):
         if column.heading:
             headings[field] = column.heading
-            panel.override_by_name(column.heading, column.style())
-        else:
-            hidden.append(field)
-    if first := next((column.heading for column in columns if column.heading), None):
-        panel.sort_by([common.TableSortByFieldState().display_name(first).desc(True)])
+            override(column.heading, column.style())
+    # The rest is there for the links, in which a missing name has to mean All.
+    others = f"/^(?!({'|'.join(headings.values())})$)/"
+    panel.override_by_regexp(others, [DynamicConfigValue("custom.hidden", True), DynamicConfigValue("noValue", "All")])
 
+    summed = [field for field, heading in headings.items() if heading in totals]
+    if paged or totals:
+        footer = common.TableFooterOptions().show(bool(totals)).reducer(["sum"]).fields(summed)
+        panel.footer(footer.enable_pagination(paged))
     arrangement = {
-        "excludeByName": dict.fromkeys(hidden, True),
+        "excludeByName": {"Time": True},
         "indexByName": {field: place for place, field in enumerate(headings)},
         "renameByName": headings,
     }
+    # One transformation sorts by one field, and keeps the order of equal rows.
+    sorts = [{"field": key.lstrip("+") or fields[0], "desc": not key.startswith("+")} for key in reversed(order)]
     return panel.transformations(
-        [DataTransformerConfig("merge", options={}), DataTransformerConfig("organize", options=arrangement)]
+        [
+            DataTransformerConfig("merge", options={}),
+            DataTransformerConfig("organize", options=arrangement),
+            *(DataTransformerConfig("sortBy", options={"sort": [sort]}) for sort in sorts),
+        ]
     )

@@ -15,4 +15,5 @@ test-real: install-real ## The tests on the real driver, kubelet and Prometheus;
 
 install-real: .venv/ready
 	$(AS_ROOT) tests/lab/install.sh
+	$(AS_ROOT) tests/preview/install.sh
 	$(AS_ROOT) $(BIN)/python -m tests.rig install

@@ -1,0 +1,70 @@
+"""What more than one dashboard says of a GPU, as one series for each: its verdict, load, throttling and holder."""
+
+from dashboards.promql import GENERAL, GPU, HEAT, POD, POWER_CAP, TILE, Scope, first_of, ranked, relabel
+
+THROTTLE = {3: ("heat", "red"), 2: ("other limit", "yellow"), 1: ("power cap", "blue"), 0: ("no", "green")}
+HEALTH = {3: ("failed", "red"), 2: ("degraded", "orange"), 1: ("unknown", "purple"), 0: ("ok", "green")}
+
+
+def verdict(scope: Scope) -> str:
+    """A key of HEALTH."""
+    return ranked(GPU, {key: scope.select("hw_status", f'hw_state="{name}"') + " == 1" for key, (name, _) in HEALTH.items()})
+
+
+def throttle_cause(scope: Scope, *, within_step: bool = False) -> str:
+    """A key of THROTTLE: the worst cause on any tile."""
+    read = scope.seen if within_step else scope.gauge
+
+    def throttled(reasons: str) -> str:
+        return read("hw_gpu_throttled", GPU, f"hw_gpu_throttle_reason{reasons}")
+
+    causes = {3: f'=~"{HEAT}"', 2: f'!~"any|{HEAT}|{POWER_CAP}"', 1: f'=~"{POWER_CAP}"'}
+    known = {key: f"{throttled(reasons)} == 1" for key, reasons in causes.items()}
+    without_reason = "2 * " + throttled('="any"')
+    return first_of(GPU, ranked(GPU, known), without_reason)
+
+
+def utilization(scope: Scope) -> str:
+    """The mean of its tiles."""
+    return f"avg by ({GPU}) ({scope.gauge('hw_gpu_utilization_ratio', TILE, GENERAL)})"
+
+
+def clock(scope: Scope, by: str = GPU) -> str:
+    """Of its slowest tile."""
+    series = scope.select("hw_frequency_hertz", 'hw_frequency_domain="gpu"')
+    return f"min by ({by}) ({series})"
+
+
+def memory(scope: Scope, kind: str) -> str:
+    """`kind` is usage or limit."""
+    return f"sum by ({GPU}) ({scope.gauge(f'hw_gpu_memory_{kind}_bytes', TILE)})"
+
+
+def with_holder_name(expression: str) -> str:
+    """Adds the label `holder`: namespace/pod."""
+    return f'label_join({expression}, "holder", "/", "k8s_namespace_name", "k8s_pod_name")'
+
+
+def with_user_name(expression: str) -> str:
+    """Adds the label `user`: namespace/pod, a Slurm job or other."""
+    named = f'label_join({expression}, "user", "/", "k8s_namespace_name", "k8s_pod_name")'
+    named = relabel(named, "user", "Slurm job $1", "slurm_job_id", "(.+)")
+    return relabel(named, "user", "$1", "hw_gpu_workload", "(.+)")
+
+
+def holder(scope: Scope) -> str:
+    """1 for each GPU that is held, with the label `holder`: one pod and the number of others, or else a Slurm job."""
+    pods = scope.gauge("hw_gpu_allocation", f"{GPU}, {POD}")
+    others = f'count_values by ({GPU}) ("others", count by ({GPU}) ({pods}) - 1)'
+    one = with_holder_name(f"topk by ({GPU}) (1, {pods}) * on ({GPU}) group_left (others) {others}")
+    named = relabel(f'label_join({one}, "holder", " +", "holder", "others")', "holder", "$1", "holder", "(.*) [+]0")
+    jobs = scope.select("hw_gpu_workload_allocation_time_seconds_total", 'slurm_job_id!=""')
+    job = relabel(f"topk by ({GPU}) (1, rate({jobs}[5m]) > 0)", "holder", "Slurm job $1", "slurm_job_id")
+    return f"group by ({GPU}, {POD}, holder) {first_of(GPU, named, job)}"
+
+
+def short_named(expression: str, scope: Scope) -> str:
+    """Adds the labels that `panels.GPU_NAME` needs: the address without the usual domain, and the card's name."""
+    cards = f"group by ({GPU}, hw_name) (last_over_time({scope.select('hw_gpu_info')}[$__range] @ end()))"
+    with_card = f"({expression}) * on ({GPU}) group_left (hw_name) topk by ({GPU}) (1, {cards})"
+    return relabel(with_card, "address", "$1", "pci_bdf", "(?:0000:)?(.*)")

@@ -1,0 +1,198 @@
+"""
+All that can be wrong with a GPU or a node, worst first, as queries for a table and a timeline.
+
+Only the troubles that need a long memory are taken from the alerts. The others need no rules.
+"""
+
+from typing import NamedTuple
+
+from dashboards.panels import States
+from dashboards.promql import CORE, GPU, HEAT, NODE, POD, TILE, Scope, first_of, ranked, relabel
+from dashboards.readings import holder
+
+LEVELS = {
+    "failed": "red",
+    "critical": "red",
+    "degraded": "orange",
+    "unknown": "purple",
+    "warning": "orange",
+    "notice": "yellow",
+    "ok": "green",
+}
+RECENT = "30m"
+BURST = 50  # corrected errors
+MEMORY = "6h"  # for how long a node is expected back, as by the alert SysmanExporterGone
+ABOUT = "level, trouble, hw_gpu_action, section"
+
+_READS_GPUS = 'source=~"driver|sysfs"'
+_FIRST_TILE = 'hw_gpu_subdevice=~"0|"'
+_MISSING = "IntelGPUMissing"
+_FAILED = 'hw_state="failed"'
+
+
+class Trouble(NamedTuple):
+    level: str  # a key of LEVELS
+    name: str
+    query: str  # a series for each GPU, or node, that has it
+    alert: str  # whose section of the runbook applies
+    action: str = ""  # left out for a fault, since the exporter names one action for all the faults of a GPU
+    text: str = ""  # in place of the name, with $1 for the query's value
+    subject: str = ""  # of the troubles that share one, only the worst is listed
+    by: str = GPU
+
+
+def reporting(scope: Scope) -> str:
+    """1 for each node whose exporter is heard."""
+    return f"group by ({NODE}) ({scope.select('sysman_exporter_source_up', _READS_GPUS)})"
+
+
+def silent(scope: Scope) -> str:
+    """1 for each node that was heard and is not now, unless kube-state-metrics shows that it has left its cluster."""
+    before = scope.known("sysman_exporter_source_up", NODE, _READS_GPUS, window=MEMORY)
+    members = Scope().select("kube_node_info")
+    is_member = f"({before} and on ({NODE}) {relabel(members, 'k8s_node_name', '$1', 'node')})"
+    return f"(({is_member} or ({before} unless on (cluster) {members})) unless {reporting(scope)})"
+
+
+def _new_corrected_errors(gpus: Scope) -> str:
+    """The lifetime counts are few, and so cheap to look back on. Where there was none before, the counters serve."""
+    corrected = 'error_type="corrected"'
+    kinds = f"{TILE}, error_category"
+    now, before = (
+        f"sum by ({GPU}) (max by ({kinds}) ({gpus.select('hw_gpu_errors_lifetime', corrected)}{offset}))"
+        for offset in ("", f" offset {RECENT}")
+    )
+    counted = f"sum by ({GPU}) (max by ({kinds}) ({gpus.select('hw_errors_total', corrected)} > 0))"
+    return f"({now} - {before} or {counted})"
+
+
+def _troubles(node: Scope, gpus: Scope, *, within_step: bool = False) -> list[Trouble]:
+    """`gpus` is `node`, or narrower. `within_step` is for graphs."""
+    read = gpus.seen if within_step else gpus.gauge
+
+    def fault(reason: str, level: str, name: str, alert: str, subject: str = "") -> Trouble:
+        return Trouble(level, name, read("hw_gpu_fault", GPU, f'hw_gpu_fault_reason="{reason}"'), alert, subject=subject)
+
+    def firing(alert: str, name: str, action: str, subject: str = "", by: str = GPU) -> Trouble:
+        query = (gpus if by == GPU else node).gauge("ALERTS", by, f'alertname="{alert}"', 'alertstate="firing"')
+        return Trouble("warning", name, query, alert, action, subject=subject, by=by)
+
+    def source_down(level: str, name: str, sources: str) -> Trouble:
+        query = f"min by ({NODE}) ({node.select('sysman_exporter_source_up', sources)}) == 0"
+        return Trouble(level, name, query, "SysmanExporterSourceDown", "run doctor", by=NODE)
+
+    core = gpus.gauge("hw_temperature_celsius", GPU, CORE)
+    slowed = read("hw_gpu_throttled", GPU, f'hw_gpu_throttle_reason=~"{HEAT}"') + " == 1"
+    sensors = f"{GPU}, hw_sensor_location"
+    limits = f"min by ({sensors}) ({gpus.select('hw_temperature_limit_celsius', _FIRST_TILE)})"
+    warm = gpus.gauge("hw_temperature_celsius", sensors, 'hw_sensor_location=~"gpu|memory|memory_controller|pcie"')
+    near = f"max by ({GPU}) ({warm} >= {limits} - 5)"
+    unknown = read("hw_status", GPU, 'hw_state="unknown"') + " == 1"
+    down = f"{gpus.gauge('hw_gpu_up', GPU)} == 0 unless {gpus.gauge('hw_status', GPU, _FAILED)} == 1"
+    hangs = gpus.gained("hw_gpu_kernel_events_total", GPU, 'hw_gpu_event="hang"', window=RECENT)
+    pcie = gpus.gained("hw_gpu_pcie_errors_total", GPU, 'error_type="corrected"', window=RECENT)
+    narrow = f"{gpus.gauge('hw_gpu_pcie_lanes', GPU)} < {gpus.gauge('hw_gpu_pcie_lanes_limit', GPU)}"
+    missing = f"max by ({NODE}) (hw_gpu_missing{{{', '.join(node.matchers)}}}) > 0"
+    throttling, hot = "IntelGPUThermalThrottling", "IntelGPUNearTemperatureLimit"
+    return [
+        fault("gone", "failed", "Gone from the bus", "IntelGPUDown"),
+        fault("survivability", "failed", "Firmware did not start", "IntelGPUDown"),
+        fault("wedged", "failed", "Wedged", "IntelGPUDown"),
+        fault("unresponsive", "failed", "Unresponsive", "IntelGPUDown"),
+        fault("uncorrected_error", "critical", "Uncorrected error", "IntelGPUUncorrectedError"),
+        fault("repeated_faults", "degraded", "Repeated faults", "IntelGPURepeatedFaults"),
+        fault("memory", "degraded", "Unhealthy memory", "IntelGPUDegraded"),
+        fault("overheated", "degraded", "Overheated", "IntelGPUDegraded", "heat"),
+        fault("fabric", "degraded", "Xe Link failed", "IntelGPUFabricLinkFailed"),
+        Trouble("unknown", "Exporter is silent", silent(node), "SysmanExporterGone", "check node", by=NODE),
+        source_down("unknown", "Driver gives no answer", _READS_GPUS),
+        Trouble("unknown", "No readings", f"{unknown} or ({down})", "IntelGPUUnreadable", "run doctor"),
+        Trouble("warning", "GPUs missing", missing, "IntelGPUFewerThanExpected", "check lspci", "GPUs missing: $1", by=NODE),
+        firing(_MISSING, "No longer listed", "check lspci"),
+        Trouble("warning", "Slowed by heat", f"{core} and {slowed}", throttling, "cool", "Slowed by heat, $1 °C", "heat"),
+        Trouble("warning", "Slowed by heat", slowed, throttling, "cool", subject="heat"),
+        Trouble("warning", "Near heat limit", near, hot, "cool", "Near heat limit, $1 °C", "heat"),
+        firing(throttling, "Lately slowed by heat", "cool", "heat"),
+        firing("IntelGPUHangsUnderSeveralWorkloads", "Several jobs hung it", "reset", "hangs"),
+        Trouble("warning", "Hangs", f"{hangs} > 0", "IntelGPUWorkloadHangs", "see history", "Hangs in 30 min: $1", "hangs"),
+        firing("IntelGPUResetOrProgrammingError", "Engine reset or error", "see history", "hangs"),
+        Trouble("notice", "Corrected errors", f"{_new_corrected_errors(gpus)} > {BURST}", "IntelGPUCorrectedErrorBurst", "watch", "$1 corrected errors"),
+        Trouble("notice", "PCIe errors", f"{pcie} > {BURST}", "IntelGPUPCIeErrors", "reseat", "$1 PCIe errors"),
+        Trouble("notice", "Narrow PCIe link", narrow, "IntelGPUPCIeLinkNarrow", "check slot", "Narrow PCIe link: x$1"),
+        source_down("warning", "Kubelet gives no answer", 'source="kubelet"'),
+        source_down("warning", "A source is down", 'source!~"driver|sysfs|kubelet"'),
+        firing("SysmanExporterBlind", "Some readings lost", "run doctor"),
+        firing("SysmanExporterWorkerRestarting", "Worker keeps restarting", "see its log", by=NODE),
+        firing("SysmanExporterUnheard", "Health socket unread", "check plugin", by=NODE),
+    ]
+
+
+def _by_rank(troubles: list[Trouble]) -> dict[int, Trouble]:
+    """The worst has the highest number, and the least has 1."""
+    return {len(troubles) - place: trouble for place, trouble in enumerate(troubles)}
+
+
+def _rows(troubles: dict[int, Trouble], gpus: Scope) -> str:
+    """A series for each trouble that is found, with the labels of ABOUT. The value is its rank."""
+    action = f"topk by ({GPU}) (1, {gpus.gauge('hw_gpu_action', f'{GPU}, hw_gpu_action')})"
+
+    def row(rank: int, trouble: Trouble) -> str:
+        found = f"group by ({trouble.by}) ({trouble.query})"
+        if trouble.text:
+            found = f'count_values by ({trouble.by}) ("reading", round({trouble.query}))'
+        if not trouble.action:
+            found += f" * on ({GPU}) group_left (hw_gpu_action) {action}"
+        about = f"{trouble.level};{trouble.text or trouble.name};{trouble.action};{trouble.alert.lower()}"
+        described = relabel(f"{rank} * {found}", "about", about, "reading" if trouble.text else "")
+        return relabel(described, "subject", trouble.subject or str(rank))
+
+    query = first_of(f"{GPU}, subject", *(row(rank, trouble) for rank, trouble in troubles.items()))
+    labels = ABOUT.split(", ")
+    for label in labels:
+        query = relabel(query, label, "$1", "about", ";".join("(.+)" if each == label else ".*" for each in labels))
+    return f"max by ({GPU}, {ABOUT}) ({query})"
+
+
+def everywhere(gpus: Scope) -> str:
+    """Every trouble of every GPU and node, with the GPU's holder."""
+    troubles = _by_rank(_troubles(gpus, gpus))
+    of_gpus, of_nodes = (
+        _rows({rank: trouble for rank, trouble in troubles.items() if trouble.by == by}, gpus) for by in (GPU, NODE)
+    )
+    unlisted = gpus.gauge("ALERTS", GPU, f'alertname="{_MISSING}"')
+    holder_or_none = first_of(GPU, holder(gpus), f"group by ({GPU}) ({gpus.select('hw_gpu_up')})", unlisted)
+    return f"{of_gpus} * on ({GPU}) group_left ({POD}, holder) {holder_or_none} or {of_nodes}"
+
+
+class Worst:
+    """The worst trouble of each GPU that one node had in the time range. A trouble of the node is each GPU's."""
+
+    def __init__(self, node: Scope, gpus: Scope, *, within_step: bool = False) -> None:
+        self._gpus = gpus
+        self._known = gpus.known("hw_gpu_up", GPU)
+        troubles = [
+            each._replace(query=f"{self._known} * on ({NODE}) group_left () ({each.query})", by=GPU)
+            if each.by == NODE
+            else each
+            for each in _troubles(node, gpus, within_step=within_step)
+        ]
+        unlisted = f"{self._known} unless {gpus.gauge('hw_gpu_up', GPU)}"
+        self._troubles = _by_rank([*troubles, Trouble("unknown", "Not reported", unlisted, _MISSING, "check node")])
+
+    def rank(self) -> str:
+        """A key of `states`."""
+        return ranked(GPU, {**{rank: each.query for rank, each in self._troubles.items()}, 0: self._known})
+
+    def states(self) -> States:
+        return {0: ("ok", LEVELS["ok"])} | {rank: (each.name, LEVELS[each.level]) for rank, each in self._troubles.items()}
+
+    def rows(self) -> str:
+        """With the labels of ABOUT."""
+        worst = f"topk by ({GPU}) (1, {_rows(self._troubles, self._gpus)})"
+        return first_of(GPU, worst, relabel(f"0 * {self._known}", "level", "ok"))
+
+    def age(self) -> str:
+        """Seconds since a GPU last had another rank, or -1 if that is before the time range."""
+        by_rank = f'count_values by ({GPU}) ("rank", {self.rank()})'
+        last_other = f"max_over_time(({by_rank} * time())[$__range:$__interval]) unless {by_rank}"
+        return f"time() - max by ({GPU}) ({last_other}) or -1 * {self._known}"

@@ -1,0 +1,1 @@
+"""Draws a dashboard with Grafana's own front-end libraries, without a Grafana server."""
