@@ -2,7 +2,7 @@
 
 from dashboards.board import Row
 from dashboards.panels import NEEDS_RULES, Panel, graph, number
-from dashboards.promql import GPU, Scope, first_of, relabel
+from dashboards.promql import GPU, Scope, relabel
 from dashboards.tables import Column, table
 from dashboards.troubles import reporting
 
@@ -49,7 +49,15 @@ def totals() -> list[Panel]:
 
     def total(title: str, description: str, column: Column, otherwise: str = "") -> Panel:
         query = " or ".join(filter(None, [column.query, otherwise, f"({needs_rules})"]))
-        return number(title, f"In the time range. {description}", query, column.unit, decimals=column.decimals, states=NO_PRICES | NO_RULES, width=6)
+        return number(
+            title,
+            f"In the time range. {description}",
+            query,
+            column.unit,
+            decimals=column.decimals,
+            states=NO_PRICES | NO_RULES,
+            width=6,
+        )
 
     none = f"0 * {has_rules}"
     no_prices = f"-1 * group({held.query})"
@@ -57,9 +65,22 @@ def totals() -> list[Panel]:
         total("GPU-hours held", "Sharers split a GPU's time equally.", held, none),
         total("GPU-hours busy", "An hour at half load is half an hour.", busy),
         total("GPU-hours idle", "Held, working, and known not to be used.", idle),
-        number("GPU-hours unallocated", "In the time range. Nobody held or used the GPU. The namespace does not narrow it.", unallocated("time_seconds") + " / 3600", decimals=1, width=6),
-        total("Busy while held", "Busy hours over held hours. A sharer that uses more than its part is above 100%.", share),
-        total("Energy", "On a shared GPU it is an estimate, split by busy time.", energy._replace(unit="suffix: kWh"), none),
+        number(
+            "GPU-hours unallocated",
+            "In the time range. Nobody held or used the GPU. The namespace does not narrow it.",
+            unallocated("time_seconds") + " / 3600",
+            decimals=1,
+            width=6,
+        ),
+        total(
+            "Busy while held", "Busy hours over held hours. A sharer that uses more than its part is above 100%.", share
+        ),
+        total(
+            "Energy",
+            "On a shared GPU it is an estimate, split by busy time.",
+            energy._replace(unit="suffix: kWh"),
+            none,
+        ),
         total("Cost", "Time held and energy, at the prices that the exporter has.", cost, no_prices),
         total("Cost of idleness", "The part of the cost that is the price of idle time.", idle_cost, no_prices),
     ]
@@ -69,7 +90,17 @@ def listing(title: str, description: str, level: str, by: str) -> Panel:
     by += ", cluster"
     columns = bill(level, by)[: -1 if level == "owner" else None]  # an owner's name leaves no room for the last
     sums = [column.heading for column in columns if column.unit == "none"]
-    return table(title, f"In the time range. {description}", by, columns, order=["Hours held"], totals=sums, paged=True, height=11, empty=NEEDS_RULES)
+    return table(
+        title,
+        f"In the time range. {description}",
+        by,
+        columns,
+        order=["Hours held"],
+        totals=sums,
+        paged=True,
+        height=11,
+        empty=NEEDS_RULES,
+    )
 
 
 def unallocated_by_model() -> Panel:
@@ -84,8 +115,19 @@ def unallocated_by_model() -> Panel:
         Column("Hours unallocated", f"{by_model('time_seconds')} / 3600", decimals=1),
         Column("kWh", f"{by_model('energy_joules')} / 3.6e6", decimals=2, width=90),
     ]
-    description = "In the time range: the hours in which nobody held or used a GPU, and the energy that is no workload's."
-    return table("Unallocated, by model", description, "model", columns, order=["Hours unallocated"], totals=[column.heading for column in columns], paged=True, height=9)
+    description = (
+        "In the time range: the hours in which nobody held or used a GPU, and the energy that is no workload's."
+    )
+    return table(
+        "Unallocated, by model",
+        description,
+        "model",
+        columns,
+        order=["Hours unallocated"],
+        totals=[column.heading for column in columns],
+        paged=True,
+        height=9,
+    )
 
 
 def over_time() -> list[Panel]:
@@ -99,16 +141,32 @@ def over_time() -> list[Panel]:
             width=24,
             empty=NEEDS_RULES,
         )
-        for title, quantity, unit in (("GPUs held", HELD, "short"), ("GPUs busy", BUSY, "short"), ("Power", ENERGY, "watt"))
+        for title, quantity, unit in (
+            ("GPUs held", HELD, "short"),
+            ("GPUs busy", BUSY, "short"),
+            ("Power", ENERGY, "watt"),
+        )
     ]
 
 
 def rows() -> list[Row]:
-    by_namespace = listing("By namespace", "Short pods are included. Bill from this table.", "namespace", "k8s_namespace_name")
+    by_namespace = listing(
+        "By namespace", "Short pods are included. Bill from this table.", "namespace", "k8s_namespace_name"
+    )
     further = [
         listing("By model", "Slurm jobs and other users count while the namespace is All.", "model", "model"),
-        listing("By team, in all namespaces", "Teams need billing.teamLabel. The row without one is all the rest.", "team", "team"),
-        listing("By owner", "Owners need the pod watch. Pods that last only a few scrapes are undercounted.", "owner", "k8s_namespace_name, owner"),
+        listing(
+            "By team, in all namespaces",
+            "Teams need billing.teamLabel. The row without one is all the rest.",
+            "team",
+            "team",
+        ),
+        listing(
+            "By owner",
+            "Owners need the pod watch. Pods that last only a few scrapes are undercounted.",
+            "owner",
+            "k8s_namespace_name, owner",
+        ),
         unallocated_by_model(),
     ]
     return [

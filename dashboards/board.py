@@ -15,7 +15,7 @@ COLUMNS = 24
 
 
 class Row(NamedTuple):
-    """Panels flow from left to right, so the widths of each line must add up to COLUMNS. Without a title, no heading."""
+    """Panels flow from left to right, so the widths of each line must add up to COLUMNS. The title may be empty."""
 
     title: str
     panels: Sequence[Panel]
@@ -34,7 +34,14 @@ class Annotation(NamedTuple):
     def to_json(self) -> dict[str, object]:
         """The SDK has no field for what the Prometheus data source adds to an annotation."""
         own = {"expr": self.query, "step": "1m", "titleFormat": self.title, "textFormat": self.text}
-        return {"name": self.name, "datasource": DATASOURCE, "enable": True, "hide": True, "iconColor": self.colour, **own}
+        return {
+            "name": self.name,
+            "datasource": DATASOURCE,
+            "enable": True,
+            "hide": True,
+            "iconColor": self.colour,
+            **own,
+        }
 
 
 def _query_variable(name: str, query: str) -> dashboard.QueryVariable:

@@ -64,7 +64,13 @@ def nodes_reporting() -> Panel:
     missed = f"(count({SILENT}) or 0 * count({REPORTING}))"
     # The value, which gives the colour, is the number of silent nodes.
     both = f'count_values("now", {heard}) * on () group_left (before) (count_values("before", {heard} + {missed}))'
-    named = relabel(f'label_join({both} * on () group_left () {missed}, "text", ",", "now", "before")', "text", "$1 of $2", "text", "(.*),(.*)")
+    named = relabel(
+        f'label_join({both} * on () group_left () {missed}, "text", ",", "now", "before")',
+        "text",
+        "$1 of $2",
+        "text",
+        "(.*),(.*)",
+    )
     return number(
         "Nodes reporting",
         "Nodes whose exporter is heard now, of all that were in the last 6 hours.",
@@ -78,10 +84,17 @@ def first_screen() -> list[Panel]:
     used, size = (f"sum({readings.memory(fleet, kind)})" for kind in ("usage", "limit"))
     all_well = {"No trouble found. Every node of the last 6 hours reports": REPORTING}
     return [
-        number("Unwell", "GPUs whose verdict is degraded or failed, on the nodes that report.", f"sum({UNWELL})", steps=ANY_IS_BAD),
+        number(
+            "Unwell",
+            "GPUs whose verdict is degraded or failed, on the nodes that report.",
+            f"sum({UNWELL})",
+            steps=ANY_IS_BAD,
+        ),
         nodes_reporting(),
         number("Slowed by heat", "GPUs that are throttled by heat now.", throttled(HEAT), steps=ANY_IS_BAD),
-        number("Hottest", "The highest core temperature. Limits differ by model.", f"max({CORES})", "celsius", steps=HOT),
+        number(
+            "Hottest", "The highest core temperature. Limits differ by model.", f"max({CORES})", "celsius", steps=HOT
+        ),
         number("Utilization", "The mean of all GPUs, held or not, over 5 minutes.", f"avg({BUSY})", "percentunit"),
         number("Memory used", "Of the device memory of all GPUs.", f"{used} / {size}", "percentunit"),
         table(
@@ -120,17 +133,55 @@ def history() -> list[Panel]:
 
     def past(title: str, description: str, queries: dict[str, str], unit: str, **colours: str) -> Panel:
         patterns = {f"^{name}": colour for name, colour in colours.items()}
-        return graph(title, description, queries, unit, colours=patterns, whole=unit == "none", height=7, empty=NEEDS_RULES)
+        return graph(
+            title, description, queries, unit, colours=patterns, whole=unit == "none", height=7, empty=NEEDS_RULES
+        )
 
     busy = f"{recorded('cluster:hw_gpu_busy_time_seconds:rate5m')} / {gpus}"
     hottest = f"max({fleet.select('cluster:hw_temperature_celsius:max')})"
     return [
-        past("Share of the GPUs in use", "Busy is the mean of all GPUs over 5 minutes.", {"held": f"{counts['held']} / {gpus}", "busy": busy}, "percentunit", held="blue", busy="green"),
-        past("GPUs by state", "States overlap.", {"all": gpus, **counts}, "none", all="gray", held="blue", free="green", idle="yellow", throttled="purple"),
+        past(
+            "Share of the GPUs in use",
+            "Busy is the mean of all GPUs over 5 minutes.",
+            {"held": f"{counts['held']} / {gpus}", "busy": busy},
+            "percentunit",
+            held="blue",
+            busy="green",
+        ),
+        past(
+            "GPUs by state",
+            "States overlap.",
+            {"all": gpus, **counts},
+            "none",
+            all="gray",
+            held="blue",
+            free="green",
+            idle="yellow",
+            throttled="purple",
+        ),
         past("Unwell GPUs", "And those with each fault.", unwell, "none", unwell="red"),
-        past("GPUs with new errors", "In the 5 minutes before each point.", errors, "none", uncorrected="red", corrected="yellow"),
-        past("Power drawn", "Of all GPUs together.", {"power": recorded("cluster:hw_power_watts:sum")}, "watt", power="blue"),
-        past("Highest core temperature", "Of any GPU. Limits differ by model.", {"hottest": hottest}, "celsius", hottest="blue"),
+        past(
+            "GPUs with new errors",
+            "In the 5 minutes before each point.",
+            errors,
+            "none",
+            uncorrected="red",
+            corrected="yellow",
+        ),
+        past(
+            "Power drawn",
+            "Of all GPUs together.",
+            {"power": recorded("cluster:hw_power_watts:sum")},
+            "watt",
+            power="blue",
+        ),
+        past(
+            "Highest core temperature",
+            "Of any GPU. Limits differ by model.",
+            {"hottest": hottest},
+            "celsius",
+            hottest="blue",
+        ),
     ]
 
 
@@ -142,7 +193,14 @@ def alerts() -> list[Panel]:
             "Firing alerts",
             "Of this exporter's alert rules.",
             "severity, alertname, node, pci_bdf, cluster",
-            [Column("", or_note(_by_severity(firing), {"None is firing": fleet.select("cluster:hw_gpus:count")}, NEEDS_RULES))],
+            [
+                Column(
+                    "",
+                    or_note(
+                        _by_severity(firing), {"None is firing": fleet.select("cluster:hw_gpus:count")}, NEEDS_RULES
+                    ),
+                )
+            ],
             order=["", "+Alert"],
             paged=True,
             height=12,
@@ -151,7 +209,16 @@ def alerts() -> list[Panel]:
             "Pods on unwell GPUs",
             "Every holder of a degraded or failed GPU, sharers included.",
             "holder, node, pci_bdf, cluster",
-            [Column("", or_note(f"{HOLDERS} and on ({GPU}) {UNWELL} == 1", {"None on the nodes that report": UNWELL}, NOBODY_REPORTS))],
+            [
+                Column(
+                    "",
+                    or_note(
+                        f"{HOLDERS} and on ({GPU}) {UNWELL} == 1",
+                        {"None on the nodes that report": UNWELL},
+                        NOBODY_REPORTS,
+                    ),
+                )
+            ],
             paged=True,
             height=8,
         ),
@@ -170,7 +237,11 @@ def offenders() -> list[Panel]:
     wasted = f"{HOLDERS} * on ({GPU}) group_left () topk(7, {POWER} and {HELD} and {BUSY} < {IDLE})"
     lifetime = fleet.gauge("hw_gpu_errors_lifetime", f"{TILE}, error_type, error_category")
     errors = f"topk by (error_type) (4, sum by ({GPU}, error_type) ({lifetime}))"
-    counted = {"None on the GPUs that count them": fleet.select("sysman_exporter_family_status", 'family="errors"', 'state="ok"')}
+    counted = {
+        "None on the GPUs that count them": fleet.select(
+            "sysman_exporter_family_status", 'family="errors"', 'state="ok"'
+        )
+    }
     return [
         table(
             "Hottest GPUs",

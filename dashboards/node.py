@@ -53,9 +53,21 @@ def overview() -> list[Panel]:
     is_heard = node.select("sysman_exporter_source_up", 'source="kubelet"') + " == 1"
     free = f"{gpus.select('hw_gpu_up')} and on (cluster, k8s_node_name) {is_heard}"
     held = ranked(GPU, {3: f"{holders} > 1", 2: gpus.seen("hw_gpu_allocation", GPU), 4: slurm, 1: free})
-    states = {0: ("unknown", "gray"), 1: ("free", "green"), 2: ("held", "blue"), 3: ("shared", "dark-blue"), 4: ("Slurm job", "blue")}
+    states = {
+        0: ("unknown", "gray"),
+        1: ("free", "green"),
+        2: ("held", "blue"),
+        3: ("shared", "dark-blue"),
+        4: ("Slurm job", "blue"),
+    }
     return [
-        each_gpu("Core temperature", "Of its hottest tile. The dashed line is where it throttles.", CORES, "celsius", limit=lowest("hw_temperature_limit_celsius", CORE)),
+        each_gpu(
+            "Core temperature",
+            "Of its hottest tile. The dashed line is where it throttles.",
+            CORES,
+            "celsius",
+            limit=lowest("hw_temperature_limit_celsius", CORE),
+        ),
         timeline(
             "Throttle cause",
             "The worst within each step. A power cap is routine at full load.",
@@ -64,9 +76,19 @@ def overview() -> list[Panel]:
             readings.THROTTLE,
             evidence=gpus.select("hw_gpu_throttled"),
         ),
-        each_gpu("Utilization", "Its busiest engine or group of engines, as a mean of its tiles.", readings.utilization(gpus), "percentunit"),
+        each_gpu(
+            "Utilization",
+            "Its busiest engine or group of engines, as a mean of its tiles.",
+            readings.utilization(gpus),
+            "percentunit",
+        ),
         each_gpu("Clock", "Of its slowest tile.", readings.clock(gpus), "hertz"),
-        each_gpu("Memory used", "The share of its device memory.", f"{readings.memory(gpus, 'usage')} / {readings.memory(gpus, 'limit')}", "percentunit"),
+        each_gpu(
+            "Memory used",
+            "The share of its device memory.",
+            f"{readings.memory(gpus, 'usage')} / {readings.memory(gpus, 'limit')}",
+            "percentunit",
+        ),
         each_gpu(
             "Power",
             "The dashed line is its sustained limit, or else its burst limit.",
@@ -96,7 +118,8 @@ def annotations() -> list[Annotation]:
     well = 'hw_state="ok"'
     recovered = f"{gpus.gauge('hw_status', by, well)} == 1 and on ({GPU}) {earlier('hw_status', GPU, unwell)} == 1"
     kinds, stops = f"{GPU}, hw_gpu_event", 'hw_gpu_event=~"hang|gt_reset|reset_failed|wedged"'
-    hangs = f"{gpus.gauge('hw_gpu_kernel_events_total', kinds, stops)} > {earlier('hw_gpu_kernel_events_total', kinds, stops)}"
+    events = "hw_gpu_kernel_events_total"
+    hangs = f"{gpus.gauge(events, kinds, stops)} > {earlier(events, kinds, stops)}"
     return [
         Annotation("Verdicts", "red", worse, "{{hw_state}}", "GPU {{pci_bdf}}"),
         Annotation("Recoveries", "green", recovered, "ok again", "GPU {{pci_bdf}}"),
@@ -110,4 +133,6 @@ def build() -> Dashboard:
         variable("node", "Node", Scope().select("sysman_exporter_source_up"), "k8s_node_name", several=False),
         variable("gpu", "GPU", node.select("hw_gpu_up"), "pci_bdf"),
     ]
-    return board(links.NODE, "Node and GPU", "What is wrong with this GPU, and since when?", rows, variables, annotations())
+    return board(
+        links.NODE, "Node and GPU", "What is wrong with this GPU, and since when?", rows, variables, annotations()
+    )

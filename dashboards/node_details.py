@@ -3,7 +3,21 @@
 from dashboards import readings
 from dashboards.board import Row
 from dashboards.panels import ANY_IS_BAD, GPU_NAME, PALETTE, Panel, graph, timeline
-from dashboards.promql import CORE, GENERAL, GPU, HEAT, NODE, POD, POWER_CAP, TILE, WORKLOAD, Scope, first_of, ranked, relabel
+from dashboards.promql import (
+    CORE,
+    GENERAL,
+    GPU,
+    HEAT,
+    NODE,
+    POD,
+    POWER_CAP,
+    TILE,
+    WORKLOAD,
+    Scope,
+    first_of,
+    ranked,
+    relabel,
+)
 from dashboards.readings import short_named
 from dashboards.tables import Column, or_note, table
 
@@ -38,7 +52,9 @@ def each_gpu(title: str, description: str, query: str, unit: str, *, limit: str 
     return graph(title, description, queries, unit, limits=limits, whole=unit == "none", empty=empty)
 
 
-def each_kind(title: str, description: str, label: str, how: str, series: str, unit: str, *, height: int = 8, empty: str = UNREAD) -> Panel:
+def each_kind(
+    title: str, description: str, label: str, how: str, series: str, unit: str, *, height: int = 8, empty: str = UNREAD
+) -> Panel:
     """A line for each value of a label, over all the chosen GPUs."""
     query = {f"{{{{{label}}}}}": f"{how} by ({label}) ({series})"}
     description += " Choose a GPU to see it alone."
@@ -63,14 +79,33 @@ def errors() -> list[Panel]:
     return [
         listing(
             "New errors",
-            "In the time range. Reset, programming and driver errors are often the workload's. Arc cards count only resets.",
+            "In the time range. Reset, programming and driver errors are often the workload's. Arc counts only resets.",
             f"{gpus.gained('hw_errors_total', kinds)} > 0",
         ),
-        listing("Lifetime errors", "The driver's own counts, with those from before the exporter started.", gpus.gauge("hw_gpu_errors_lifetime", kinds)),
-        each_gpu("Uncorrected errors", since_start, total("hw_errors_total", kinds, 'error_type="uncorrected"'), "none"),
+        listing(
+            "Lifetime errors",
+            "The driver's own counts, with those from before the exporter started.",
+            gpus.gauge("hw_gpu_errors_lifetime", kinds),
+        ),
+        each_gpu(
+            "Uncorrected errors", since_start, total("hw_errors_total", kinds, 'error_type="uncorrected"'), "none"
+        ),
         each_gpu("Corrected errors", since_start, total("hw_errors_total", kinds, 'error_type="corrected"'), "none"),
-        each_gpu("PCIe errors", f"{since_start} From the kernel's advanced error reporting (AER).", total("hw_gpu_pcie_errors_total", f"{GPU}, error_type"), "none"),
-        each_kind("Incidents in the kernel's log", f"{since_start} The command history has the lines.", "hw_gpu_event", "sum", incidents, "none", empty="Not read. It needs the kernel's log"),
+        each_gpu(
+            "PCIe errors",
+            f"{since_start} From the kernel's advanced error reporting (AER).",
+            total("hw_gpu_pcie_errors_total", f"{GPU}, error_type"),
+            "none",
+        ),
+        each_kind(
+            "Incidents in the kernel's log",
+            f"{since_start} The command history has the lines.",
+            "hw_gpu_event",
+            "sum",
+            incidents,
+            "none",
+            empty="Not read. It needs the kernel's log",
+        ),
     ]
 
 
@@ -78,7 +113,9 @@ def holders() -> list[Panel]:
     by = f"{GPU}, {POD}"
     held_at = f"({gpus.gauge('hw_gpu_allocation', by)} * time())[$__range:$__interval]"
     kubelet = {"No pod held one": node.known("sysman_exporter_source_up", NODE, 'source="kubelet"')}
-    first = or_note(readings.with_holder_name(f"1000 * min_over_time({held_at})"), kubelet, "No data: holders are not known")
+    first = or_note(
+        readings.with_holder_name(f"1000 * min_over_time({held_at})"), kubelet, "No data: holders are not known"
+    )
     users, containers = f"{GPU}, {WORKLOAD}", f"{GPU}, {WORKLOAD}, k8s_container_name"
     busy, memory = (
         f"sum by ({users}) ({gpus.gauge(f'hw_gpu_workload_{name}', containers, *matchers)})"
@@ -122,7 +159,9 @@ def tiles() -> list[Panel]:
     return [
         each_tile("Utilization by tile", dashed, gpus.gauge("hw_gpu_utilization_ratio", TILE, GENERAL), "percentunit"),
         each_tile("Memory by tile", dashed, gpus.gauge("hw_gpu_memory_utilization_ratio", TILE), "percentunit"),
-        each_tile("Temperature by tile", f"Of the core. {dashed}", gpus.gauge("hw_temperature_celsius", TILE, CORE), "celsius"),
+        each_tile(
+            "Temperature by tile", f"Of the core. {dashed}", gpus.gauge("hw_temperature_celsius", TILE, CORE), "celsius"
+        ),
         each_tile("Clock by tile", dashed, readings.clock(gpus, TILE), "hertz"),
     ]
 
@@ -133,10 +172,39 @@ def load() -> list[Panel]:
     bandwidth = gpus.gauge("hw_gpu_memory_bandwidth_utilization_ratio", TILE)
     traffic = gpus.rate("hw_gpu_memory_io_bytes_total", f"{TILE}, hw_gpu_memory_direction")
     return [
-        each_kind("Utilization by task", "A mean. Tasks overlap, so do not add them.", "hw_gpu_task", "avg", tasks, "percentunit", height=12),
-        each_kind("Utilization by engine", "A mean, from the family each_engine.", "hw_gpu_engine", "avg", engines, "percentunit", height=12, empty=OPT_IN),
-        each_gpu("Memory bandwidth", "Reads and writes together, as a share of the peak.", f"avg by ({GPU}) ({bandwidth})", "percentunit"),
-        each_kind("Memory traffic", "Bytes read from and written to device memory.", "hw_gpu_memory_direction", "sum", traffic, "Bps"),
+        each_kind(
+            "Utilization by task",
+            "A mean. Tasks overlap, so do not add them.",
+            "hw_gpu_task",
+            "avg",
+            tasks,
+            "percentunit",
+            height=12,
+        ),
+        each_kind(
+            "Utilization by engine",
+            "A mean, from the family each_engine.",
+            "hw_gpu_engine",
+            "avg",
+            engines,
+            "percentunit",
+            height=12,
+            empty=OPT_IN,
+        ),
+        each_gpu(
+            "Memory bandwidth",
+            "Reads and writes together, as a share of the peak.",
+            f"avg by ({GPU}) ({bandwidth})",
+            "percentunit",
+        ),
+        each_kind(
+            "Memory traffic",
+            "Bytes read from and written to device memory.",
+            "hw_gpu_memory_direction",
+            "sum",
+            traffic,
+            "Bps",
+        ),
     ]
 
 
@@ -145,12 +213,43 @@ def power_and_heat() -> list[Panel]:
     throttled = gpus.rate("hw_gpu_throttle_time_seconds_total", f"{TILE}, {reason}", f'{reason}!="any"')
     domains = gpus.gauge("hw_gpu_domain_power_watts", f"{TILE}, hw_gpu_domain")
     return [
-        each_kind("Temperature by sensor", "The hottest at each place.", "hw_sensor_location", "max", gpus.select("hw_temperature_celsius"), "celsius"),
-        each_kind("Time throttled", "The highest share of time under each reason. Reasons overlap.", reason, "max", throttled, "percentunit"),
-        each_kind("Power by domain", "Domains lie within each other, so do not add them.", "hw_gpu_domain", "sum", domains, "watt"),
+        each_kind(
+            "Temperature by sensor",
+            "The hottest at each place.",
+            "hw_sensor_location",
+            "max",
+            gpus.select("hw_temperature_celsius"),
+            "celsius",
+        ),
+        each_kind(
+            "Time throttled",
+            "The highest share of time under each reason. Reasons overlap.",
+            reason,
+            "max",
+            throttled,
+            "percentunit",
+        ),
+        each_kind(
+            "Power by domain",
+            "Domains lie within each other, so do not add them.",
+            "hw_gpu_domain",
+            "sum",
+            domains,
+            "watt",
+        ),
         each_gpu("Fans", "Its fastest, where it has any.", gpus.gauge("hw_fan_speed_rpm", GPU), "rotrpm"),
-        each_gpu("Clock asked for", "What the driver wants of its slowest tile.", f"min by ({GPU}) ({gpus.select('hw_frequency_request_hertz', _GPU_CLOCK)})", "hertz"),
-        each_gpu("Media clock", "Where it has one of its own.", gpus.gauge("hw_frequency_hertz", GPU, 'hw_frequency_domain="media"'), "hertz"),
+        each_gpu(
+            "Clock asked for",
+            "What the driver wants of its slowest tile.",
+            f"min by ({GPU}) ({gpus.select('hw_frequency_request_hertz', _GPU_CLOCK)})",
+            "hertz",
+        ),
+        each_gpu(
+            "Media clock",
+            "Where it has one of its own.",
+            gpus.gauge("hw_frequency_hertz", GPU, 'hw_frequency_domain="media"'),
+            "hertz",
+        ),
     ]
 
 
@@ -174,18 +273,42 @@ def interconnect() -> list[Panel]:
             width=13,
             empty=UNREAD,
         ),
-        each_gpu("PCIe traffic", "Both ways. Only Arc B-series cards count it.", summed(gpus.rate("hw_gpu_io_bytes_total", f"{GPU}, network_io_direction")), "Bps").span(11).height(11),
+        each_gpu(
+            "PCIe traffic",
+            "Both ways. Only Arc B-series cards count it.",
+            summed(gpus.rate("hw_gpu_io_bytes_total", f"{GPU}, network_io_direction")),
+            "Bps",
+        )
+        .span(11)
+        .height(11),
         table(
             "Xe Link ports",
             "Each port's state, and the GPU and tile at its other end. Those in trouble come first.",
             "hw_state, pci_bdf, hw_gpu_subdevice, hw_gpu_fabric_port, hw_gpu_fabric_peer",
-            [Column("", ranked(ports, {rank: gpus.select("hw_gpu_fabric_port_info", state) for rank, state in states.items()}))],
+            [
+                Column(
+                    "",
+                    ranked(
+                        ports, {rank: gpus.select("hw_gpu_fabric_port_info", state) for rank, state in states.items()}
+                    ),
+                )
+            ],
             order=["", "+GPU", "+Tile", "+Port"],
             paged=True,
             empty=UNREAD,
         ),
-        each_gpu("Xe Link traffic", "Of all ports, both ways, with protocol overhead.", summed(gpus.rate("hw_gpu_fabric_io_bytes_total", f"{port}, network_io_direction")), "Bps"),
-        each_gpu("Xe Link errors", "Of all ports, since the exporter started.", summed(gpus.gauge("hw_gpu_fabric_errors_total", port)), "none"),
+        each_gpu(
+            "Xe Link traffic",
+            "Of all ports, both ways, with protocol overhead.",
+            summed(gpus.rate("hw_gpu_fabric_io_bytes_total", f"{port}, network_io_direction")),
+            "Bps",
+        ),
+        each_gpu(
+            "Xe Link errors",
+            "Of all ports, since the exporter started.",
+            summed(gpus.gauge("hw_gpu_fabric_errors_total", port)),
+            "none",
+        ),
     ]
 
 
@@ -203,7 +326,13 @@ def execution_units() -> list[Panel]:
             "percentunit",
             empty=OPT_IN,
         ),
-        each_gpu("EU occupancy", "The share of hardware thread slots in use. From the family eu.", occupancy, "percentunit", empty=OPT_IN),
+        each_gpu(
+            "EU occupancy",
+            "The share of hardware thread slots in use. From the family eu.",
+            occupancy,
+            "percentunit",
+            empty=OPT_IN,
+        ),
         each_kind(
             "EU stalls",
             "Each reason's mean share. `sysman-exporter stalls` finds the instructions. From the family stalls.",
@@ -220,16 +349,38 @@ def execution_units() -> list[Panel]:
 def settings() -> list[Panel]:
     identity = "pci_bdf, hw_name, hw_model, hw_driver_version, hw_firmware_version"
     clocks = f"{TILE}, hw_frequency_domain"
-    limits = {"Lowest": "min", "Efficient": "efficient", "Highest": "max", "Set from": "control_min", "Set to": "control_max"}
-    units = {"Tiles": "tile", "Slices": "slice", "Xe cores": "xe_core", "Vector engines": "vector_engine", "Matrix engines": "matrix_engine", "Threads": "thread"}
+    limits = {
+        "Lowest": "min",
+        "Efficient": "efficient",
+        "Highest": "max",
+        "Set from": "control_min",
+        "Set to": "control_max",
+    }
+    units = {
+        "Tiles": "tile",
+        "Slices": "slice",
+        "Xe cores": "xe_core",
+        "Vector engines": "vector_engine",
+        "Matrix engines": "matrix_engine",
+        "Threads": "thread",
+    }
     return [
-        table("Identity", "What each GPU is.", identity, [Column("", gpus.gauge("hw_gpu_info", f"{NODE}, {identity}"))], order=["+GPU"]),
+        table(
+            "Identity",
+            "What each GPU is.",
+            identity,
+            [Column("", gpus.gauge("hw_gpu_info", f"{NODE}, {identity}"))],
+            order=["+GPU"],
+        ),
         table(
             "Topology and ECC",
             "What each GPU is made of, and whether memory error correction is on, where it can be asked.",
             "pci_bdf",
             [
-                *(Column(heading, gpus.gauge("hw_gpu_units", GPU, f'hw_gpu_unit="{unit}"')) for heading, unit in units.items()),
+                *(
+                    Column(heading, gpus.gauge("hw_gpu_units", GPU, f'hw_gpu_unit="{unit}"'))
+                    for heading, unit in units.items()
+                ),
                 Column("ECC", gpus.gauge("hw_gpu_ecc_enabled", GPU), states={0: ("off", "text"), 1: ("on", "green")}),
             ],
             order=["+GPU"],
@@ -240,7 +391,12 @@ def settings() -> list[Panel]:
             "What the hardware can do, and the range that is set.",
             "pci_bdf, hw_gpu_subdevice, hw_frequency_domain",
             [
-                Column(heading, gpus.gauge("hw_frequency_limit_hertz", clocks, f'hw_limit_type="{kind}"') + " / 1e6", "suffix: MHz", width=100)
+                Column(
+                    heading,
+                    gpus.gauge("hw_frequency_limit_hertz", clocks, f'hw_limit_type="{kind}"') + " / 1e6",
+                    "suffix: MHz",
+                    width=100,
+                )
                 for heading, kind in limits.items()
             ],
             order=["+GPU", "+Tile"],
@@ -270,7 +426,10 @@ def exporter() -> list[Panel]:
             "Families",
             "Why a panel is empty. `sysman-exporter doctor` gives the cause and the remedy.",
             status,
-            [Column("GPUs", families), Column("", first_of(status, f"group by ({status}) ({troubled})", f"0 * {families}"))],
+            [
+                Column("GPUs", families),
+                Column("", first_of(status, f"group by ({status}) ({troubled})", f"0 * {families}")),
+            ],
             order=["Value #B", "+State", "+Family"],
             paged=True,
             width=12,
@@ -284,10 +443,33 @@ def exporter() -> list[Panel]:
             evidence=node.select("sysman_exporter_source_up"),
             height=11,
         ),
-        graph("Worker restarts", "Since the exporter started. Rediscovery and idle are no faults.", {"{{reason}}": restarts}, "none", whole=True),
-        each_gpu("Time to read a GPU", "A rise shows a slow or struggling driver.", gpus.gauge("sysman_exporter_sample_duration_seconds", GPU), "s", empty=SILENT),
-        graph("Exporter CPU", "In cores.", {"{{process}}": node.rate("sysman_exporter_cpu_time_seconds_total", processes)}, "short", stacked=True),
-        graph("Exporter memory", "Of each of its two processes.", {"{{process}}": node.gauge("sysman_exporter_memory_usage_bytes", processes)}, "bytes"),
+        graph(
+            "Worker restarts",
+            "Since the exporter started. Rediscovery and idle are no faults.",
+            {"{{reason}}": restarts},
+            "none",
+            whole=True,
+        ),
+        each_gpu(
+            "Time to read a GPU",
+            "A rise shows a slow or struggling driver.",
+            gpus.gauge("sysman_exporter_sample_duration_seconds", GPU),
+            "s",
+            empty=SILENT,
+        ),
+        graph(
+            "Exporter CPU",
+            "In cores.",
+            {"{{process}}": node.rate("sysman_exporter_cpu_time_seconds_total", processes)},
+            "short",
+            stacked=True,
+        ),
+        graph(
+            "Exporter memory",
+            "Of each of its two processes.",
+            {"{{process}}": node.gauge("sysman_exporter_memory_usage_bytes", processes)},
+            "bytes",
+        ),
     ]
 
 

@@ -22,7 +22,7 @@ ANY_IS_BAD: Steps = ((1, "red"),)
 
 GPU_NAME = "{{address}} {{hw_name}}"  # see `readings.short_named`
 # None is red, orange or green, which are verdicts. A GPU has the one that the last digit of its card's number gives.
-PALETTE = "#5794F2 #C77DFF #D9C86A #4DD0E1 #F0A6D8 #B08968 #1F8A9E #A9B4C2 #5E4FD8 #A23F97".split()
+PALETTE = ["#5794F2", "#C77DFF", "#D9C86A", "#4DD0E1", "#F0A6D8", "#B08968", "#1F8A9E", "#A9B4C2", "#5E4FD8", "#A23F97"]
 
 
 def thresholds(steps: Steps, base: str = "text") -> dashboard.ThresholdsConfig:
@@ -145,11 +145,23 @@ def graph(
         panel.override_by_regexp("/ tile 1$/", [dashed])
     for letter in ascii_uppercase[len(queries) :][: len(limits or {})]:
         unlisted = model.DynamicConfigValue("custom.hideFrom", {"legend": True, "tooltip": False, "viz": False})
-        panel.override_by_query(letter, [dashed, unlisted, _fixed("gray"), model.DynamicConfigValue("custom.lineWidth", 1)])
+        panel.override_by_query(
+            letter, [dashed, unlisted, _fixed("gray"), model.DynamicConfigValue("custom.lineWidth", 1)]
+        )
     return panel
 
 
-def timeline(title: str, description: str, legend: str, query: str, states: States, *, evidence: str, width: int = 12, height: int = 8) -> Panel:
+def timeline(
+    title: str,
+    description: str,
+    legend: str,
+    query: str,
+    states: States,
+    *,
+    evidence: str,
+    width: int = 12,
+    height: int = 8,
+) -> Panel:
     """
     A lane for each series. Grafana shows an error for a timeline without any, so one lane says "no data" when the
     selector `evidence` has no sample in the time range.

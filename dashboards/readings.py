@@ -8,7 +8,9 @@ HEALTH = {3: ("failed", "red"), 2: ("degraded", "orange"), 1: ("unknown", "purpl
 
 def verdict(scope: Scope) -> str:
     """A key of HEALTH."""
-    return ranked(GPU, {key: scope.select("hw_status", f'hw_state="{name}"') + " == 1" for key, (name, _) in HEALTH.items()})
+    return ranked(
+        GPU, {key: scope.select("hw_status", f'hw_state="{name}"') + " == 1" for key, (name, _) in HEALTH.items()}
+    )
 
 
 def throttle_cause(scope: Scope, *, within_step: bool = False) -> str:

@@ -36,7 +36,10 @@ class Label(NamedTuple):
         }
 
     def style(self) -> dict[str, object]:
-        style: dict[str, object] = {"noValue": self.absent, "custom.minWidth" if self.letters else "custom.width": self.width}
+        style: dict[str, object] = {
+            "noValue": self.absent,
+            "custom.minWidth" if self.letters else "custom.width": self.width,
+        }
         if self.letters:
             style["mappings"] = [
                 {"type": "regex", "options": {"pattern": pattern, "result": {"text": text}}}
@@ -48,7 +51,10 @@ class Label(NamedTuple):
         return style
 
 
-_FILLED = {"custom.cellOptions": {"type": "color-background", "mode": "basic"}, "thresholds": thresholds((), "transparent").build()}
+_FILLED = {
+    "custom.cellOptions": {"type": "color-background", "mode": "basic"},
+    "thresholds": thresholds((), "transparent").build(),
+}
 _STATES = {"failed": "red", "failing": "red", "degraded": "orange", "forbidden": "orange"}
 
 LABELS = {
@@ -100,7 +106,10 @@ class Column(NamedTuple):
     def style(self) -> dict[str, object]:
         width = max(self.width, 20 + 7 * len(self.heading) + 3 * sum(map(str.isupper, self.heading)))
         style: dict[str, object] = {"unit": self.unit, "noValue": "-", "decimals": self.decimals, "custom.width": width}
-        style["mappings"] = [*value_names(self.states or {}), {"type": "special", "options": {"match": "nan", "result": {"text": "-"}}}]
+        style["mappings"] = [
+            *value_names(self.states or {}),
+            {"type": "special", "options": {"match": "nan", "result": {"text": "-"}}},
+        ]
         if self.steps or self.states:
             style |= {"thresholds": thresholds(self.steps).build(), "custom.cellOptions": {"type": "color-text"}}
         return style
@@ -128,8 +137,8 @@ def table(
     """
     The first query gives the rows, and the others are joined on the labels that all share. Only `labels` are shown.
 
-    `order` lists the headings to sort by, the deciding one first: highest on top, or lowest after a "+". "" is the first
-    query's value. At a height of 11 there is room for 8 rows; `paged` and `totals` each need 1 more.
+    `order` lists the headings to sort by, the deciding one first: highest on top, or lowest after a "+". "" is the
+    first query's value. At a height of 11 there is room for 8 rows; `paged` and `totals` each need 1 more.
     """
     shown = labels.split(", ")
     queries = [column.query for column in columns]

@@ -71,7 +71,9 @@ def _troubles(node: Scope, gpus: Scope, *, within_step: bool = False) -> list[Tr
     read = gpus.seen if within_step else gpus.gauge
 
     def fault(reason: str, level: str, name: str, alert: str, subject: str = "") -> Trouble:
-        return Trouble(level, name, read("hw_gpu_fault", GPU, f'hw_gpu_fault_reason="{reason}"'), alert, subject=subject)
+        return Trouble(
+            level, name, read("hw_gpu_fault", GPU, f'hw_gpu_fault_reason="{reason}"'), alert, subject=subject
+        )
 
     def firing(alert: str, name: str, action: str, subject: str = "", by: str = GPU) -> Trouble:
         query = (gpus if by == GPU else node).gauge("ALERTS", by, f'alertname="{alert}"', 'alertstate="firing"')
@@ -107,16 +109,29 @@ def _troubles(node: Scope, gpus: Scope, *, within_step: bool = False) -> list[Tr
         Trouble("unknown", "Exporter is silent", silent(node), "SysmanExporterGone", "check node", by=NODE),
         source_down("unknown", "Driver gives no answer", _READS_GPUS),
         Trouble("unknown", "No readings", f"{unknown} or ({down})", "IntelGPUUnreadable", "run doctor"),
-        Trouble("warning", "GPUs missing", missing, "IntelGPUFewerThanExpected", "check lspci", "GPUs missing: $1", by=NODE),
+        Trouble(
+            "warning", "GPUs missing", missing, "IntelGPUFewerThanExpected", "check lspci", "GPUs missing: $1", by=NODE
+        ),
         firing(_MISSING, "No longer listed", "check lspci"),
-        Trouble("warning", "Slowed by heat", f"{core} and {slowed}", throttling, "cool", "Slowed by heat, $1 °C", "heat"),
+        Trouble(
+            "warning", "Slowed by heat", f"{core} and {slowed}", throttling, "cool", "Slowed by heat, $1 °C", "heat"
+        ),
         Trouble("warning", "Slowed by heat", slowed, throttling, "cool", subject="heat"),
         Trouble("warning", "Near heat limit", near, hot, "cool", "Near heat limit, $1 °C", "heat"),
         firing(throttling, "Lately slowed by heat", "cool", "heat"),
         firing("IntelGPUHangsUnderSeveralWorkloads", "Several jobs hung it", "reset", "hangs"),
-        Trouble("warning", "Hangs", f"{hangs} > 0", "IntelGPUWorkloadHangs", "see history", "Hangs in 30 min: $1", "hangs"),
+        Trouble(
+            "warning", "Hangs", f"{hangs} > 0", "IntelGPUWorkloadHangs", "see history", "Hangs in 30 min: $1", "hangs"
+        ),
         firing("IntelGPUResetOrProgrammingError", "Engine reset or error", "see history", "hangs"),
-        Trouble("notice", "Corrected errors", f"{_new_corrected_errors(gpus)} > {BURST}", "IntelGPUCorrectedErrorBurst", "watch", "$1 corrected errors"),
+        Trouble(
+            "notice",
+            "Corrected errors",
+            f"{_new_corrected_errors(gpus)} > {BURST}",
+            "IntelGPUCorrectedErrorBurst",
+            "watch",
+            "$1 corrected errors",
+        ),
         Trouble("notice", "PCIe errors", f"{pcie} > {BURST}", "IntelGPUPCIeErrors", "reseat", "$1 PCIe errors"),
         Trouble("notice", "Narrow PCIe link", narrow, "IntelGPUPCIeLinkNarrow", "check slot", "Narrow PCIe link: x$1"),
         source_down("warning", "Kubelet gives no answer", 'source="kubelet"'),
@@ -184,7 +199,9 @@ class Worst:
         return ranked(GPU, {**{rank: each.query for rank, each in self._troubles.items()}, 0: self._known})
 
     def states(self) -> States:
-        return {0: ("ok", LEVELS["ok"])} | {rank: (each.name, LEVELS[each.level]) for rank, each in self._troubles.items()}
+        return {0: ("ok", LEVELS["ok"])} | {
+            rank: (each.name, LEVELS[each.level]) for rank, each in self._troubles.items()
+        }
 
     def rows(self) -> str:
         """With the labels of ABOUT."""

@@ -42,7 +42,11 @@ def shown() -> list[QueryVariable]:
     return [
         derived("shown_namespace", first(pods), "k8s_namespace_name"),
         derived("shown_pod", first(in_namespace), "k8s_pod_name"),
-        derived("shown_node", f"topk(1, {where} or on () {pod.known('hw_gpu_allocation', 'k8s_node_name')})", "k8s_node_name"),
+        derived(
+            "shown_node",
+            f"topk(1, {where} or on () {pod.known('hw_gpu_allocation', 'k8s_node_name')})",
+            "k8s_node_name",
+        ),
     ]
 
 
@@ -81,15 +85,39 @@ def first_screen() -> list[Panel]:
     nobody = {"None of these pods holds a GPU on a node that reports": reporting(fleet)}
     in_range = "In the time range."
     return [
-        number("Time slowed", "The share of the last 5 minutes that heat slowed its worst GPU.", f"max({heat})", "percentunit", steps=[(0.01, "orange"), (0.2, "red")]),
-        number("Hangs", f"{in_range} Those for which the kernel named one of its processes.", f"sum({hangs(pod)})", steps=ANY_IS_BAD),
-        number("Busy", f"{in_range} Its busy time over its time held.", f"{total('busy_time_seconds', GENERAL)} / ({hours} > 0)", "percentunit"),
+        number(
+            "Time slowed",
+            "The share of the last 5 minutes that heat slowed its worst GPU.",
+            f"max({heat})",
+            "percentunit",
+            steps=[(0.01, "orange"), (0.2, "red")],
+        ),
+        number(
+            "Hangs",
+            f"{in_range} Those for which the kernel named one of its processes.",
+            f"sum({hangs(pod)})",
+            steps=ANY_IS_BAD,
+        ),
+        number(
+            "Busy",
+            f"{in_range} Its busy time over its time held.",
+            f"{total('busy_time_seconds', GENERAL)} / ({hours} > 0)",
+            "percentunit",
+        ),
         number("GPU-hours", f"{in_range} Sharers split a GPU's time equally.", f"{hours} / 3600", decimals=2),
-        number("kWh", f"{in_range} On a shared GPU it is an estimate.", f"{total('energy_joules')} / 3.6e6", decimals=2),
-        number("Its cost", f"{in_range} At the prices that the exporter has.", f"{total('cost')} or -1 * group({hours})", decimals=2, states=bills.NO_PRICES),
+        number(
+            "kWh", f"{in_range} On a shared GPU it is an estimate.", f"{total('energy_joules')} / 3.6e6", decimals=2
+        ),
+        number(
+            "Its cost",
+            f"{in_range} At the prices that the exporter has.",
+            f"{total('cost')} or -1 * group({hours})",
+            decimals=2,
+            states=bills.NO_PRICES,
+        ),
         table(
             "GPUs of the chosen pods, worst first",
-            "Now. Busy and memory are the pod's own, and the clock is that of the slowest tile. Hangs are of the time range.",
+            "Now. Busy and memory are the pod's own, and the clock is the slowest tile's. Hangs are of the time range.",
             "holder, node, pci_bdf",
             [
                 Column("", or_note(readings.with_holder_name(held), nobody, NOBODY_REPORTS)),
@@ -116,13 +144,20 @@ def history() -> list[Panel]:
 
     def each_gpu(title: str, description: str, query: str, unit: str, limit: str = "") -> Panel:
         limits = {f"{GPU_NAME} capacity": while_held(limit)} if limit else None
-        return graph(title, description, {GPU_NAME: while_held(query)}, unit, limits=limits, whole=unit == "none", empty=UNREAD)
+        return graph(
+            title, description, {GPU_NAME: while_held(query)}, unit, limits=limits, whole=unit == "none", empty=UNREAD
+        )
 
     power = pod.rate("hw_gpu_workload_energy_joules_total", CONTAINERS)
     errors = pod.gauge("hw_gpu_workload_errors_total", f"{GPU}, error_category", 'error_type="uncorrected"')
     cause = first_of(GPU, readings.throttle_cause(node, within_step=True), f"-1 * {held}")
     return [
-        each_gpu("Clock", "Of each GPU's slowest tile. In synchronous work, all wait for the slowest.", readings.clock(node), "hertz"),
+        each_gpu(
+            "Clock",
+            "Of each GPU's slowest tile. In synchronous work, all wait for the slowest.",
+            readings.clock(node),
+            "hertz",
+        ),
         timeline(
             "Throttle cause",
             "The worst within each step. A power cap is routine at full load.",
@@ -131,12 +166,35 @@ def history() -> list[Panel]:
             readings.THROTTLE,
             evidence=pod.select("hw_gpu_allocation"),
         ),
-        each_gpu("Memory against capacity", "The pod's own. The dashed line is the GPU's capacity.", memory(pod, GPU), "bytes", readings.memory(node, "limit")),
-        each_gpu("Hangs so far", "Those for which the kernel named one of the pod's processes.", summed(pod, "hw_gpu_workload_hangs_total", GPU), "none"),
+        each_gpu(
+            "Memory against capacity",
+            "The pod's own. The dashed line is the GPU's capacity.",
+            memory(pod, GPU),
+            "bytes",
+            readings.memory(node, "limit"),
+        ),
+        each_gpu(
+            "Hangs so far",
+            "Those for which the kernel named one of the pod's processes.",
+            summed(pod, "hw_gpu_workload_hangs_total", GPU),
+            "none",
+        ),
         each_gpu("Utilization", "The pod's own share of each GPU.", busy(pod, GPU), "percentunit"),
-        each_gpu("Core temperature", "Of each GPU's hottest tile.", node.gauge("hw_temperature_celsius", GPU, CORE), "celsius"),
-        each_gpu("Power", "On a shared GPU it is an estimate, split by busy time.", f"sum by ({GPU}) ({power})", "watt"),
-        each_gpu("Uncorrected errors so far", "While the pod held the GPU. Every sharer sees the same.", f"sum by ({GPU}) ({errors})", "none"),
+        each_gpu(
+            "Core temperature",
+            "Of each GPU's hottest tile.",
+            node.gauge("hw_temperature_celsius", GPU, CORE),
+            "celsius",
+        ),
+        each_gpu(
+            "Power", "On a shared GPU it is an estimate, split by busy time.", f"sum by ({GPU}) ({power})", "watt"
+        ),
+        each_gpu(
+            "Uncorrected errors so far",
+            "While the pod held the GPU. Every sharer sees the same.",
+            f"sum by ({GPU}) ({errors})",
+            "none",
+        ),
     ]
 
 
@@ -158,7 +216,13 @@ def waste() -> list[Panel]:
             "Users without an allocation",
             "They have a GPU open that the kubelet did not give them: privileged pods, Slurm jobs, host processes.",
             "user, node, pci_bdf, cluster",
-            [Column("Busy", or_note(readings.with_user_name(users), seen, "No data: it needs the family clients"), "percentunit")],
+            [
+                Column(
+                    "Busy",
+                    or_note(readings.with_user_name(users), seen, "No data: it needs the family clients"),
+                    "percentunit",
+                )
+            ],
             order=["Busy"],
             paged=True,
             height=8,
@@ -178,5 +242,11 @@ def build() -> Dashboard:
         *shown(),
     ]
     counts = pod.select("hw_gpu_workload_hangs_total")
-    hung = Annotation("Hangs", "orange", f"max by ({HOLDING}) ({counts} > {counts} offset $__interval)", "hang", "{{k8s_pod_name}} on GPU {{pci_bdf}}")
+    hung = Annotation(
+        "Hangs",
+        "orange",
+        f"max by ({HOLDING}) ({counts} > {counts} offset $__interval)",
+        "hang",
+        "{{k8s_pod_name}} on GPU {{pci_bdf}}",
+    )
     return board(links.WORKLOADS, "Workloads", "Why is my job slow, and what does it cost?", rows, variables, [hung])

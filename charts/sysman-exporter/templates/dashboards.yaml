@@ -1,5 +1,10 @@
 {{- if .Values.dashboards.enabled }}
 {{- range $path, $content := .Files.Glob "dashboards/*.json" }}
+{{- $text := toString $content | trim }}
+{{- with $.Values.prometheusRule.runbookUrl }}
+  {{- /* The value of the hidden constant `runbook`. */}}
+  {{- $text = replace `"query":"d/sysman-fleet?viewPanel=1000"` (print `"query":` (toJson .)) $text }}
+{{- end }}
 ---
 apiVersion: v1
 kind: ConfigMap
@@ -12,6 +17,6 @@ metadata:
   {{- end }}
 data:
   {{- /* The sidecar writes every key into one folder, so the key must be ours alone. */}}
-  sysman-exporter-{{ base $path }}: | {{- toString $content | trim | nindent 4 }}
+  sysman-exporter-{{ base $path }}: | {{- $text | nindent 4 }}
 {{- end }}
 {{- end }}
