@@ -24,11 +24,12 @@ lint: .venv/ready
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache --no-logo
 
-docs: .venv/ready ## Write the generated pages, type stubs, chart schema, chargeback rules and dashboards again
+docs: .venv/ready ## Write the generated pages, type stubs, chart schema, rules and dashboards again
 	$(BIN)/python -m tools.stubs
 	$(BIN)/python -m docs.generate
 	$(BIN)/python -m charts.values
 	$(BIN)/python -m charts.chargeback
+	$(BIN)/python -m charts.other_names
 	$(BIN)/python -m dashboards
 
 bench: install-real ## Measure against the targets, as root; PARTS="cpu memory" picks some
