@@ -16,6 +16,7 @@ PARTS = {
     "scrape": scrape.rows,
     "memory": footprint.memory_rows,
     "history": footprint.history_rows,
+    "listener": footprint.listener_rows,
     "socket": footprint.socket_rows,
     "start": footprint.start_rows,
     "scale": scale.rows,

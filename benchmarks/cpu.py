@@ -10,11 +10,11 @@ from collections.abc import Iterator
 from statistics import median
 
 from benchmarks.measure import Row, Scraper, cpu_seconds, running_module
-from benchmarks.node import CARDS, INTERVAL, SCRAPE_INTERVAL, busy_node, exporter_on, is_full
+from benchmarks.node import CARDS, INTERVAL, SCRAPE_INTERVAL, as_in_the_chart, busy_node, exporter_on, is_full
 from tests.rig import running
 from tests.support.kubelet import Kubelet
 
-TARGETS = {"b60": 1.3, "max1550": 2.5}
+TARGETS = {"b60": 1.25, "max1550": 2.0}
 WINDOW = 60  # seconds: one whole round of the slowest readings
 
 
@@ -33,7 +33,7 @@ def rows(repeats: int) -> Iterator[Row]:
     with contextlib.ExitStack() as stack:
         for profile in TARGETS:
             rig, kubelet = stack.enter_context(busy_node(profile))
-            exporter = stack.enter_context(exporter_on(rig, kubelet.socket))
+            exporter = stack.enter_context(as_in_the_chart(rig, kubelet.socket))
             exporter.until(is_full)
             command = [*rig.prefix(), sys.executable, "-m", "benchmarks.floor"]
             floor = stack.enter_context(subprocess.Popen(command, stdout=subprocess.PIPE))
@@ -61,7 +61,7 @@ def sleeping_rows(repeats: int) -> Iterator[Row]:
     with running("b60", CARDS) as rig, Kubelet([]) as kubelet:
         for card in range(CARDS):
             rig.set_idle(card)
-        with exporter_on(rig, kubelet.socket) as exporter:
+        with as_in_the_chart(rig, kubelet.socket) as exporter:
             exporter.until(lambda series: is_full(series) and series.sum("hw_gpu_suspended") == CARDS)
             time.sleep(3 * INTERVAL)
             processes = running_module(exporter.process.pid, "exporter")

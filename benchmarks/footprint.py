@@ -9,7 +9,7 @@ from typing import Any
 
 from benchmarks import cpu
 from benchmarks.measure import MIB, Row, Scraper, memory_alone, running_module
-from benchmarks.node import CARDS, INTERVAL, busy_node, container_id, exporter_on, is_full
+from benchmarks.node import CARDS, INTERVAL, LISTENER, as_in_the_chart, busy_node, container_id, exporter_on, is_full
 from tests.support.apiserver import ApiServer, pod
 from tests.support.exporter import eventually
 from tests.support.health_socket import SocketFolder, Stream
@@ -19,11 +19,11 @@ from tests.support.otlp import Receiver
 _SAMPLES = 3  # before memory is measured
 
 
-def _settled_memory(exporter: Any, sources: set[str]) -> float:
+def _settled_memory(starting: Any, sources: set[str]) -> float:
     def all_up(series: Any) -> bool:
         return {one.labels["source"] for one in series.find("sysman_exporter_source_up") if one.value} == sources
 
-    with exporter:
+    with starting as exporter:
         exporter.until(lambda series: is_full(series) and all_up(series))
         scraper = Scraper(exporter.port)
         for _ in range(_SAMPLES):
@@ -43,6 +43,9 @@ def memory_rows(repeats: int) -> Iterator[Row]:
         yield Row("Memory, Prometheus only", plain, "MiB", 42)
         held = [_settled_memory(exporter_on(rig, kubelet.socket), {"driver", "kubelet"}) for _ in range(repeats)]
         yield Row("Memory with the kubelet", held, "MiB")
+        sources = {"driver", "kubelet", "kmsg", "state"}
+        charted = [_settled_memory(as_in_the_chart(rig, kubelet.socket), sources) for _ in range(repeats)]
+        yield Row("Memory with the chart's defaults", charted, "MiB")
         for protocol in ("http/protobuf", "grpc"):
             with Receiver(protocol) as receiver:
                 env = receiver.env | api.env | {"OTEL_METRIC_EXPORT_INTERVAL": str(1000 * INTERVAL)}
@@ -58,6 +61,18 @@ def memory_rows(repeats: int) -> Iterator[Row]:
                         "MiB",
                         target,
                     )
+
+
+def listener_rows(repeats: int) -> Iterator[Row]:
+    """What it adds to have the listener in a process of its own."""
+    sources = {"driver", "kubelet"}
+    with busy_node("max1550") as (rig, kubelet):
+        added = [
+            _settled_memory(exporter_on(rig, kubelet.socket, LISTENER), sources)
+            - _settled_memory(exporter_on(rig, kubelet.socket), sources)
+            for _ in range(repeats)
+        ]
+    yield Row("Memory that the separate listener adds", added, "MiB", 12)
 
 
 def socket_rows(repeats: int) -> Iterator[Row]:
@@ -105,7 +120,7 @@ def start_rows(repeats: int) -> Iterator[Row]:
         times = []
         with busy_node(profile) as (rig, kubelet):
             for _ in range(2 * repeats):
-                with exporter_on(rig, kubelet.socket) as exporter:
+                with as_in_the_chart(rig, kubelet.socket) as exporter:
                     eventually(lambda: exporter.get("/readyz")[0] == 200, pause=0.02)
                     exporter.get("/metrics")
                     times.append(_age(running_module(exporter.process.pid, "exporter")[0]))

@@ -1,6 +1,8 @@
 """The node on which the exporter is measured: 8 of the rig's cards, each held and used by one pod."""
 
 import contextlib
+import os
+import tempfile
 from collections.abc import Iterator
 from typing import Any
 
@@ -10,6 +12,7 @@ from tests.support.kubelet import Kubelet, container, pod
 
 CARDS = 8
 INTERVAL, SCRAPE_INTERVAL = 5, 15
+LISTENER = "--web.user=65533"
 
 
 def container_id(card: int) -> str:
@@ -30,6 +33,16 @@ def busy_node(profile: str) -> Iterator[tuple[Any, Any]]:
 def exporter_on(rig: Any, socket: object, *flags: str, env: dict[str, str] | None = None) -> Any:
     """With its defaults. The rig's PID namespace stands for the host's."""
     return Exporter(f"--kubelet.socket={socket}", "--all-processes", *flags, prefix=rig.prefix(), env=env)
+
+
+@contextlib.contextmanager
+def as_in_the_chart(rig: Any, socket: object) -> Iterator[Any]:
+    """With the chart's defaults: the listener apart, a store, a silent kernel log, and not the host's processes."""
+    with tempfile.TemporaryDirectory() as folder:
+        os.mkfifo(pipe := f"{folder}/kmsg")
+        flags = f"--kubelet.socket={socket}", LISTENER, f"--path.kmsg={pipe}", f"--state.directory={folder}/state"
+        with open(pipe, "r+b", buffering=0), Exporter(*flags, prefix=rig.prefix()) as exporter:
+            yield exporter
 
 
 def is_full(series: Any) -> bool:

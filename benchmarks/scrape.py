@@ -11,7 +11,7 @@ from pathlib import Path
 from statistics import median
 
 from benchmarks.measure import Row, Scraper, cpu_seconds
-from benchmarks.node import INTERVAL, busy_node, exporter_on, is_full
+from benchmarks.node import INTERVAL, as_in_the_chart, busy_node, is_full
 from tests.support.exporter import eventually, free_port, run
 
 _ROUNDS = 5  # for each repeat
@@ -47,14 +47,12 @@ def _series(scraper: Scraper) -> int:
 def rows(repeats: int) -> Iterator[Row]:
     with contextlib.ExitStack() as stack:
         rig, kubelet = stack.enter_context(busy_node("max1550"))
-        sample = run(
-            "once", "--format=json", "--all-processes", f"--kubelet.socket={kubelet.socket}", prefix=rig.prefix()
-        )
+        sample = run("once", "--format=json", f"--kubelet.socket={kubelet.socket}", prefix=rig.prefix())
         port = free_port()
         _, obvious = _peer(stack, [sys.executable, "-m", "benchmarks.obvious", str(port)], port, sample.stdout)
         binary, port = _node_exporter(Path(stack.enter_context(tempfile.TemporaryDirectory()))), free_port()
         node_pid, node = _peer(stack, [str(binary), f"--web.listen-address=127.0.0.1:{port}"], port)
-        exporter = stack.enter_context(exporter_on(rig, kubelet.socket))
+        exporter = stack.enter_context(as_in_the_chart(rig, kubelet.socket))
         exporter.until(is_full)
         ours = Scraper(exporter.port)
         for scraper in (ours, node, obvious):

@@ -105,7 +105,8 @@ def _links() -> Iterator[str]:
     """A rule for each port, so that none is larger than the others. A sum of ports would step back when one fails."""
     key = f"{TILE}, hw_gpu_fabric_port"
     ports = {f'hw_gpu_fabric_port="{number}"': {"hw_gpu_fabric_port": number} for number in "1234567"}
-    for port, labels in (ports | {'hw_gpu_fabric_port!~"[1-7]"': {}}).items():
+    ports['hw_gpu_fabric_port!~"[1-7]"'] = {}
+    for port, labels in ports.items():
         sent = once(key, select("hw_gpu_fabric_io_bytes_total", port, 'network_io_direction="transmit"'))
         peers = once(f"{key}, hw_gpu_fabric_peer", select("hw_gpu_fabric_port_info", port, 'hw_gpu_fabric_peer!=""'))
         links = rewrite_labels(

@@ -4,8 +4,10 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from tests.lab.cluster import BASE_IMAGE, IMAGE, buildah, lab
+from tests.lab.cluster import BASE_IMAGE, IMAGE, apply, buildah, kubectl, lab
 from tests.support.exporter import ROOT
+
+OPERATOR_KINDS = ["ServiceMonitor", "PodMonitor", "PrometheusRule"]
 
 
 @pytest.fixture(scope="package")
@@ -27,3 +29,19 @@ def cluster(request):
         yield
     finally:
         lab("down")
+
+
+@pytest.fixture(scope="class")
+def operator_kinds(cluster):
+    """Stand-ins for Prometheus Operator's CRDs. They have its names but take any `spec`."""
+    names = [f"{kind.lower()}s.monitoring.coreos.com" for kind in OPERATOR_KINDS]
+    schema = {"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": True}}
+    for name, kind in zip(names, OPERATOR_KINDS, strict=True):
+        plural, _, group = name.partition(".")
+        versions = [{"name": "v1", "served": True, "storage": True, "schema": schema}]
+        spec = {"group": group, "scope": "Namespaced", "names": {"kind": kind, "plural": plural}, "versions": versions}
+        header = {"apiVersion": "apiextensions.k8s.io/v1", "kind": "CustomResourceDefinition"}
+        apply(header | {"metadata": {"name": name}, "spec": spec})
+    kubectl("wait", "--for=condition=Established", "crd", *names)
+    yield
+    kubectl("delete", "crd", *names)

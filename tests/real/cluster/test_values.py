@@ -7,10 +7,8 @@ import shlex
 import pytest
 import yaml
 
-from tests.lab.cluster import CHART, IMAGE_VALUES, CommandError, Namespace, apply, helm, kubectl
+from tests.lab.cluster import CHART, IMAGE_VALUES, CommandError, Namespace, helm, kubectl
 from tests.support.exporter import ROOT
-
-OPERATOR_KINDS = ["ServiceMonitor", "PodMonitor", "PrometheusRule"]
 
 
 def examples():
@@ -20,7 +18,7 @@ def examples():
         for number, block in enumerate(re.findall(r"```yaml\n(# values\.yaml.*?)```", text, re.DOTALL)):
             yield pytest.param(block, [], id=f"{page.name}-values-{number}")
         for number, line in enumerate(re.findall(r"^helm (?:install|upgrade) .*", text.replace("\\\n", ""), re.M)):
-            words = shlex.split(line, comments=True)
+            words = shlex.split(line.replace("$STACK", "stack"), comments=True)
             flags = [f"--set={words[index + 1]}" for index, word in enumerate(words) if word == "--set"]
             yield pytest.param("", flags, id=f"{page.name}-command-{number}")
 
@@ -40,22 +38,6 @@ def objects(manifest):
 def namespace(cluster):
     with Namespace("values", labels={"resource.kubernetes.io/admin-access": "true"}) as namespace:
         yield namespace
-
-
-@pytest.fixture(scope="class")
-def operator_kinds(cluster):
-    """Stand-ins for Prometheus Operator's CRDs. They have its names but take any `spec`."""
-    names = [f"{kind.lower()}s.monitoring.coreos.com" for kind in OPERATOR_KINDS]
-    schema = {"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": True}}
-    for name, kind in zip(names, OPERATOR_KINDS, strict=True):
-        plural, _, group = name.partition(".")
-        versions = [{"name": "v1", "served": True, "storage": True, "schema": schema}]
-        spec = {"group": group, "scope": "Namespaced", "names": {"kind": kind, "plural": plural}, "versions": versions}
-        header = {"apiVersion": "apiextensions.k8s.io/v1", "kind": "CustomResourceDefinition"}
-        apply(header | {"metadata": {"name": name}, "spec": spec})
-    kubectl("wait", "--for=condition=Established", "crd", *names)
-    yield
-    kubectl("delete", "crd", *names)
 
 
 def test_nothing_that_needs_a_crd_or_rbac_appears_unasked(namespace):
@@ -116,7 +98,7 @@ class TestBesideTheOperator:
         )
         assert "prometheus.io/scrape" not in made["DaemonSet"]["spec"]["template"]["metadata"]["annotations"]
         made = objects(render(namespace, "--set=prometheus.podMonitor.enabled=true"))
-        assert set(made) & set(OPERATOR_KINDS) == {"PodMonitor", "PrometheusRule"}
+        assert [kind in made for kind in ("ServiceMonitor", "PodMonitor", "PrometheusRule")] == [False, True, True]
 
     @pytest.mark.parametrize(("kind", "value"), [("ServiceMonitor", "monitor"), ("PodMonitor", "podMonitor")])
     def test_a_monitor_elsewhere_still_finds_the_pods(self, namespace, kind, value):
