@@ -78,7 +78,7 @@ def totals() -> list[Panel]:
         total(
             "Energy",
             "On a shared GPU it is an estimate, split by busy time.",
-            energy._replace(unit="suffix: kWh"),
+            energy._replace(unit="suffix:kWh"),
             none,
         ),
         total("Cost", "Time held and energy, at the prices that the exporter has.", cost, no_prices),
@@ -131,11 +131,15 @@ def unallocated_by_model() -> Panel:
 
 
 def over_time() -> list[Panel]:
+    def highest(quantity: str) -> str:
+        series, by = rule("namespace", quantity), "k8s_namespace_name"
+        return f"sum by ({by}) ({series}) and topk(8, sum by ({by}) (sum_over_time({series}[$__range] @ end())))"
+
     return [
         graph(
             f"{title} by namespace",
-            "The eight highest at each time, as a mean over 5 minutes.",
-            {"{{k8s_namespace_name}}": f"topk(8, sum by (k8s_namespace_name) ({rule('namespace', quantity)}))"},
+            "The eight highest of the time range, as a mean over 5 minutes.",
+            {"{{k8s_namespace_name}}": highest(quantity)},
             unit,
             stacked=True,
             width=24,

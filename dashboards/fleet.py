@@ -95,11 +95,16 @@ def first_screen() -> list[Panel]:
         number(
             "Hottest", "The highest core temperature. Limits differ by model.", f"max({CORES})", "celsius", steps=HOT
         ),
-        number("Utilization", "The mean of all GPUs, held or not, over 5 minutes.", f"avg({BUSY})", "percentunit"),
+        number(
+            "Utilization",
+            "The mean of all GPUs that are read, held or not, over 5 minutes.",
+            f"avg({BUSY})",
+            "percentunit",
+        ),
         number("Memory used", "Of the device memory of all GPUs.", f"{used} / {size}", "percentunit"),
         table(
             "Trouble, worst first",
-            "A click on an action opens the runbook. Failed, critical and degraded are the exporter's verdicts.",
+            "A click on an action opens the runbook. A GPU whose level is failed, critical or degraded is unwell.",
             "level, trouble, node, pci_bdf, holder, hw_gpu_action, cluster",
             [Column("", or_note(troubles.everywhere(fleet), all_well, NOBODY_REPORTS))],
             order=["", "+Node", "+GPU"],
@@ -142,7 +147,7 @@ def history() -> list[Panel]:
     return [
         past(
             "Share of the GPUs in use",
-            "Busy is the mean of all GPUs over 5 minutes.",
+            "Of all GPUs, failed ones included. Busy is a mean over 5 minutes.",
             {"held": f"{counts['held']} / {gpus}", "busy": busy},
             "percentunit",
             held="blue",
@@ -284,7 +289,7 @@ def inventory() -> list[Panel]:
                 Column("Unwell", f"sum by ({NODE}) ({UNWELL})", steps=ANY_IS_BAD),
                 Column("Held", f"count by ({NODE}) ({HELD}) or 0 * {REPORTING} and on ({NODE}) {UP}"),
                 Column("Busy", f"avg by ({NODE}) ({BUSY})", "percentunit"),
-                Column("Power", f"sum by ({NODE}) ({POWER})", "suffix: W", width=90),
+                Column("Power", f"sum by ({NODE}) ({POWER})", "suffix:W", width=90),
             ],
             order=["Unwell", "+Node"],
             paged=True,

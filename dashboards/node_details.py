@@ -394,7 +394,7 @@ def settings() -> list[Panel]:
                 Column(
                     heading,
                     gpus.gauge("hw_frequency_limit_hertz", clocks, f'hw_limit_type="{kind}"') + " / 1e6",
-                    "suffix: MHz",
+                    "suffix:MHz",
                     width=100,
                 )
                 for heading, kind in limits.items()
@@ -448,6 +448,7 @@ def exporter() -> list[Panel]:
             "Since the exporter started. Rediscovery and idle are no faults.",
             {"{{reason}}": restarts},
             "none",
+            colours={"crash": "red", "hang": "orange", "idle": "gray", "rediscovery": "blue"},
             whole=True,
         ),
         each_gpu(

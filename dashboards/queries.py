@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -35,19 +35,43 @@ class Query(NamedTuple):
 def expand(text: str, variables: Mapping[str, str]) -> str:
     """Fill in the variables. Those that are not given are set to All."""
     values = {**EVERYTHING, **variables}
-    return re.sub(r"\$(\w+)", lambda match: values[match[1]], text)
+    return re.sub(r"\$([a-z_]+)", lambda match: values[match[1]], text)
 
 
 def load(name: str) -> Any:
     return json.loads((DIRECTORY / f"{name}.json").read_text())
 
 
-def queries(name: str) -> list[Query]:
-    found, row = [], ""
+def panels(name: str) -> Iterator[tuple[str, Any]]:
+    """Each panel, with the title of its row. Those of collapsed rows are included."""
+    row = ""
     for panel in load(name)["panels"]:
         if panel["type"] == "row":
             row = panel["title"]
-        for target in panel.get("targets", ()):
-            shortest_step = {"1m": 60, None: 15}[target.get("interval")]
-            found.append(Query(row, panel["title"], target["refId"], target["expr"], target["instant"], shortest_step))
-    return found
+            yield from ((row, member) for member in panel["panels"])
+        else:
+            yield row, panel
+
+
+def queries(name: str) -> list[Query]:
+    return [
+        Query(row, panel["title"], target["refId"], target["expr"], target["instant"], shortest_step)
+        for row, panel in panels(name)
+        for target in panel.get("targets", ())
+        for shortest_step in [{"1m": 60, None: 15}[target.get("interval")]]
+    ]
+
+
+def annotations(name: str) -> list[Query]:
+    return [Query("Annotations", each["name"], "A", each["expr"], False, 60) for each in _listed(name, "annotations")]
+
+
+def derived(name: str) -> Iterator[tuple[Query, str]]:
+    """The query of each hidden variable, whose name stands as its panel, and the label that gives its value."""
+    for variable in _listed(name, "templating"):
+        if found := re.fullmatch(r"query_result\((.*)\)", variable["query"]):
+            yield Query("Variables", variable["name"], "A", found[1], True, 15), variable["regex"][1:].split("=")[0]
+
+
+def _listed(name: str, kind: str) -> Any:
+    return load(name)[kind].get("list", [])

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from grafana_foundation_sdk.builders import common
 from grafana_foundation_sdk.builders import table as builder
-from grafana_foundation_sdk.models.dashboard import DataTransformerConfig, DynamicConfigValue
+from grafana_foundation_sdk.models.dashboard import DataTransformerConfig, DynamicConfigValue, MatcherConfig
 
 from dashboards import links
 from dashboards.panels import NO_DATA, Panel, States, Steps, ask, describe, thresholds, value_names
@@ -38,6 +38,7 @@ class Label(NamedTuple):
     def style(self) -> dict[str, object]:
         style: dict[str, object] = {
             "noValue": self.absent,
+            "custom.hidden": False,
             "custom.minWidth" if self.letters else "custom.width": self.width,
         }
         if self.letters:
@@ -63,7 +64,7 @@ LABELS = {
     "error_category": Label("Category", 115),
     "error_type": Label("Type", 110, colours={"uncorrected": "red"}),
     "family": Label("Family", 110, 20),
-    "holder": Label("Held by", 272, 32),
+    "holder": Label("Held by", 284, 32),
     "hw_driver_version": Label("Driver", 150, 20),
     "hw_firmware_version": Label("Firmware", 380, 52),
     "hw_frequency_domain": Label("Domain", 85),
@@ -104,7 +105,7 @@ class Column(NamedTuple):
     width: int = 0  # in pixels, where the values need more than the heading
 
     def style(self) -> dict[str, object]:
-        width = max(self.width, 20 + 7 * len(self.heading) + 3 * sum(map(str.isupper, self.heading)))
+        width = max(self.width, 22 + 7 * len(self.heading) + 3 * sum(map(str.isupper, self.heading)))
         style: dict[str, object] = {"unit": self.unit, "noValue": "-", "decimals": self.decimals, "custom.width": width}
         style["mappings"] = [
             *value_names(self.states or {}),
@@ -151,6 +152,10 @@ def table(
     def override(name: str, style: Mapping[str, object]) -> None:
         panel.override_by_name(name, [DynamicConfigValue(*setting) for setting in style.items()])
 
+    # A query without series still gives a column, whose total would be 0. Grafana takes any text for null too, so the
+    # labels' styles show those again.
+    is_empty = MatcherConfig("byValue", {"reducer": "allIsNull", "op": "gte", "value": 0})
+    panel.with_override(is_empty, [DynamicConfigValue("custom.hidden", True)])
     looks = {label: LABELS[label] for label in shown} | ({"note": _NOTE} if '"note"' in queries[0] else {})
     for label, look in looks.items():
         link = [dict(zip(("title", "url"), links.BY_LABEL[label], strict=True))] if label in links.BY_LABEL else []

@@ -17,8 +17,9 @@ from dashboards.troubles import reporting
 
 fleet = Scope()
 pods = Scope('k8s_namespace_name=~"$namespace"', 'k8s_pod_name=~"$pod"')
-pod = Scope('k8s_namespace_name=~"$shown_namespace"', 'k8s_pod_name=~"$shown_pod"')
-node = Scope('k8s_node_name=~"$shown_node"')
+# Where there is no pod to show, an empty name would select the Slurm jobs and other users.
+pod = Scope('k8s_namespace_name="$shown_namespace"', 'k8s_pod_name="$shown_pod"', 'k8s_pod_name!=""')
+node = Scope('k8s_node_name="$shown_node"')
 
 HOLDING = f"{GPU}, {POD}"
 CONTAINERS = f"{GPU}, {WORKLOAD}, k8s_container_name"
@@ -37,7 +38,7 @@ def shown() -> list[QueryVariable]:
         return f"topk(1, {now} or on () {scope.known('hw_gpu_allocation', POD)})"
 
     # Pods of two namespaces may have one name, so the namespace is settled first.
-    in_namespace = Scope('k8s_namespace_name=~"$shown_namespace"', 'k8s_pod_name=~"$pod"')
+    in_namespace = Scope('k8s_namespace_name="$shown_namespace"', 'k8s_pod_name=~"$pod"')
     where = pod.gauge("hw_gpu_allocation", "k8s_node_name")
     return [
         derived("shown_namespace", first(pods), "k8s_namespace_name"),

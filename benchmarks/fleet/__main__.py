@@ -28,13 +28,13 @@ def private_memory(prometheus: Prometheus) -> int:
     return 1024 * int(re.findall(r"RssAnon:\s+(\d+)", Path(f"/proc/{prometheus.process.pid}/status").read_text())[0])
 
 
-def measure(prometheus: Prometheus, nodes: int, rounds: int, empty: int) -> bool:
-    """Take one round a minute, as often as the rules run. Tells whether each median meets the target."""
+def measure(prometheus: Prometheus, fleet: Fleet, rounds: int, empty: int) -> bool:
+    """Take one round a minute, as often as the rules run. Tells whether every evaluation meets the target."""
     times: dict[str, list[float]] = defaultdict(list)
     memory, load = [], []
     started, cpu = time.monotonic(), own_metric(prometheus, "process_cpu_seconds_total")
     for done in range(1, rounds + 1):
-        for name, taken in (time_rules(prometheus) | time_panels(prometheus)).items():
+        for name, taken in (time_rules(prometheus) | time_panels(prometheus, fleet.name(0))).items():
             times[name].append(taken)
         memory.append(private_memory(prometheus))
         load.append(os.getloadavg()[0])
@@ -44,20 +44,18 @@ def measure(prometheus: Prometheus, nodes: int, rounds: int, empty: int) -> bool
     answered = prometheus.value("avg(avg_over_time(up[5m]))") or 0
     held = own_metric(prometheus, "prometheus_tsdb_head_series")
 
-    print(f"{'':60} median  slowest  target {TARGET:g} s")
+    print(f"{'':84} median  slowest  target {TARGET:g} s")
     for name, seconds in times.items():
-        print(
-            f"{name:60} {median(seconds):6.3f} {max(seconds):8.3f}  {'met' if median(seconds) < TARGET else 'MISSED'}"
-        )
+        print(f"{name:84} {median(seconds):6.3f} {max(seconds):8.3f}  {'met' if max(seconds) < TARGET else 'MISSED'}")
     print(f"all rules together     {sum(median(times[name]) for name in times if name.startswith('rule')):.2f} s")
-    print(f"series per GPU         {scraped / nodes / GPUS:.0f} ({scraped:,.0f} in a scrape of every node)")
+    print(f"series per GPU         {scraped / fleet.size / GPUS:.0f} ({scraped:,.0f} in a scrape of every node)")
     print(f"series in memory       {held:,.0f}, with recorded and ended ones")
     print(f"memory                 {max(memory) / 2**30:.2f} GiB at most, {empty / 2**30:.2f} GiB when empty")
     print(f"memory per series      {(max(memory) - empty) / held / 1024:.1f} KiB")
-    print(f"CPU                    {cores:.2f} cores, with the Fleet dashboard drawn once a minute")
+    print(f"CPU                    {cores:.2f} cores, with all three dashboards drawn once a minute")
     print(f"scrapes that succeeded {answered:.1%}")
     print(f"load average           {median(load):.1f} on {os.cpu_count()} cores")
-    return answered > 0.99 and all(median(seconds) < TARGET for seconds in times.values())
+    return answered > 0.99 and all(max(seconds) < TARGET for seconds in times.values())
 
 
 def main() -> int:
@@ -83,7 +81,7 @@ def main() -> int:
             with prometheus:
                 print(f"warming up for {WARM_UP} s, then measuring for {settings.rounds} min", flush=True)
                 time.sleep(WARM_UP)
-                return 0 if measure(prometheus, settings.nodes, settings.rounds, empty) else 1
+                return 0 if measure(prometheus, fleet, settings.rounds, empty) else 1
 
 
 if __name__ == "__main__":

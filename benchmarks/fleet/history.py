@@ -10,16 +10,23 @@ from benchmarks.fleet.nodes import TROUBLED, Fleet
 from dashboards.queries import queries
 from tests.lab.servers import tool
 
-SPAN = 6 * 3600  # the Fleet dashboard's default range
+SPAN = 6 * 3600
+SPANS = {"fleet": SPAN, "node": 3600, "workloads": 3600}  # each dashboard's default range
 
-# The raw series that a rule reads further back than 5 minutes, and how far in seconds.
+# The raw series that a rule or a panel reads on every node further back than 5 minutes, and how far in seconds.
 _REACH = {
-    "hw_gpu_info": 600,
+    "hw_gpu_info": 3600,
     "hw_gpu_up": 1800,
     "sysman_exporter_source_up": SPAN,
     "sysman_exporter_family_status": 1800,
     "sysman_exporter_worker_restarts_total": 1800,
-    "hw_gpu_allocation": 600,
+    "hw_gpu_allocation": 3600,
+    "hw_gpu_errors_lifetime": 1800,
+    "hw_gpu_kernel_events_total": 1800,
+    "hw_gpu_pcie_errors_total": 1800,
+    "hw_gpu_workload_hangs_total": 3600,
+    "hw_gpu_unallocated_time_seconds_total": 3600,
+    "hw_gpu_unallocated_energy_joules_total": 3600,
 }
 _BLOCK = 2 * 3600
 
@@ -30,7 +37,13 @@ def _series(fleet: Fleet, scrape_interval: int) -> Iterator[tuple[str, int, int]
     for number in range(fleet.size):
         target = ",".join(f'{name}="{value}"' for name, value in fleet.target_labels(number).items())
         for name, rest in wanted.findall(fleet.exposition(number).decode()):
-            yield f"{name}{{{target},{rest}", _REACH[name], scrape_interval
+            if "hw_gpu_event=" not in rest or 'hw_gpu_event="hang"' in rest:
+                yield f"{name}{{{target},{rest}", _REACH[name], scrape_interval
+    # Node and GPU, and the graphs of Workloads, read all that one node has.
+    target = ",".join(f'{name}="{value}"' for name, value in fleet.target_labels(0).items())
+    for name, rest in re.findall(r"^(\w+)\{(.*)", fleet.exposition(0).decode(), re.MULTILINE):
+        if name not in _REACH:
+            yield f"{name}{{{target},{rest}", SPANS["node"], scrape_interval
     drawn = " ".join(query.expression for query in queries("fleet") if not query.instant)
     for rule in set(re.findall(r"\w+:\w+:\w+", drawn)):
         if rule.startswith("cluster:"):

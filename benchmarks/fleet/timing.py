@@ -1,23 +1,34 @@
-"""How long each rule and each Fleet panel takes on a running Prometheus."""
+"""How long each rule and each panel takes on a running Prometheus."""
 
 import time
 from collections import defaultdict
 
-from benchmarks.fleet.history import SPAN
-from dashboards.queries import queries
+from benchmarks.fleet.history import SPANS
+from dashboards.queries import Query, annotations, derived, queries
 from tests.lab.servers import Prometheus
 
 
-def time_panels(prometheus: Prometheus) -> dict[str, float]:
-    """A panel's queries are sent one after another, and its time is their sum."""
+def time_panels(prometheus: Prometheus, node: str) -> dict[str, float]:
+    """Each dashboard as it opens, with every variable at All. A panel's time is the sum of its queries' times."""
     seconds: dict[str, float] = defaultdict(float)
-    for query in queries("fleet"):
-        now, started = time.time(), time.perf_counter()
+    variables = {"node": node}
+
+    def ask(name: str, query: Query) -> list[dict[str, str]]:
+        span, now, started = SPANS[name], time.time(), time.perf_counter()
+        expression = query.expand(span, **variables)
         if query.instant:
-            prometheus.query(query.expand(SPAN), now)
+            found = [point.labels for point in prometheus.query(expression, now)]
         else:
-            prometheus.query_range(query.expand(SPAN), now - SPAN, now, query.step(SPAN))
-        seconds[f"panel {query.row} / {query.panel}"] += time.perf_counter() - started
+            found = [curve.labels for curve in prometheus.query_range(expression, now - span, now, query.step(span))]
+        row = "Pod" if "$" in query.row else query.row or "Top"
+        seconds[f"panel {name} / {row} / {query.panel}"] += time.perf_counter() - started
+        return found
+
+    for name in SPANS:
+        for query, label in derived(name):
+            variables[query.panel] = ask(name, query)[0][label]
+        for query in (*annotations(name), *queries(name)):
+            ask(name, query)
     return seconds
 
 

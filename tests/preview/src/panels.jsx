@@ -60,7 +60,10 @@ const reduced = (draw) => (props) => {
     sparkline,
   });
   show(props, {
-    values: values.map(({ display }) => ({ name: display.title, text: text(display), colour: display.color })),
+    values: values.map(({ display }) => ({
+      text: options.textMode === 'name' ? display.title : text(display),
+      colour: display.color,
+    })),
   });
   return (
     <ui.VizRepeater
