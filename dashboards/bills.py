@@ -3,7 +3,7 @@
 from dashboards.board import Row
 from dashboards.panels import NEEDS_RULES, Panel, graph, number
 from dashboards.promql import GPU, Scope, relabel
-from dashboards.tables import Column, table
+from dashboards.tables import Column, or_note, table
 from dashboards.troubles import reporting
 
 fleet = Scope()
@@ -12,6 +12,7 @@ namespaces = Scope('k8s_namespace_name=~"$namespace"')
 HELD, BUSY, IDLE, ENERGY = "allocation_time_seconds", "busy_time_seconds", "idle_time_seconds", "energy_joules"
 NO_PRICES = {-1: ("No prices", "text")}
 NO_RULES = {-2: ("Needs rules", "text")}
+HAS_RULES = f"group({fleet.known('cluster:hw_gpus:count', 'cluster')})"
 
 
 def rule(level: str, quantity: str) -> str:
@@ -44,8 +45,7 @@ def unallocated(counter: str, by: str = "") -> str:
 
 def totals() -> list[Panel]:
     held, busy, share, energy, idle, cost, idle_cost = bill("namespace", "")
-    has_rules = f"group({fleet.known('cluster:hw_gpus:count', 'cluster')})"
-    needs_rules = f"-2 * group({reporting(fleet)}) unless {has_rules}"
+    needs_rules = f"-2 * group({reporting(fleet)}) unless {HAS_RULES}"
 
     def total(title: str, description: str, column: Column, otherwise: str = "") -> Panel:
         query = " or ".join(filter(None, [column.query, otherwise, f"({needs_rules})"]))
@@ -59,7 +59,7 @@ def totals() -> list[Panel]:
             width=6,
         )
 
-    none = f"0 * {has_rules}"
+    none = f"0 * {HAS_RULES}"
     no_prices = f"-1 * group({held.query})"
     return [
         total("GPU-hours held", "Sharers split a GPU's time equally.", held, none),
@@ -89,6 +89,8 @@ def totals() -> list[Panel]:
 def listing(title: str, description: str, level: str, by: str) -> Panel:
     by += ", cluster"
     columns = bill(level, by)[: -1 if level == "owner" else None]  # an owner's name leaves no room for the last
+    nobody = {"None is billed in the time range": HAS_RULES}
+    columns[0] = columns[0]._replace(query=or_note(columns[0].query, nobody, NEEDS_RULES))
     sums = [column.heading for column in columns if column.unit == "none"]
     return table(
         title,
@@ -98,8 +100,6 @@ def listing(title: str, description: str, level: str, by: str) -> Panel:
         order=["Hours held"],
         totals=sums,
         paged=True,
-        height=11,
-        empty=NEEDS_RULES,
     )
 
 
@@ -111,8 +111,9 @@ def unallocated_by_model() -> Panel:
     def by_model(counter: str) -> str:
         return f"sum by (model) ({unallocated(counter, GPU)} * on ({GPU}) group_left (model) {model})"
 
+    hours = or_note(f"{by_model('time_seconds')} / 3600", {}, "No data: no exporter counted them")
     columns = [
-        Column("Hours unallocated", f"{by_model('time_seconds')} / 3600", decimals=1),
+        Column("Hours unallocated", hours, decimals=1),
         Column("kWh", f"{by_model('energy_joules')} / 3.6e6", decimals=2, width=90),
     ]
     description = (

@@ -82,7 +82,11 @@ def nodes_reporting() -> Panel:
 
 def first_screen() -> list[Panel]:
     used, size = (f"sum({readings.memory(fleet, kind)})" for kind in ("usage", "limit"))
-    all_well = {"No trouble found. Every node of the last 6 hours reports": REPORTING}
+    has_rules = fleet.select("cluster:hw_gpus:count")
+    all_well = {
+        "No trouble found, and every node reports": f"{REPORTING} and on (cluster) {has_rules}",
+        "No trouble found, but some kinds need the alert rules, which are not loaded": REPORTING,
+    }
     return [
         number(
             "Unwell",

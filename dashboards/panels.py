@@ -129,7 +129,7 @@ def graph(
     else:
         panel.min(0)
     if unit == "percentunit":
-        panel.decimals(0).axis_soft_max(1)
+        panel.decimals(1).axis_soft_max(1)  # with 0, the axis would have only its ends
     if whole:
         panel.decimals(0).axis_soft_max(1).line_interpolation(options.LineInterpolation.STEP_AFTER)
     if stacked:

@@ -80,7 +80,7 @@ LABELS = {
     "k8s_namespace_name": Label("Namespace", 160, 20),
     "level": Label("Level", 82, colours=LEVELS),
     "model": Label("Model", 270, 40),
-    "node": Label("Node", 160, 17, is_host=True),
+    "node": Label("Node", 152, 17, is_host=True),
     "owner": Label("Owner", 250, 32),
     "pci_bdf": Label("GPU", 128, absent="All"),
     "severity": Label("Severity", 90, colours=LEVELS),
@@ -105,7 +105,7 @@ class Column(NamedTuple):
     width: int = 0  # in pixels, where the values need more than the heading
 
     def style(self) -> dict[str, object]:
-        width = max(self.width, 22 + 7 * len(self.heading) + 3 * sum(map(str.isupper, self.heading)))
+        width = max(self.width, 24 + 7 * len(self.heading) + 3 * sum(map(str.isupper, self.heading)))
         style: dict[str, object] = {"unit": self.unit, "noValue": "-", "decimals": self.decimals, "custom.width": width}
         style["mappings"] = [
             *value_names(self.states or {}),
@@ -139,7 +139,9 @@ def table(
     The first query gives the rows, and the others are joined on the labels that all share. Only `labels` are shown.
 
     `order` lists the headings to sort by, the deciding one first: highest on top, or lowest after a "+". "" is the
-    first query's value. At a height of 11 there is room for 8 rows; `paged` and `totals` each need 1 more.
+    first query's value. Grafana misplaces a row that lacks such a value.
+
+    At a height of 11 there is room for 8 rows; `paged` and `totals` each need 1 more.
     """
     shown = labels.split(", ")
     queries = [column.query for column in columns]
@@ -152,11 +154,13 @@ def table(
     def override(name: str, style: Mapping[str, object]) -> None:
         panel.override_by_name(name, [DynamicConfigValue(*setting) for setting in style.items()])
 
-    # A query without series still gives a column, whose total would be 0. Grafana takes any text for null too, so the
-    # labels' styles show those again.
-    is_empty = MatcherConfig("byValue", {"reducer": "allIsNull", "op": "gte", "value": 0})
-    panel.with_override(is_empty, [DynamicConfigValue("custom.hidden", True)])
-    looks = {label: LABELS[label] for label in shown} | ({"note": _NOTE} if '"note"' in queries[0] else {})
+    looks = {label: LABELS[label] for label in shown}
+    if '"note"' in queries[0]:
+        looks["note"] = _NOTE
+        # A query without series still gives a column, whose total would be 0. Grafana takes any text for null too, so
+        # the labels' styles show those again. A table with totals crashes without any column, so it needs a note.
+        is_empty = MatcherConfig("byValue", {"reducer": "allIsNull", "op": "gte", "value": 0})
+        panel.with_override(is_empty, [DynamicConfigValue("custom.hidden", True)])
     for label, look in looks.items():
         link = [dict(zip(("title", "url"), links.BY_LABEL[label], strict=True))] if label in links.BY_LABEL else []
         override(look.heading, look.style() | ({"links": link} if link else {}))

@@ -1,7 +1,8 @@
 """
 All that can be wrong with a GPU or a node, worst first, as queries for a table and a timeline.
 
-Only the troubles that need a long memory are taken from the alerts. The others need no rules.
+Troubles that need a long memory, or too many series of a whole fleet, are taken from the alerts. The others need no
+rules.
 """
 
 from typing import NamedTuple
@@ -27,7 +28,7 @@ ABOUT = "level, trouble, hw_gpu_action, section"
 _READS_GPUS = 'source=~"driver|sysfs"'
 _FIRST_TILE = 'hw_gpu_subdevice=~"0|"'
 _MISSING = "IntelGPUMissing"
-_FAILED = 'hw_state="failed"'
+_FAILED = 'hw_gpu_fault_reason=~"gone|survivability|wedged|unresponsive"'
 
 
 class Trouble(NamedTuple):
@@ -55,19 +56,18 @@ def silent(scope: Scope) -> str:
 
 
 def _new_corrected_errors(gpus: Scope) -> str:
-    """The lifetime counts are few, and so cheap to look back on. Where there was none before, the counters serve."""
-    corrected = 'error_type="corrected"'
-    kinds = f"{TILE}, error_category"
-    now, before = (
-        f"sum by ({GPU}) (max by ({kinds}) ({gpus.select('hw_gpu_errors_lifetime', corrected)}{offset}))"
-        for offset in ("", f" offset {RECENT}")
+    """From the lifetime counts, which are few: a GPU has none until its first error."""
+    counts = gpus.select("hw_gpu_errors_lifetime", 'error_type="corrected"')
+    now, before, first_seen = (
+        f"sum by ({GPU}) (max by ({TILE}, error_category) ({each}))"
+        for each in (counts, f"{counts} offset {RECENT}", f"min_over_time({counts}[{RECENT}])")
     )
-    counted = f"sum by ({GPU}) (max by ({kinds}) ({gpus.select('hw_errors_total', corrected)} > 0))"
-    return f"({now} - {before} or {counted})"
+    were_read = gpus.select("sysman_exporter_family_status", 'family="errors"', 'state="ok"')
+    return f"({now} - ({before} or 0 * group by ({GPU}) ({were_read} offset {RECENT}) or {first_seen}))"
 
 
-def _troubles(node: Scope, gpus: Scope, *, within_step: bool = False) -> list[Trouble]:
-    """`gpus` is `node`, or narrower. `within_step` is for graphs."""
+def _troubles(node: Scope, gpus: Scope, *, within_step: bool = False, wide: bool = False) -> list[Trouble]:
+    """`gpus` is `node`, or narrower. `within_step` is for graphs. `wide` leaves the costliest to the alerts."""
     read = gpus.seen if within_step else gpus.gauge
 
     def fault(reason: str, level: str, name: str, alert: str, subject: str = "") -> Trouble:
@@ -90,12 +90,17 @@ def _troubles(node: Scope, gpus: Scope, *, within_step: bool = False) -> list[Tr
     warm = gpus.gauge("hw_temperature_celsius", sensors, 'hw_sensor_location=~"gpu|memory|memory_controller|pcie"')
     near = f"max by ({GPU}) ({warm} >= {limits} - 5)"
     unknown = read("hw_status", GPU, 'hw_state="unknown"') + " == 1"
-    down = f"{gpus.gauge('hw_gpu_up', GPU)} == 0 unless {gpus.gauge('hw_status', GPU, _FAILED)} == 1"
+    down = f"{gpus.gauge('hw_gpu_up', GPU)} == 0 unless {gpus.gauge('hw_gpu_fault', GPU, _FAILED)}"
     hangs = gpus.gained("hw_gpu_kernel_events_total", GPU, 'hw_gpu_event="hang"', window=RECENT)
     pcie = gpus.gained("hw_gpu_pcie_errors_total", GPU, 'error_type="corrected"', window=RECENT)
     narrow = f"{gpus.gauge('hw_gpu_pcie_lanes', GPU)} < {gpus.gauge('hw_gpu_pcie_lanes_limit', GPU)}"
     missing = f"max by ({NODE}) (hw_gpu_missing{{{', '.join(node.matchers)}}}) > 0"
     throttling, hot = "IntelGPUThermalThrottling", "IntelGPUNearTemperatureLimit"
+    burst = "IntelGPUCorrectedErrorBurst"
+    near_limit = Trouble("warning", "Near heat limit", near, hot, "cool", "Near heat limit, $1 °C", "heat")
+    pcie_errors = Trouble(
+        "notice", "PCIe errors", f"{pcie} > {BURST}", "IntelGPUPCIeErrors", "reseat", "$1 PCIe errors"
+    )
     return [
         fault("gone", "failed", "Gone from the bus", "IntelGPUDown"),
         fault("survivability", "failed", "Firmware did not start", "IntelGPUDown"),
@@ -117,7 +122,7 @@ def _troubles(node: Scope, gpus: Scope, *, within_step: bool = False) -> list[Tr
             "warning", "Slowed by heat", f"{core} and {slowed}", throttling, "cool", "Slowed by heat, $1 °C", "heat"
         ),
         Trouble("warning", "Slowed by heat", slowed, throttling, "cool", subject="heat"),
-        Trouble("warning", "Near heat limit", near, hot, "cool", "Near heat limit, $1 °C", "heat"),
+        firing(hot, "Near heat limit", "cool", "heat") if wide else near_limit,
         firing(throttling, "Lately slowed by heat", "cool", "heat"),
         firing("IntelGPUHangsUnderSeveralWorkloads", "Several jobs hung it", "reset", "hangs"),
         Trouble(
@@ -128,11 +133,13 @@ def _troubles(node: Scope, gpus: Scope, *, within_step: bool = False) -> list[Tr
             "notice",
             "Corrected errors",
             f"{_new_corrected_errors(gpus)} > {BURST}",
-            "IntelGPUCorrectedErrorBurst",
+            burst,
             "watch",
             "$1 corrected errors",
+            "errors",
         ),
-        Trouble("notice", "PCIe errors", f"{pcie} > {BURST}", "IntelGPUPCIeErrors", "reseat", "$1 PCIe errors"),
+        firing(burst, "Corrected errors", "watch", "errors")._replace(level="notice"),
+        firing(pcie_errors.alert, pcie_errors.name, "reseat")._replace(level="notice") if wide else pcie_errors,
         Trouble("notice", "Narrow PCIe link", narrow, "IntelGPUPCIeLinkNarrow", "check slot", "Narrow PCIe link: x$1"),
         source_down("warning", "Kubelet gives no answer", 'source="kubelet"'),
         source_down("warning", "A source is down", 'source!~"driver|sysfs|kubelet"'),
@@ -170,7 +177,7 @@ def _rows(troubles: dict[int, Trouble], gpus: Scope) -> str:
 
 def everywhere(gpus: Scope) -> str:
     """Every trouble of every GPU and node, with the GPU's holder."""
-    troubles = _by_rank(_troubles(gpus, gpus))
+    troubles = _by_rank(_troubles(gpus, gpus, wide=True))
     of_gpus, of_nodes = (
         _rows({rank: trouble for rank, trouble in troubles.items() if trouble.by == by}, gpus) for by in (GPU, NODE)
     )

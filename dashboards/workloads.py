@@ -9,8 +9,8 @@ from grafana_foundation_sdk.models.dashboard import Dashboard
 
 from dashboards import bills, links, readings
 from dashboards.board import Annotation, Row, board, derived, variable
-from dashboards.panels import ANY_IS_BAD, GPU_NAME, NEEDS_RULES, Panel, graph, number, timeline
-from dashboards.promql import CORE, GENERAL, GPU, HEAT, POD, WORKLOAD, Scope, first_of
+from dashboards.panels import ANY_IS_BAD, GPU_NAME, HOT, NEEDS_RULES, Panel, graph, number, timeline
+from dashboards.promql import CORE, GENERAL, GPU, HEAT, NODE, POD, WORKLOAD, Scope, first_of
 from dashboards.readings import short_named
 from dashboards.tables import Column, or_note, table
 from dashboards.troubles import reporting
@@ -24,6 +24,7 @@ node = Scope('k8s_node_name="$shown_node"')
 HOLDING = f"{GPU}, {POD}"
 CONTAINERS = f"{GPU}, {WORKLOAD}, k8s_container_name"
 BY_HEAT = f'hw_gpu_throttle_reason=~"{HEAT}"'
+SLOWED = [(0.01, "orange"), (0.2, "red")]
 UNREAD = "No data for this pod"
 NOBODY_REPORTS = "No data: no exporter reports"
 
@@ -66,8 +67,8 @@ def memory(scope: Scope, by: str) -> str:
     return f"({summed(scope, 'hw_gpu_workload_memory_usage_bytes', by)} or sum by ({by}) ({tiles}))"
 
 
-def hangs(scope: Scope) -> str:
-    return f"sum by ({HOLDING}) ({scope.gained('hw_gpu_workload_hangs_total', CONTAINERS)})"
+def hangs(scope: Scope, by: str) -> str:
+    return f"sum by ({by}) ({scope.gained('hw_gpu_workload_hangs_total', CONTAINERS)})"
 
 
 def first_screen() -> list[Panel]:
@@ -78,12 +79,6 @@ def first_screen() -> list[Panel]:
 
     hours = total("allocation_time_seconds")
     heat = pod.rate("hw_gpu_workload_throttle_time_seconds_total", GPU, BY_HEAT, window="5m")
-    held = pods.gauge("hw_gpu_allocation", HOLDING)
-
-    def of_gpu(query: str) -> str:
-        return f"{held} * on ({GPU}) group_left () ({query})"
-
-    nobody = {"None of these pods holds a GPU on a node that reports": reporting(fleet)}
     in_range = "In the time range."
     return [
         number(
@@ -91,12 +86,12 @@ def first_screen() -> list[Panel]:
             "The share of the last 5 minutes that heat slowed its worst GPU.",
             f"max({heat})",
             "percentunit",
-            steps=[(0.01, "orange"), (0.2, "red")],
+            steps=SLOWED,
         ),
         number(
             "Hangs",
             f"{in_range} Those for which the kernel named one of its processes.",
-            f"sum({hangs(pod)})",
+            hangs(pod, ""),
             steps=ANY_IS_BAD,
         ),
         number(
@@ -116,25 +111,71 @@ def first_screen() -> list[Panel]:
             decimals=2,
             states=bills.NO_PRICES,
         ),
-        table(
-            "GPUs of the chosen pods, worst first",
-            "Now. Busy and memory are the pod's own, and the clock is the slowest tile's. Hangs are of the time range.",
-            "holder, node, pci_bdf",
-            [
-                Column("", or_note(readings.with_holder_name(held), nobody, NOBODY_REPORTS)),
-                Column("Health", of_gpu(readings.verdict(fleet)), states=readings.HEALTH, width=80),
-                Column("Busy", f"{busy(pods, HOLDING)} and {held}", "percentunit"),
-                Column("MHz", of_gpu(readings.clock(fleet)) + " / 1e6", width=54),
-                Column("Throttle", of_gpu(readings.throttle_cause(fleet)), states=readings.THROTTLE, width=84),
-                Column("GiB", f"{memory(pods, HOLDING)} / 2^30 and {held}"),
-                Column("of GiB", of_gpu(readings.memory(fleet, "limit")) + " / 2^30"),
-                Column("Hangs", f"{hangs(pods)} and {held}", steps=ANY_IS_BAD),
-            ],
-            order=["Health", "Hangs", "Throttle", "+Held by", "+GPU"],
-            paged=True,
-            height=12,
-        ),
+        its_gpus(),
     ]
+
+
+def its_gpus() -> Panel:
+    held = pod.gauge("hw_gpu_allocation", GPU)
+
+    def now(heading: str, query: str, unit: str = "none") -> Column:
+        return Column(heading, f"({query}) and {held}", unit, width=70)
+
+    weighted = {100: readings.verdict(node), 10: f"{hangs(pod, GPU)} > bool 0", 1: readings.throttle_cause(node)}
+    gravity = " + ".join(
+        ["0 * " + held, *(f"({weight} * ({each}) or 0 * {held})" for weight, each in weighted.items())]
+    )
+    gone = {"It holds no GPU now. Choose a pod above, or see the graphs for its past": reporting(node)}
+    nobody = {"No data: its node does not report": pod.known("hw_gpu_allocation", POD)}
+    notes = gone | nobody | {"None of the chosen pods held a GPU in the time range": reporting(fleet)}
+    return table(
+        "Its GPUs, worst first",
+        "Now. Busy and memory are the pod's own, and the clock is the slowest tile's. Hangs are of the time range.",
+        "node, pci_bdf",
+        [
+            Column("", or_note(gravity, notes, NOBODY_REPORTS)),
+            now("Health", readings.verdict(node))._replace(states=readings.HEALTH, width=90),
+            now("Busy", busy(pod, GPU), "percentunit"),
+            now("Clock", f"{readings.clock(node)} / 1e6", "suffix:MHz")._replace(width=95),
+            now("Throttle", readings.throttle_cause(node))._replace(states=readings.THROTTLE, width=95),
+            now("Core", node.gauge("hw_temperature_celsius", GPU, CORE), "celsius")._replace(steps=HOT),
+            now("Memory", f"{memory(pod, GPU)} / 2^30", "suffix:GiB")._replace(decimals=1, width=90),
+            now("Capacity", f"{readings.memory(node, 'limit')} / 2^30", "suffix:GiB")._replace(decimals=1, width=90),
+            now("Hangs", hangs(pod, GPU))._replace(steps=ANY_IS_BAD),
+        ],
+        order=["", "+GPU"],
+    )
+
+
+def chosen_pods() -> Panel:
+    by = f"{NODE}, {POD}"
+    held = pods.gauge("hw_gpu_allocation", HOLDING)
+    count = f"count by ({by}) ({held})"
+    is_held = f"group by ({by}) ({pods.select('hw_gpu_allocation')})"
+    faulty = f"count by ({by}) ({held} and on ({GPU}) {fleet.select('hw_gpu_fault')}) or 0 * {count}"
+    heat = pods.rate("hw_gpu_workload_throttle_time_seconds_total", by, BY_HEAT, window="5m")
+    own = pods.gauge("hw_gpu_workload_utilization_ratio", CONTAINERS, GENERAL)
+    nobody = {"None of them holds a GPU on a node that reports": reporting(fleet)}
+    return table(
+        "Pods, worst first",
+        "Those that hold a GPU now. Slowed is the worst GPU's share of the last 5 minutes.",
+        "holder, node, cluster",
+        [
+            Column("GPUs", or_note(readings.with_holder_name(count), nobody, NOBODY_REPORTS)),
+            Column("Unwell GPUs", faulty, steps=ANY_IS_BAD),
+            Column(
+                "Slowed by heat",
+                f"{heat} * on ({by}) {is_held} or -1 * {is_held}",
+                "percentunit",
+                SLOWED,
+                {-1: ("-", "text")},
+            ),
+            Column("Busy", f"avg by ({by}) (sum by ({HOLDING}) ({own}) and {held})", "percentunit"),
+        ],
+        order=["Unwell GPUs", "Slowed by heat", "+Held by"],
+        paged=True,
+        height=12,
+    )
 
 
 def history() -> list[Panel]:
@@ -234,6 +275,7 @@ def waste() -> list[Panel]:
 def build() -> Dashboard:
     rows = [
         Row("Pod $shown_namespace/$shown_pod", [*first_screen(), *history()]),
+        Row("All the chosen pods", [chosen_pods()]),
         *bills.rows(),
         Row("Idle holders, and users without an allocation", waste(), collapsed=True),
     ]
