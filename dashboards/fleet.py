@@ -3,10 +3,11 @@
 To stay quick on a large fleet, raw series are read for one instant only, and graphs read recording rules.
 """
 
+from grafana_foundation_sdk.builders.dashboard import QueryVariable
 from grafana_foundation_sdk.models.dashboard import Dashboard
 
 from dashboards import links, readings, troubles
-from dashboards.board import Row, board
+from dashboards.board import Row, board, derived
 from dashboards.panels import ANY_IS_BAD, HOT, NEEDS_RULES, Panel, graph, note, number
 from dashboards.promql import CORE, GENERAL, GPU, HEAT, IDLE, NODE, POD, TILE, Scope, relabel
 from dashboards.tables import Column, or_note, table
@@ -22,6 +23,8 @@ UNWELL = fleet.gauge("hw_status", GPU, 'hw_state=~"degraded|failed"')
 CORES = fleet.gauge("hw_temperature_celsius", GPU, CORE)
 REPORTING = troubles.reporting(fleet)
 SILENT = troubles.silent(fleet)
+HAS_RULES = fleet.select("cluster:hw_gpus:count")
+LARGE = 300  # nodes
 NOBODY_REPORTS = "No data: no exporter reports"
 
 RUNBOOK = """\
@@ -82,9 +85,8 @@ def nodes_reporting() -> Panel:
 
 def first_screen() -> list[Panel]:
     used, size = (f"sum({readings.memory(fleet, kind)})" for kind in ("usage", "limit"))
-    has_rules = fleet.select("cluster:hw_gpus:count")
     all_well = {
-        "No trouble found, and every node reports": f"{REPORTING} and on (cluster) {has_rules}",
+        "No trouble found, and every node reports": f"{REPORTING} and on (cluster) {HAS_RULES}",
         "No trouble found, but some kinds need the alert rules, which are not loaded": REPORTING,
     }
     return [
@@ -110,7 +112,12 @@ def first_screen() -> list[Panel]:
             "Trouble, worst first",
             "A click on an action opens the runbook. A GPU whose level is failed, critical or degraded is unwell.",
             "level, trouble, node, pci_bdf, holder, hw_gpu_action, cluster",
-            [Column("", or_note(troubles.everywhere(fleet), all_well, NOBODY_REPORTS))],
+            [
+                Column(
+                    "",
+                    or_note(troubles.everywhere(fleet, Scope('k8s_node_name=~"$searched"')), all_well, NOBODY_REPORTS),
+                )
+            ],
             order=["", "+Node", "+GPU"],
         ),
         number("GPUs", "Every GPU that an exporter lists, well or not. A virtual function is one.", f"count({UP})"),
@@ -310,6 +317,14 @@ def inventory() -> list[Panel]:
     ]
 
 
+def searched() -> QueryVariable:
+    """The nodes whose readings are searched for trouble: all, unless they are many and the alerts do it."""
+    is_large = f"count({REPORTING}) > {LARGE} unless on () ({REPORTING} unless on (cluster) {HAS_RULES})"
+    return derived(
+        "searched", f"{relabel(is_large, 'nodes', '-')} or on () {relabel('vector(1)', 'nodes', '.*')}", "nodes"
+    )
+
+
 def build() -> Dashboard:
     runbook = note("What each action means", "In short.", RUNBOOK, 14).id(links.RUNBOOK_PANEL)
     rows = [
@@ -320,4 +335,6 @@ def build() -> Dashboard:
         Row("Inventory", inventory(), collapsed=True),
         Row("Runbook", [runbook], collapsed=True),
     ]
-    return board(links.FLEET, "Fleet", "Is anything wrong, and how well are the GPUs used?", rows, since="now-6h")
+    return board(
+        links.FLEET, "Fleet", "Is anything wrong, and how well are the GPUs used?", rows, [searched()], since="now-6h"
+    )

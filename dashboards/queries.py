@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 DIRECTORY = Path(__file__).resolve().parents[1] / "charts/sysman-exporter/dashboards"
-EVERYTHING = {"cluster": ".*", "gpu": ".*", "namespace": ".*", "pod": ".*"}
+EVERYTHING = {"cluster": ".*", "gpu": ".*", "namespace": ".*", "pod": ".*", "searched": ".*"}
 
 
 class Query(NamedTuple):

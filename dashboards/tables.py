@@ -107,10 +107,8 @@ class Column(NamedTuple):
     def style(self) -> dict[str, object]:
         width = max(self.width, 24 + 7 * len(self.heading) + 3 * sum(map(str.isupper, self.heading)))
         style: dict[str, object] = {"unit": self.unit, "noValue": "-", "decimals": self.decimals, "custom.width": width}
-        style["mappings"] = [
-            *value_names(self.states or {}),
-            {"type": "special", "options": {"match": "nan", "result": {"text": "-"}}},
-        ]
+        if self.states:
+            style["mappings"] = value_names(self.states)
         if self.steps or self.states:
             style |= {"thresholds": thresholds(self.steps).build(), "custom.cellOptions": {"type": "color-text"}}
         return style
@@ -139,7 +137,7 @@ def table(
     The first query gives the rows, and the others are joined on the labels that all share. Only `labels` are shown.
 
     `order` lists the headings to sort by, the deciding one first: highest on top, or lowest after a "+". "" is the
-    first query's value. Grafana misplaces a row that lacks such a value.
+    first query's value.
 
     At a height of 11 there is room for 8 rows; `paged` and `totals` each need 1 more.
     """
@@ -185,9 +183,12 @@ def table(
     }
     # One transformation sorts by one field, and keeps the order of equal rows.
     sorts = [{"field": key.lstrip("+") or fields[0], "desc": not key.startswith("+")} for key in reversed(order)]
+    # A merge leaves gaps undefined, which upsets the sort. A conversion makes them null, which sorts as 0.
+    conversions = [{"targetField": field, "destinationType": "number"} for field in fields]
     return panel.transformations(
         [
             DataTransformerConfig("merge", options={}),
+            DataTransformerConfig("convertFieldType", options={"conversions": conversions}),
             DataTransformerConfig("organize", options=arrangement),
             *(DataTransformerConfig("sortBy", options={"sort": [sort]}) for sort in sorts),
         ]

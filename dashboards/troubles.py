@@ -1,8 +1,7 @@
 """
 All that can be wrong with a GPU or a node, worst first, as queries for a table and a timeline.
 
-Troubles that need a long memory, or too many series of a whole fleet, are taken from the alerts. The others need no
-rules.
+Troubles that need a long memory are taken from the alerts, as are the costly ones of a large fleet.
 """
 
 from typing import NamedTuple
@@ -66,8 +65,13 @@ def _new_corrected_errors(gpus: Scope) -> str:
     return f"({now} - ({before} or 0 * group by ({GPU}) ({were_read} offset {RECENT}) or {first_seen}))"
 
 
-def _troubles(node: Scope, gpus: Scope, *, within_step: bool = False, wide: bool = False) -> list[Trouble]:
-    """`gpus` is `node`, or narrower. `within_step` is for graphs. `wide` leaves the costliest to the alerts."""
+def _troubles(node: Scope, gpus: Scope, *, within_step: bool = False, costly: Scope | None = None) -> list[Trouble]:
+    """
+    `gpus` is `node`, or narrower. `within_step` is for graphs.
+
+    With `costly`, the troubles that read many series are looked for there alone, and elsewhere taken from their alerts.
+    """
+    searched = costly or gpus
     read = gpus.seen if within_step else gpus.gauge
 
     def fault(reason: str, level: str, name: str, alert: str, subject: str = "") -> Trouble:
@@ -79,28 +83,35 @@ def _troubles(node: Scope, gpus: Scope, *, within_step: bool = False, wide: bool
         query = (gpus if by == GPU else node).gauge("ALERTS", by, f'alertname="{alert}"', 'alertstate="firing"')
         return Trouble("warning", name, query, alert, action, subject=subject, by=by)
 
+    def raised(alert: str) -> str:
+        """Pending or firing."""
+        return gpus.gauge("ALERTS", GPU, f'alertname="{alert}"')
+
+    def or_alert(trouble: Trouble) -> list[Trouble]:
+        told = trouble._replace(query=raised(trouble.alert), text="")
+        return [trouble, told] if costly else [trouble]
+
     def source_down(level: str, name: str, sources: str) -> Trouble:
         query = f"min by ({NODE}) ({node.select('sysman_exporter_source_up', sources)}) == 0"
         return Trouble(level, name, query, "SysmanExporterSourceDown", "run doctor", by=NODE)
 
-    core = gpus.gauge("hw_temperature_celsius", GPU, CORE)
-    slowed = read("hw_gpu_throttled", GPU, f'hw_gpu_throttle_reason=~"{HEAT}"') + " == 1"
+    core = searched.gauge("hw_temperature_celsius", GPU, CORE)
+    by_heat = f'hw_gpu_throttle_reason=~"{HEAT}"'
+    slowed = (searched.seen if within_step else searched.gauge)("hw_gpu_throttled", GPU, by_heat) + " == 1"
     sensors = f"{GPU}, hw_sensor_location"
-    limits = f"min by ({sensors}) ({gpus.select('hw_temperature_limit_celsius', _FIRST_TILE)})"
-    warm = gpus.gauge("hw_temperature_celsius", sensors, 'hw_sensor_location=~"gpu|memory|memory_controller|pcie"')
+    limits = f"min by ({sensors}) ({searched.select('hw_temperature_limit_celsius', _FIRST_TILE)})"
+    warm = searched.gauge("hw_temperature_celsius", sensors, 'hw_sensor_location=~"gpu|memory|memory_controller|pcie"')
     near = f"max by ({GPU}) ({warm} >= {limits} - 5)"
     unknown = read("hw_status", GPU, 'hw_state="unknown"') + " == 1"
     down = f"{gpus.gauge('hw_gpu_up', GPU)} == 0 unless {gpus.gauge('hw_gpu_fault', GPU, _FAILED)}"
-    hangs = gpus.gained("hw_gpu_kernel_events_total", GPU, 'hw_gpu_event="hang"', window=RECENT)
-    pcie = gpus.gained("hw_gpu_pcie_errors_total", GPU, 'error_type="corrected"', window=RECENT)
-    narrow = f"{gpus.gauge('hw_gpu_pcie_lanes', GPU)} < {gpus.gauge('hw_gpu_pcie_lanes_limit', GPU)}"
+    hangs = searched.gained("hw_gpu_kernel_events_total", GPU, 'hw_gpu_event="hang"', window=RECENT)
+    pcie = searched.gained("hw_gpu_pcie_errors_total", GPU, 'error_type="corrected"', window=RECENT) + f" > {BURST}"
+    corrected = f"{_new_corrected_errors(searched)} > {BURST}"
+    narrow = f"{searched.gauge('hw_gpu_pcie_lanes', GPU)} < {searched.gauge('hw_gpu_pcie_lanes_limit', GPU)}"
     missing = f"max by ({NODE}) (hw_gpu_missing{{{', '.join(node.matchers)}}}) > 0"
     throttling, hot = "IntelGPUThermalThrottling", "IntelGPUNearTemperatureLimit"
-    burst = "IntelGPUCorrectedErrorBurst"
+    burst, hung, lanes = "IntelGPUCorrectedErrorBurst", "IntelGPUWorkloadHangs", "IntelGPUPCIeLinkNarrow"
     near_limit = Trouble("warning", "Near heat limit", near, hot, "cool", "Near heat limit, $1 °C", "heat")
-    pcie_errors = Trouble(
-        "notice", "PCIe errors", f"{pcie} > {BURST}", "IntelGPUPCIeErrors", "reseat", "$1 PCIe errors"
-    )
     return [
         fault("gone", "failed", "Gone from the bus", "IntelGPUDown"),
         fault("survivability", "failed", "Firmware did not start", "IntelGPUDown"),
@@ -122,25 +133,14 @@ def _troubles(node: Scope, gpus: Scope, *, within_step: bool = False, wide: bool
             "warning", "Slowed by heat", f"{core} and {slowed}", throttling, "cool", "Slowed by heat, $1 °C", "heat"
         ),
         Trouble("warning", "Slowed by heat", slowed, throttling, "cool", subject="heat"),
-        firing(hot, "Near heat limit", "cool", "heat") if wide else near_limit,
-        firing(throttling, "Lately slowed by heat", "cool", "heat"),
+        *or_alert(near_limit),
+        Trouble("warning", "Lately slowed by heat", raised(throttling), throttling, "cool", subject="heat"),
         firing("IntelGPUHangsUnderSeveralWorkloads", "Several jobs hung it", "reset", "hangs"),
-        Trouble(
-            "warning", "Hangs", f"{hangs} > 0", "IntelGPUWorkloadHangs", "see history", "Hangs in 30 min: $1", "hangs"
-        ),
+        *or_alert(Trouble("warning", "Hangs", f"{hangs} > 0", hung, "see history", "Hangs in 30 min: $1", "hangs")),
         firing("IntelGPUResetOrProgrammingError", "Engine reset or error", "see history", "hangs"),
-        Trouble(
-            "notice",
-            "Corrected errors",
-            f"{_new_corrected_errors(gpus)} > {BURST}",
-            burst,
-            "watch",
-            "$1 corrected errors",
-            "errors",
-        ),
-        firing(burst, "Corrected errors", "watch", "errors")._replace(level="notice"),
-        firing(pcie_errors.alert, pcie_errors.name, "reseat")._replace(level="notice") if wide else pcie_errors,
-        Trouble("notice", "Narrow PCIe link", narrow, "IntelGPUPCIeLinkNarrow", "check slot", "Narrow PCIe link: x$1"),
+        *or_alert(Trouble("notice", "Corrected errors", corrected, burst, "watch", "$1 corrected errors", "errors")),
+        *or_alert(Trouble("notice", "PCIe errors", pcie, "IntelGPUPCIeErrors", "reseat", "$1 PCIe errors", "pcie")),
+        *or_alert(Trouble("notice", "Narrow PCIe link", narrow, lanes, "check slot", "Narrow PCIe link: x$1", "lanes")),
         source_down("warning", "Kubelet gives no answer", 'source="kubelet"'),
         source_down("warning", "A source is down", 'source!~"driver|sysfs|kubelet"'),
         firing("SysmanExporterBlind", "Some readings lost", "run doctor"),
@@ -175,9 +175,9 @@ def _rows(troubles: dict[int, Trouble], gpus: Scope) -> str:
     return f"max by ({GPU}, {ABOUT}) ({query})"
 
 
-def everywhere(gpus: Scope) -> str:
-    """Every trouble of every GPU and node, with the GPU's holder."""
-    troubles = _by_rank(_troubles(gpus, gpus, wide=True))
+def everywhere(gpus: Scope, costly: Scope) -> str:
+    """Every trouble of every GPU and node, with the GPU's holder. Outside `costly`, more are left to the alerts."""
+    troubles = _by_rank(_troubles(gpus, gpus, costly=costly))
     of_gpus, of_nodes = (
         _rows({rank: trouble for rank, trouble in troubles.items() if trouble.by == by}, gpus) for by in (GPU, NODE)
     )

@@ -121,10 +121,6 @@ def its_gpus() -> Panel:
     def now(heading: str, query: str, unit: str = "none") -> Column:
         return Column(heading, f"({query}) and {held}", unit, width=70)
 
-    weighted = {100: readings.verdict(node), 10: f"{hangs(pod, GPU)} > bool 0", 1: readings.throttle_cause(node)}
-    gravity = " + ".join(
-        ["0 * " + held, *(f"({weight} * ({each}) or 0 * {held})" for weight, each in weighted.items())]
-    )
     gone = {"It holds no GPU now. Choose a pod above, or see the graphs for its past": reporting(node)}
     nobody = {"No data: its node does not report": pod.known("hw_gpu_allocation", POD)}
     notes = gone | nobody | {"None of the chosen pods held a GPU in the time range": reporting(fleet)}
@@ -133,7 +129,7 @@ def its_gpus() -> Panel:
         "Now. Busy and memory are the pod's own, and the clock is the slowest tile's. Hangs are of the time range.",
         "node, pci_bdf",
         [
-            Column("", or_note(gravity, notes, NOBODY_REPORTS)),
+            Column("", or_note(held, notes, NOBODY_REPORTS)),
             now("Health", readings.verdict(node))._replace(states=readings.HEALTH, width=90),
             now("Busy", busy(pod, GPU), "percentunit"),
             now("Clock", f"{readings.clock(node)} / 1e6", "suffix:MHz")._replace(width=95),
@@ -143,7 +139,7 @@ def its_gpus() -> Panel:
             now("Capacity", f"{readings.memory(node, 'limit')} / 2^30", "suffix:GiB")._replace(decimals=1, width=90),
             now("Hangs", hangs(pod, GPU))._replace(steps=ANY_IS_BAD),
         ],
-        order=["", "+GPU"],
+        order=["Health", "Hangs", "Throttle", "+GPU"],
     )
 
 
@@ -151,8 +147,7 @@ def chosen_pods() -> Panel:
     by = f"{NODE}, {POD}"
     held = pods.gauge("hw_gpu_allocation", HOLDING)
     count = f"count by ({by}) ({held})"
-    is_held = f"group by ({by}) ({pods.select('hw_gpu_allocation')})"
-    faulty = f"count by ({by}) ({held} and on ({GPU}) {fleet.select('hw_gpu_fault')}) or 0 * {count}"
+    faulty = f"count by ({by}) ({held} and on ({GPU}) {fleet.select('hw_gpu_fault')})"
     heat = pods.rate("hw_gpu_workload_throttle_time_seconds_total", by, BY_HEAT, window="5m")
     own = pods.gauge("hw_gpu_workload_utilization_ratio", CONTAINERS, GENERAL)
     nobody = {"None of them holds a GPU on a node that reports": reporting(fleet)}
@@ -162,17 +157,11 @@ def chosen_pods() -> Panel:
         "holder, node, cluster",
         [
             Column("GPUs", or_note(readings.with_holder_name(count), nobody, NOBODY_REPORTS)),
-            Column("Unwell GPUs", faulty, steps=ANY_IS_BAD),
-            Column(
-                "Slowed by heat",
-                f"{heat} * on ({by}) {is_held} or -1 * {is_held}",
-                "percentunit",
-                SLOWED,
-                {-1: ("-", "text")},
-            ),
+            Column("Faulty GPUs", faulty, steps=ANY_IS_BAD),
+            Column("Slowed by heat", f"{heat} > 0 and {count}", "percentunit", SLOWED),
             Column("Busy", f"avg by ({by}) (sum by ({HOLDING}) ({own}) and {held})", "percentunit"),
         ],
-        order=["Unwell GPUs", "Slowed by heat", "+Held by"],
+        order=["Faulty GPUs", "Slowed by heat", "+Held by"],
         paged=True,
         height=12,
     )

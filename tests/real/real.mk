@@ -7,11 +7,14 @@ ON_THE_RIG = tests/real/binding tests/real/driver tests/real/geopm tests/real/st
 PYTEST_REAL = $(AS_ROOT) $(BIN)/pytest -q
 ALL_REAL = $(PYTEST_REAL) -n 3 $(ON_THE_RIG) && $(PYTEST_REAL) tests/real $(addprefix --ignore=,$(ON_THE_RIG))
 
-.PHONY: test-real install-real
+.PHONY: test-real install-real pictures
 
 test-real: install-real ## The tests on the real driver, kubelet and Prometheus; REAL=PATH picks some
 	trap '$(AS_ROOT) tests/lab/cluster.sh down' EXIT; trap 'exit 130' INT TERM; \
 	$(if $(REAL),$(PYTEST_REAL) $(REAL),$(ALL_REAL))
+
+pictures: install-real ## Draw the dashboards' pictures in docs/images again
+	$(AS_ROOT) env PICTURES=docs/images $(BIN)/pytest -q tests/real/dashboards/test_pictures.py
 
 install-real: .venv/ready
 	$(AS_ROOT) tests/lab/install.sh

@@ -25,6 +25,7 @@ GPU_HOUR = {"Max 1550": 2, "B60": 0.4}
 KWH = 0.25
 
 FAULTS = yaml.safe_load((ROOT / "tests/preview/faults.yaml").read_text())
+ADDRESSES = [f"0000:{3 + number:02x}:00.0" for number in range(8)]  # the simulator's, on every node
 HANG = {"at": "700s", "gpu": 0, "incident": "hang", "pod": "chat-7c9d5b6f4-k8x2m"}
 
 
@@ -60,6 +61,7 @@ class Recording(NamedTuple):
     curves: list  # of all fleets, at the scenarios' own pace
     start: int  # and end, of the stretched time
     end: int
+    alerts: list  # those that fire at the end, as Prometheus's API gives them
 
     def of(self, fleet):
         """The fleet's curves, without the label `cluster`."""
@@ -103,13 +105,14 @@ def record(directory):
         time.sleep((LENGTH - DEATH) / SPEED)
         now = int(time.time())
         curves = live.query_range('{cluster!=""}', now - LENGTH // SPEED, now, STEP / SPEED)
+        alerts = [alert for alert in live.api("alerts")["alerts"] if alert["state"] == "firing"]
     end = now // 60 * 60
     stretched = [
         curve._replace(values=[(end - round((now - at) * SPEED), value * scale) for at, value in curve.values])
         for curve in curves
         for scale in [SPEED if _FLOW.search(curve.labels["__name__"]) else 1]
     ]
-    return Recording(stretched, end - LENGTH, end)
+    return Recording(stretched, end - LENGTH, end, alerts)
 
 
 @contextmanager
@@ -124,6 +127,7 @@ def replaying(curves):
             file.writelines(f"{labels['__name__']}{{{pairs}}} {value} {at}\n" for at, value in values)
         file.write("# EOF\n")
     command = [tool("promtool"), "tsdb", "create-blocks-from", "openmetrics", "-q", text, prometheus.storage]
-    subprocess.run(command, check=True)
+    if curves:
+        subprocess.run(command, check=True)
     with prometheus:
         yield prometheus

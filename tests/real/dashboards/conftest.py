@@ -1,0 +1,61 @@
+"""One recording, one browser and a Prometheus for each state of a fleet, shared by the tests of this folder."""
+
+from contextlib import ExitStack
+from functools import cache
+
+import pytest
+
+from dashboards.queries import load
+from tests.preview.browser import Browser
+from tests.real.dashboards.fleets import record, replaying
+from tests.real.dashboards.screen import Screen
+
+
+def _without(curves, *parts):
+    return [curve for curve in curves if not any(part in curve.labels["__name__"] for part in parts)]
+
+
+def _curves(recording, fleet):
+    name, _, lack = fleet.partition(" without ")
+    if name == "clusters":
+        return recording.curves
+    lacks = {"": (), "rules": (":", "ALERTS"), "prices": ("cost",), "pods": ("allocation", "workload", "namespace")}
+    return _without(recording.of(name), *lacks[lack])
+
+
+@pytest.fixture(scope="package")
+def browser():
+    with Browser() as browser:
+        yield browser
+
+
+@pytest.fixture(scope="package")
+def recording(browser, tmp_path_factory):
+    """The browser comes first, so that it starts meanwhile."""
+    return record(tmp_path_factory.mktemp("fleets"))
+
+
+@pytest.fixture(scope="package")
+def draw(browser, recording, tmp_path_factory):
+    """
+    Draws a dashboard, given by name or as a dict, and leaves its picture in pytest's temporary directory.
+
+    `fleet` is a key of FLEETS, such a key and "without rules", "without prices" or "without pods", "clusters" for all of
+    them with that label, or "none".
+    """
+    directory = tmp_path_factory.mktemp("pictures")
+    with ExitStack() as stack:
+
+        @cache
+        def prometheus(fleet):
+            return stack.enter_context(replaying(_curves(recording, fleet))).url
+
+        def draw(board, fleet, query="", *, rows="first", **settings):
+            board = load(board) if isinstance(board, str) else board
+            name = f"{len(list(directory.iterdir())):02} {board['uid']} {fleet}.png".replace(" ", "-")
+            query = f"from={1000 * recording.start}&to={1000 * recording.end}&{query}"
+            settings.setdefault("picture", directory / name)
+            print(settings["picture"])
+            return Screen(browser.draw(board, prometheus(fleet), query, rows=rows, **settings))
+
+        yield draw
