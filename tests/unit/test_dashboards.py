@@ -8,26 +8,40 @@ import pytest
 
 from dashboards.__main__ import render
 from dashboards.queries import DIRECTORY, load, queries
+from tests.support.exporter import ROOT
 
 NAMES = ["fleet", "node", "workloads"]
 BOARDS = {board["uid"]: board for board in map(load, NAMES)}
 GRAFANA_S_OWN = {"__range", "__interval", "__rate_interval"}
+CHOSEN = dict.fromkeys(["node", "shown_node", "shown_namespace", "shown_pod"], "a")
+VARIABLE = r"\$([a-z_]+)"
 # Ids from Grafana's list of units.
-UNITS = {"none", "short", "percentunit", "watt", "kwatth", "celsius", "hertz", "bytes", "Bps", "rotrpm", "s"}
+UNITS = {"none", "short", "percentunit", "watt", "celsius", "hertz", "bytes", "Bps", "rotrpm", "s"}
+OWN_UNIT = r"(suffix|time):\S.*"
 
 each_board = pytest.mark.parametrize("board", BOARDS.values(), ids=NAMES)
 
 
 def panels(board, kind=None):
-    return [panel for panel in board["panels"] if panel["type"] != "row" and kind in (None, panel["type"])]
+    """Those of collapsed rows too."""
+    every = [each for panel in board["panels"] for each in panel.get("panels", [panel])]
+    return [panel for panel in every if kind in (None, panel["type"])]
+
+
+def targets(board):
+    return [target for panel in panels(board) for target in panel.get("targets", ())]
 
 
 def variables(board):
     return {variable["name"]: variable for variable in board["templating"]["list"]}
 
 
+def transformations(table, kind):
+    return [each["options"] for each in table["transformations"] if each["id"] == kind]
+
+
 def headings(table):
-    return set(table["transformations"][-1]["options"]["renameByName"].values())
+    return set(transformations(table, "organize")[0]["renameByName"].values())
 
 
 def settings(panel, name):
@@ -50,30 +64,49 @@ def test_panels_fill_the_grid_without_overlap(board):
         place = panel["gridPos"]
         return set(product(range(place["x"], place["x"] + place["w"]), range(place["y"], place["y"] + place["h"])))
 
-    for one, other in combinations(board["panels"], 2):
-        assert not cells(one) & cells(other), f"{one['title']} overlaps {other['title']}"
-    covered = set().union(*map(cells, board["panels"]))
-    assert covered == set(product(range(24), range(max(y for _, y in covered) + 1)))
+    for group in (board["panels"], *(row["panels"] for row in board["panels"] if row.get("collapsed"))):
+        for one, other in combinations(group, 2):
+            assert not cells(one) & cells(other), f"{one['title']} overlaps {other['title']}"
+        covered = set().union(*map(cells, group))
+        lines = [y for _, y in covered]
+        assert covered == set(product(range(24), range(min(lines), max(lines) + 1)))
 
 
 @each_board
 def test_panels_are_core_described_and_have_units(board):
-    assert len({panel["id"] for panel in board["panels"]}) == len(board["panels"])
+    every = [*panels(board), *(row for row in board["panels"] if row["type"] == "row")]
+    assert len({panel["id"] for panel in every}) == len(every)
     for panel in panels(board):
-        assert panel["type"] in {"stat", "timeseries", "state-timeline", "table"}
         assert panel["title"]
         assert panel["description"].endswith(".")
+        if panel["type"] == "text":
+            continue
+        assert panel["type"] in {"stat", "timeseries", "state-timeline", "table"}
         assert len({target["refId"] for target in panel["targets"]}) == len(panel["targets"]) > 0
-        assert set(settings(panel, "unit")) <= UNITS
+        units = settings(panel, "unit") if panel["type"] == "table" else []
         if panel["type"] in ("stat", "timeseries"):
-            assert panel["fieldConfig"]["defaults"]["unit"] in UNITS
+            units.append(panel["fieldConfig"]["defaults"]["unit"])
+        assert all(unit in UNITS or re.fullmatch(OWN_UNIT, unit) for unit in units)
+
+
+def test_the_released_uids_and_variables_are_kept():
+    shown = {
+        uid: [name for name, each in variables(board).items() if not each.get("hide")] for uid, board in BOARDS.items()
+    }
+    assert shown == {
+        "sysman-fleet": ["datasource", "cluster"],
+        "sysman-node": ["datasource", "cluster", "node", "gpu"],
+        "sysman-workloads": ["datasource", "cluster", "namespace", "pod"],
+    }
 
 
 @each_board
 def test_everything_asks_the_chosen_data_source(board):
     chosen, *others = variables(board).values()
     assert (chosen["name"], chosen["type"], chosen["query"]) == ("datasource", "datasource", "prometheus")
-    for asker in (*others, *panels(board), *(target for panel in panels(board) for target in panel["targets"])):
+    others = [each for each in others if each["type"] != "constant"]
+    with_queries = [panel for panel in panels(board) if panel["type"] != "text"]
+    for asker in (*others, *with_queries, *targets(board), *board["annotations"].get("list", ())):
         assert asker["datasource"] == {"type": "prometheus", "uid": "${datasource}"}
 
 
@@ -81,27 +114,36 @@ def test_everything_asks_the_chosen_data_source(board):
 def test_variables_are_defined_before_use_and_all_used(board):
     defined = set()
     for name, variable in variables(board).items():
-        assert set(re.findall(r"\$(\w+)", variable["query"])) <= defined
+        assert set(re.findall(VARIABLE, variable["query"])) - GRAFANA_S_OWN <= defined
         defined.add(name)
-    text = " ".join(target["expr"] for panel in panels(board) for target in panel["targets"])
-    assert set(re.findall(r"\$(\w+)", text)) - GRAFANA_S_OWN == defined - {"datasource"}
+    text = " ".join(
+        [*(target["expr"] for target in targets(board)), *(each["query"] for each in variables(board).values())]
+    )
+    assert set(re.findall(VARIABLE, text)) - GRAFANA_S_OWN == defined - {"datasource", "runbook"}
     for operator, name in re.findall(r'(=~?)"\$(\w+)"', text):
         variable = variables(board)[name]
         # Grafana turns several values into a regular expression, and All has to match an absent label.
-        assert (operator, variable.get("allValue")) == (("=~", ".*") if variable["multi"] else ("=", None))
+        expected = ("=~", ".*") if variable["multi"] else ("=~" if name == "searched" else "=", None)
+        assert (operator, variable.get("allValue")) == expected
 
 
 @each_board
 def test_links_lead_to_variables_that_exist_from_columns_that_exist(board):
     for table, link in links(board):
+        if link["url"].startswith("${runbook:raw}#"):
+            continue
         url = urlsplit(link["url"])
         target = BOARDS[url.path.removeprefix("/d/")]
         kept, chosen = url.query.split("&")[:3], url.query.split("&")[3:]
         assert kept == ["${__url_time_range}", "${datasource:queryparam}", "${cluster:queryparam}"]
         for parameter in chosen:
-            name, column = re.fullmatch(r"var-(\w+)=\$\{__data\.fields\.(\w+)\}", parameter).groups()
+            name, column = re.fullmatch(
+                r"var-(\w+)=(?:\$\{__data\.fields\.(\w+)\}|\$\{__value.raw\}|All)", parameter
+            ).groups()
             assert name in variables(target)
-            assert column in headings(table)
+            assert (
+                column is None or column in headings(table) or re.search(rf"\b{column}\b", table["targets"][0]["expr"])
+            )
     (menu,) = board["links"]
     assert all(set(menu["tags"]) <= set(other["tags"]) for other in BOARDS.values())
 
@@ -114,9 +156,12 @@ def test_links_lead_from_fleet_to_gpu_to_pod_and_back(start, variable):
 @each_board
 def test_overrides_and_sorting_name_columns_that_exist(board):
     for table in panels(board, "table"):
-        named = {override["matcher"]["options"] for override in table["fieldConfig"]["overrides"]}
+        matchers = [override["matcher"] for override in table["fieldConfig"]["overrides"]]
+        named = {matcher["options"] for matcher in matchers if matcher["id"] == "byName"}
         assert named == headings(table)
-        assert {order["displayName"] for order in table["options"].get("sortBy", ())} <= named
+        values = {each["targetField"] for each in transformations(table, "convertFieldType")[0]["conversions"]}
+        renamed = set(transformations(table, "organize")[0]["renameByName"])
+        assert {each["sort"][0]["field"] for each in transformations(table, "sortBy")} <= named | (values - renamed)
         assert all(target["instant"] and target["format"] == "table" for target in table["targets"])
 
 
@@ -125,9 +170,18 @@ def test_each_rate_spans_four_scrapes_of_a_minute_however_short_the_range(name):
     windows = [
         found
         for query in queries(name)
-        for found in re.findall(r"rate\(.*?\[(\d+)([sm])\]", query.expand(300, node="a"))
+        for found in re.findall(r"rate\(.*?\[(\d+)([sm])\]", query.expand(300, **CHOSEN))
     ]
     assert min(int(count) * {"s": 1, "m": 60}[unit] for count, unit in windows) >= 240
+
+
+def test_each_trouble_links_to_a_section_of_the_runbook():
+    sections = {name.lower() for name in re.findall(r"^### (\w+)", (ROOT / "docs/alerts.md").read_text(), re.MULTILINE)}
+    linked = re.findall(
+        r'"about", "[^"]*;(\w+)"', " ".join(query.expression for name in NAMES for query in queries(name))
+    )
+    assert set(linked) <= sections
+    assert "intelgpudown" in linked
 
 
 def test_fleet_draws_its_graphs_from_recording_rules_alone():

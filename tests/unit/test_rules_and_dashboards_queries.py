@@ -8,7 +8,7 @@ import pytest
 import yaml
 
 from dashboards.promql import IDLE, OURS
-from dashboards.queries import expand, load, queries
+from dashboards.queries import annotations, derived, expand, load, panels, queries
 from exporter.catalogue import GROUPS
 from exporter.families import FAMILIES
 from exporter.families.errors import WORKLOAD_CATEGORIES
@@ -71,13 +71,19 @@ def follow(node):
             return follow(node.expr)
         case promql.Call() if node.func.name == "label_replace":
             labels = follow(node.args[0])
-            among([node.args[3].val], labels, node)
+            among(filter(None, [node.args[3].val]), labels, node)
+            return labels | {node.args[1].val}
+        case promql.Call() if node.func.name == "label_join":
+            labels = follow(node.args[0])
+            among((source.val for source in node.args[3:]), labels, node)
             return labels | {node.args[1].val}
         case promql.Call():
             return set().union(*map(follow, node.args))
         case promql.AggregateExpr():
             labels = follow(node.expr)
             kept = among(node.modifier.labels if node.modifier else (), labels, node)
+            if str(node.op) == "count_values":
+                return kept | {node.param.val}
             return labels if str(node.op) == "topk" else kept
         case promql.BinaryExpr():
             left, right = follow(node.lhs), follow(node.rhs)
@@ -120,28 +126,38 @@ def test_an_alert_keeps_its_place_drops_the_holder_and_names_both(name):
 
 @pytest.mark.parametrize("name", NAMES)
 def test_legends_columns_and_variables_name_labels_that_are_there(name):
-    board, asked = load(name), iter(queries(name))
-    for panel in board["panels"]:
+    chosen = dict.fromkeys(["node", "shown_node", "shown_namespace", "shown_pod"], "a")
+    asked = iter(queries(name))
+    for _, panel in panels(name):
         returned = set()
         for target in panel.get("targets", ()):
-            labels = labels_of(next(asked).expand(3600, node="a"))
+            labels = labels_of(next(asked).expand(3600, **chosen))
             assert set(re.findall(r"\{\{(\w+)\}\}", target.get("legendFormat", ""))) <= labels, panel["title"]
             returned |= labels
         if panel["type"] == "table":
-            shown = panel["transformations"][-1]["options"]["renameByName"]
-            assert {field for field in shown if not field.startswith("Value")} == returned, panel["title"]
-    for variable in board["templating"]["list"][1:]:
-        series, label = re.fullmatch(r"label_values\((.*), (\w+)\)", variable["query"]).groups()
-        assert label in labels_of(expand(series, {"node": "a"}))
+            (shown,) = (
+                each["options"]["renameByName"] for each in panel["transformations"] if each["id"] == "organize"
+            )
+            linked = re.findall(r"__data\.fields\.([a-z]\w+)", str(panel["fieldConfig"]))
+            assert {field for field in (*shown, *linked) if not field.startswith("Value")} <= returned, panel["title"]
+    for query, annotation in zip(annotations(name), load(name)["annotations"].get("list", ()), strict=True):
+        named = re.findall(r"\{\{(\w+)\}\}", annotation["titleFormat"] + annotation["textFormat"])
+        assert set(named) <= labels_of(query.expand(3600, **chosen))
+    for query, label in derived(name):
+        assert label in labels_of(query.expand(3600, **chosen))
+    for variable in load(name)["templating"]["list"][1:]:
+        if not variable.get("hide"):
+            series, label = re.fullmatch(r"label_values\((.*), (\w+)\)", variable["query"]).groups()
+            assert label in labels_of(expand(series, chosen))
 
 
 def test_every_query_selects_this_exporter_and_every_panel_the_cluster():
-    panels = [query.expression for name in NAMES for query in queries(name)]
-    for expression in (*panels, *(rule["expr"] for rule in RULES)):
+    drawn = [query.expression for name in NAMES for query in (*queries(name), *annotations(name))]
+    for expression in (*drawn, *(rule["expr"] for rule in RULES)):
         for metric, matchers in re.findall(r"(?<![\w:])([\w:]+)(\{.*?\})?", re.sub(r"by \(.*?\)", "", expression)):
             if metric in EXPORTED and metric.startswith("hw_") and metric != "hw_gpu_missing":  # that has no GPU
                 assert OURS in matchers, expression
-            if expression in panels and (metric in EXPORTED or metric in RECORDED):
+            if expression in drawn and (metric in EXPORTED or metric in RECORDED):
                 assert 'cluster=~"$cluster"' in matchers, expression
 
 

@@ -34,9 +34,9 @@ export function measure(panel) {
     visibleRows: rows
       .filter((cells) => cells.length && texts.every((one) => !cells[0].parentElement.contains(one) || isWhole(one, panel)))
       .map((cells) => cells.map((cell) => cell.textContent)),
-    footer: all(panel, '[data-testid=table-footer], [data-testid="data-testid table-footer"]').flatMap((row) =>
+    footer: all(panel, '[data-testid=table-footer]').flatMap((row) =>
       [...row.children].map((cell) => cell.textContent),
     ),
-    legend: all(panel, 'table tr').map((row) => [...row.children].map((cell) => cell.textContent)),
+    legend: all(panel, 'table tr').map((row) => [...row.children].map((cell) => cell.textContent.trim())),
   };
 }

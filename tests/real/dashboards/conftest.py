@@ -1,5 +1,6 @@
 """One recording, one browser and a Prometheus for each state of a fleet, shared by the tests of this folder."""
 
+import re
 from contextlib import ExitStack
 from functools import cache
 
@@ -11,16 +12,14 @@ from tests.real.dashboards.fleets import record, replaying
 from tests.real.dashboards.screen import Screen
 
 
-def _without(curves, *parts):
-    return [curve for curve in curves if not any(part in curve.labels["__name__"] for part in parts)]
+# What a fleet can be without, as a pattern for the names of those series.
+LACKS = {"rules": ":|ALERTS", "prices": "cost", "pods": "allocation|workload|namespace|^(owner|team|model):"}
 
 
 def _curves(recording, fleet):
     name, _, lack = fleet.partition(" without ")
-    if name == "clusters":
-        return recording.curves
-    lacks = {"": (), "rules": (":", "ALERTS"), "prices": ("cost",), "pods": ("allocation", "workload", "namespace")}
-    return _without(recording.of(name), *lacks[lack])
+    curves = recording.curves if name == "clusters" else recording.of(name)
+    return [curve for curve in curves if not (lack and re.search(LACKS[lack], curve.labels["__name__"]))]
 
 
 @pytest.fixture(scope="package")
@@ -40,8 +39,8 @@ def draw(browser, recording, tmp_path_factory):
     """
     Draws a dashboard, given by name or as a dict, and leaves its picture in pytest's temporary directory.
 
-    `fleet` is a key of FLEETS, such a key and "without rules", "without prices" or "without pods", "clusters" for all of
-    them with that label, or "none".
+    `fleet` is a key of FLEETS, which "without" and a key of LACKS may follow. Or it is "clusters", for all of them
+    with that label, or "none".
     """
     directory = tmp_path_factory.mktemp("pictures")
     with ExitStack() as stack:

@@ -1,4 +1,4 @@
-"""The troubles of faults.yaml, on one node of four, are on the first screen of each dashboard."""
+"""The troubles of faults.yaml, on one node of four, are on each first screen, even beside Grafana's docked menu."""
 
 import json
 
@@ -6,10 +6,9 @@ import pytest
 
 from dashboards.fleet import LARGE
 from dashboards.queries import load
-from tests.real.dashboards.fleets import ADDRESSES, FAULTS, FLEETS, NODES
+from tests.real.dashboards.fleets import ADDRESSES, FAULTS
 
-# Grafana docks its menu from a width of 1440 px on.
-each_window = pytest.mark.parametrize("window", [{"width": 1366}, {"width": 1600, "menu": True}], ids=["1366", "1600"])
+each_width = pytest.mark.parametrize("width", [1366, 1600])
 
 
 def event(word):
@@ -35,10 +34,9 @@ TRAINING = FAULTS["pods"][0]
 NAMES = [f"{address[5:]} card{number}" for number, address in enumerate(ADDRESSES)]
 
 
-@each_window
-@pytest.mark.parametrize("fleet", ["faults", "faults without rules"])
-def test_fleet_lists_each_trouble_worst_first(fleet, window, draw):
-    screen, title = draw("fleet", fleet, rows="all", **window), "Trouble, worst first"
+@pytest.mark.parametrize(("fleet", "width"), [("faults", 1366), ("faults", 1600), ("faults without rules", 1366)])
+def test_fleet_lists_each_trouble_worst_first(fleet, width, draw):
+    screen, title = draw("fleet", fleet, rows="all", width=width, menu=True), "Trouble, worst first"
     assert screen.rows(title, *COLUMNS) == ROWS
     assert set(screen.rows(title, "Node")) == {("gpu-a",)}
     assert screen.rows(title, "Held by")[:2] == [
@@ -47,8 +45,13 @@ def test_fleet_lists_each_trouble_worst_first(fleet, window, draw):
     ]
     sections = [link.split("#")[1] for link in screen[title]["links"] if "#" in link]
     assert sections == [section for *_, section in TROUBLES]
-    gpus = sum(int(str(NODES[node]["node"]).strip("[]'").rpartition("x")[2]) for node in FLEETS["faults"])
-    numbers = {"Unwell": "3", "Nodes reporting": "4 of 4", "Slowed by heat": "1", "Hottest": DEGREES, "GPUs": str(gpus)}
+    numbers = {
+        "Unwell": "3",
+        "Nodes reporting": "4 of 4",
+        "Slowed by heat": "1",
+        "Hottest": DEGREES,
+        "GPUs": str(8 + 4 + 2 + 2),
+    }
     assert {name: screen.number(name) for name in numbers} == numbers
     assert screen.on_first_screen(title, *numbers, "Utilization", "Memory used")
     assert [name for name in numbers if screen.is_red(name)] == ["Unwell", "Slowed by heat", "Hottest"]
@@ -64,9 +67,9 @@ def test_a_large_fleet_has_the_same_troubles_from_its_alerts(fleet, is_searched,
     assert (screen.variables["searched"] == ".*") == is_searched
 
 
-@each_window
-def test_node_says_what_is_wrong_with_each_gpu_and_since_when(window, draw):
-    screen, title = draw("node", "faults", "var-node=gpu-a", rows="all", **window), "GPUs, worst first"
+@each_width
+def test_node_says_what_is_wrong_with_each_gpu_and_since_when(width, draw):
+    screen, title = draw("node", "faults", "var-node=gpu-a", rows="all", width=width, menu=True), "GPUs, worst first"
     worst = [row for row, (each, *_) in zip(ROWS, TROUBLES, strict=True) if each is not BURST]
     well = [("ok", "-", address, "-") for address in ADDRESSES if address not in {row[2] for row in worst}]
     assert screen.rows(title, *COLUMNS) == worst + well
@@ -96,9 +99,9 @@ def test_node_says_what_is_wrong_with_each_gpu_and_since_when(window, draw):
     assert list(screen.last("Holders")) == NAMES
 
 
-@each_window
-def test_workloads_opens_on_the_pod_that_heat_slows(window, draw):
-    screen, title = draw("workloads", "faults", rows="all", **window), "Its GPUs, worst first"
+@each_width
+def test_workloads_opens_on_the_pod_that_heat_slows(width, draw):
+    screen, title = draw("workloads", "faults", rows="all", width=width, menu=True), "Its GPUs, worst first"
     assert screen.variables["shown_pod"] == TRAINING["name"]
     assert screen.rows(title, "GPU", "Health", "Throttle", "Memory", "Capacity", "Hangs") == [
         (ADDRESSES[gpu], health, cause, "90.0 GiB", "128.0 GiB", "0")

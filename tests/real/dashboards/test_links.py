@@ -52,5 +52,5 @@ def test_a_pod_that_never_was_shows_no_other_in_its_place(draw):
 
 
 def test_several_clusters_fit_with_their_column(draw):
-    screen = draw("fleet", "clusters", rows="all", width=1600, menu=True)
+    screen = draw("fleet", "clusters", rows="all", menu=True)
     assert ("Exporter is silent", "dead") in screen.rows("Trouble, worst first", "Trouble", "Cluster")

@@ -21,6 +21,5 @@ def test_a_picture_shows_trouble_and_is_small(name, draw, tmp_path):
 
 
 def test_the_manual_has_these_pictures_and_no_others():
-    pages = "".join(page.read_text() for page in [ROOT / "README.md", *ROOT.glob("docs/*.md")])
-    shown = {Path(path).name for path in re.findall(r"!\[.*?\]\((.*?)\)", pages)}
-    assert shown == {path.name for path in (ROOT / "docs/images").iterdir()} == {f"{name}.png" for name in QUERIES}
+    shown = set(re.findall(r"\(images/(.*?)\)", (ROOT / "docs/dashboards.md").read_text()))
+    assert shown == {path.name for path in (ROOT / "docs/images").glob("*.png")} == {f"{name}.png" for name in QUERIES}

@@ -13,7 +13,7 @@ BILL = {"A": 1, "B": 0.5, "C": 0.5, "D": 0.6}
 def expect_bill(node, panel, *rows):
     """Each row is its labels, how many times BILL it is due, and the error that it may have."""
     for query in queries("workloads"):
-        if query.panel == panel:
+        if query.panel == panel and query.letter in BILL:
             expression = query.expand(node.minutes * 60)
             node.expect(node.minutes, f"count by (cluster) ({expression})", (len(rows), {}))
             for labels, times, error in rows:

@@ -8,7 +8,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from dashboards.queries import expand, load, queries
+from dashboards.queries import annotations, derived, expand, load, queries
 from tests.lab.servers import Prometheus, VictoriaMetrics, Vmalert
 from tests.real.monitoring.scenarios import ADDRESSES, TROUBLED, pushing_to, simulating
 from tests.real.monitoring.timeline import RULES
@@ -16,6 +16,8 @@ from tests.support.exporter import eventually
 
 SPAN = 900
 NAMES = ["fleet", "node", "workloads"]
+CHOSEN = {"node": "node-1", "shown_node": "node-1", "shown_namespace": "ml", "shown_pod": "train-0"}
+PRICES = "--billing.gpu-hour=default=1", "--billing.kwh=0.2"
 each_route = pytest.mark.parametrize("route", ["scrape", "otlp"])
 
 
@@ -27,7 +29,7 @@ def lab(tmp_path_factory):
         victoria = stack.enter_context(VictoriaMetrics())
         env = pushing_to(victoria.otlp_endpoint, cluster="east")
         lonely = {"node": "b60", "pods": []}, directory, f"--kubelet.socket={directory}/absent.sock"
-        exporters = simulating(TROUBLED, directory, env=env), simulating(*lonely, node="node-2", env=env)
+        exporters = simulating(TROUBLED, directory, *PRICES, env=env), simulating(*lonely, node="node-2", env=env)
         ports = [stack.enter_context(exporter).port for exporter in exporters]
         yield SimpleNamespace(
             scrape=stack.enter_context(Prometheus(ports, rules=[RULES], interval="2s")),
@@ -38,12 +40,12 @@ def lab(tmp_path_factory):
 
 
 def answer(database, query, **variables):
-    """The values that Grafana would get."""
-    expression, now = query.expand(SPAN, node="node-1", **variables), time.time()
+    """The values that Grafana would get, without the notes and the lane that stand in for data."""
+    expression, now = query.expand(SPAN, **CHOSEN | variables), time.time()
     if query.instant:
-        return [point.value for point in database.query(expression)]
+        return [point.value for point in database.query(expression) if "note" not in point.labels]
     curves = database.query_range(expression, now - SPAN, now, query.step(SPAN))
-    return [value for curve in curves for _, value in curve.values]
+    return [value for curve in curves if "none" not in curve.labels.values() for _, value in curve.values]
 
 
 def panel(name, title):
@@ -63,10 +65,32 @@ def test_every_query_of_every_panel_returns_data(name, route, lab):
 
 
 @each_route
+def test_the_hidden_variables_choose_the_pod_that_heat_slows(route, lab):
+    def chosen():
+        values = {}
+        for query, label in (*derived("fleet"), *derived("workloads")):
+            found = getattr(lab, route).query(query.expand(SPAN, **values))
+            assert len(found) == 1
+            values[query.panel] = found[0].labels[label]
+        assert values | {"node": "node-1"} == CHOSEN | {"searched": ".*"}
+
+    eventually(chosen, timeout=40, pause=1)
+
+
+@each_route
+@pytest.mark.parametrize("name", ["node", "workloads"])
+def test_a_hang_is_an_annotation(name, route, lab):
+    (query,) = (query for query in annotations(name) if query.panel == "Hangs")
+    eventually(lambda: answer(getattr(lab, route), query, shown_pod="tune-0"), timeout=130, pause=2)
+
+
+@each_route
 def test_variables_offer_what_there_is(route, lab):
     offered = {}
     for name in NAMES:
         for variable in load(name)["templating"]["list"][1:]:
+            if variable.get("hide"):
+                continue
             series, label = re.fullmatch(r"label_values\((.*), (\w+)\)", variable["query"]).groups()
             match = {"match[]": expand(series, {"node": "node-1", "namespace": "serving"})}
             offered[variable["name"]] = getattr(lab, route).api(f"label/{label}/values", match)
