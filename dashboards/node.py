@@ -9,7 +9,7 @@ from dashboards.panels import GPU_NAME, HOT, Panel, timeline
 from dashboards.promql import CORE, GPU, Scope, first_of, ranked
 from dashboards.readings import short_named
 from dashboards.tables import Column, table
-from dashboards.troubles import Worst
+from dashboards.troubles import ALL_ALONG, Worst
 
 CORES = gpus.gauge("hw_temperature_celsius", GPU, CORE)
 
@@ -29,11 +29,11 @@ def first_screen() -> list[Panel]:
         ),
         table(
             "GPUs, worst first",
-            "Each GPU's worst trouble; Fleet lists all. A click on an action opens the runbook.",
+            "Each GPU's worst trouble, and for how long it has had any. A click on an action opens the runbook.",
             "level, trouble, pci_bdf, holder, hw_gpu_action",
             [
                 Column("", now.rows()),
-                Column("Since", now.age(), "s", states={-1: ("earlier", "text")}, width=82),
+                Column("Trouble for", now.age(), "s", states={ALL_ALONG: ("all along", "text")}),
                 Column("Busy", readings.utilization(gpus), "percentunit"),
                 Column("Core", CORES, "celsius", HOT, width=62),
                 Column("", readings.holder(gpus)),

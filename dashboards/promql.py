@@ -1,5 +1,6 @@
 """Pieces of PromQL that keep every query to this exporter's series, and count each of them once."""
 
+import re
 from collections.abc import Mapping
 
 NODE = "cluster, k8s_node_name"
@@ -21,6 +22,11 @@ OURS = 'hw_id=~".+:.+"'
 def relabel(expression: str, label: str, text: str, source: str = "", pattern: str = "(.*)") -> str:
     """Sets `label` to `text`, in which $1 is the first group of `pattern` in the label `source`."""
     return f'label_replace({expression}, "{label}", "{text}", "{source}", "{pattern if source else ""}")'
+
+
+def compact(expression: str) -> str:
+    """Without needless spaces. VictoriaMetrics refuses a query of over 16 KiB, once its variables are filled in."""
+    return re.sub(r'("[^"]*")| ?([(),*]) ?', lambda found: found[1] or found[2], expression)
 
 
 def first_of(on: str, *expressions: str) -> str:

@@ -29,7 +29,8 @@ class Query(NamedTuple):
             "__interval": step,
             "__rate_interval": max(step + self.shortest_step, 4 * self.shortest_step),
         }
-        return expand(self.expression, {name: f"{value}s" for name, value in built_in.items()} | variables)
+        durations = {name: f"{value}s" for name, value in built_in.items()}
+        return expand(self.expression, durations | {"__interval_ms": str(1000 * step)} | variables)
 
 
 def expand(text: str, variables: Mapping[str, str]) -> str:

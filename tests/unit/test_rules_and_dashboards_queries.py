@@ -88,6 +88,8 @@ def follow(node):
         case promql.BinaryExpr():
             left, right = follow(node.lhs), follow(node.rhs)
             if node.modifier and node.modifier.matching:
+                if str(node.op) == "or" and not node.modifier.matching.labels:
+                    return left | right
                 among(node.modifier.matching.labels, left & right if right else left, node)
                 return left | among(node.modifier.group_labels or (), right, node)
             return left | right
@@ -154,7 +156,9 @@ def test_legends_columns_and_variables_name_labels_that_are_there(name):
 def test_every_query_selects_this_exporter_and_every_panel_the_cluster():
     drawn = [query.expression for name in NAMES for query in (*queries(name), *annotations(name))]
     for expression in (*drawn, *(rule["expr"] for rule in RULES)):
-        for metric, matchers in re.findall(r"(?<![\w:])([\w:]+)(\{.*?\})?", re.sub(r"by \(.*?\)", "", expression)):
+        for metric, matchers in re.findall(
+            r"(?<![\w:])([\w:]+)(\{.*?\})?", re.sub(r'\b(by|on|group_left) ?\(.*?\)|(?<=,) ?"\w+"', "", expression)
+        ):
             if metric in EXPORTED and metric.startswith("hw_") and metric != "hw_gpu_missing":  # that has no GPU
                 assert OURS in matchers, expression
             if expression in drawn and (metric in EXPORTED or metric in RECORDED):

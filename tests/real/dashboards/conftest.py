@@ -11,7 +11,6 @@ from tests.preview.browser import Browser
 from tests.real.dashboards.fleets import record, replaying
 from tests.real.dashboards.screen import Screen
 
-
 # What a fleet can be without, as a pattern for the names of those series.
 LACKS = {"rules": ":|ALERTS", "prices": "cost", "pods": "allocation|workload|namespace|^(owner|team|model):"}
 

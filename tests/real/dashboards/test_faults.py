@@ -78,10 +78,11 @@ def test_node_says_what_is_wrong_with_each_gpu_and_since_when(width, draw):
     assert list(lanes) == NAMES
     assert [lanes[NAMES[each["gpu"]]] for each in (GONE, HOT)] == ["Gone from the bus", "Slowed by heat"]
 
-    minutes = {address: since.split()[0] for address, since in screen.rows(title, "GPU", "Since")}
-    ages = [int(minutes[ADDRESSES[each["gpu"]]]) + int(each["at"][:-1]) / 60 for each in (GONE, UNCORRECTED, LINK, HOT)]
+    minutes = {address: since.split()[0] for address, since in screen.rows(title, "GPU", "Trouble for")}
+    ages = [int(minutes[ADDRESSES[each["gpu"]]]) + int(each["at"][:-1]) / 60 for each in (GONE, BURST, LINK, HOT)]
     assert max(ages) - min(ages) <= 2  # each is the scenario's length, less the exporter's start
     assert 15 <= min(ages) <= 22
+    assert {minutes[address] for _, _, address, _ in well} == {"-"}
     marks = {(each["title"], each["text"]) for each in screen.annotations}
     verdicts = [("degraded", UNCORRECTED), ("degraded", LINK), ("failed", GONE)]
     assert marks == {(verdict, f"GPU {ADDRESSES[each['gpu']]}") for verdict, each in verdicts}

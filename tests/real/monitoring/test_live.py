@@ -55,7 +55,8 @@ def panel(name, title):
 @each_route
 @pytest.mark.parametrize("name", NAMES)
 def test_every_query_of_every_panel_returns_data(name, route, lab):
-    waiting = queries(name)
+    # No simulated card gives the number of its matrix engines.
+    waiting = [query for query in queries(name) if '"matrix_engine"' not in query.expression]
 
     def all_answered():
         waiting[:] = [query for query in waiting if not answer(getattr(lab, route), query)]
