@@ -24,6 +24,13 @@ NAMES = ["fleet", "node", "workloads"]
 
 GPU = {"cluster", "k8s_node_name", "pci_bdf"}
 HOLDER = {"k8s_namespace_name", "k8s_pod_name", "k8s_container_name"}
+# What of the holder these alerts keep, to be routed by.
+ABOUT_A_WORKLOAD = {
+    "IntelGPUWorkloadHangs": {"k8s_namespace_name", "k8s_pod_name"},
+    "IntelGPUHeldButIdle": {"k8s_namespace_name", "k8s_pod_name"},
+    "IntelGPUMemoryNearlyFull": {"k8s_namespace_name"},
+    "IntelGPUJobMayBeStuck": {"k8s_namespace_name"},
+}
 NOT_OURS = {
     "ALERTS": GPU | {"alertname", "alertstate", "severity"},
     "kube_node_info": {"cluster", "node"},
@@ -103,11 +110,10 @@ def test_a_recording_rule_keeps_the_cluster(name):
 
 
 @pytest.mark.parametrize("name", ALERTS)
-def test_an_alert_keeps_its_place_drops_the_holder_and_names_both(name):
+def test_an_alert_keeps_its_place_and_names_the_holder(name):
     labels, annotations = labels_of(ALERTS[name]["expr"]), ALERTS[name]["annotations"]
-    is_of_workload = name == "IntelGPUWorkloadHangs"  # which follows the workload from GPU to GPU
-    assert {"cluster", "k8s_pod_name" if is_of_workload else "k8s_node_name"} <= labels
-    assert is_of_workload or not labels & HOLDER
+    assert {"cluster", "k8s_node_name"} <= labels
+    assert labels & HOLDER == ABOUT_A_WORKLOAD.get(name, set())
     for text in annotations.values():
         assert set(re.findall(r"\$labels\.(\w+)", text)) <= labels
         for query, body in re.findall(r"range printf `(.*?)`(.*?)\{\{ end", text):
@@ -115,7 +121,7 @@ def test_an_alert_keeps_its_place_drops_the_holder_and_names_both(name):
     assert ".k8s_node_name }}" in annotations["summary"]
     if "pci_bdf" in labels:
         assert "{{ $labels.pci_bdf }}" in annotations["summary"]
-        assert "{{ .Labels.k8s_pod_name }}" in annotations["summary"]
+        assert re.search(r"\{\{ (\.L|\$l)abels\.k8s_pod_name \}\}", annotations["summary"])
 
 
 @pytest.mark.parametrize("name", NAMES)
