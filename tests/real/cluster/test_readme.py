@@ -49,7 +49,7 @@ class TestWithTheOperator:
             assert [each["metadata"]["labels"]["release"] for each in made] == ["kube-prometheus-stack"] * 2
 
             with prometheus_of(NAMESPACE, []) as prometheus:
-                states = eventually(lambda: prometheus.query(query), pause=1)
+                states = eventually(lambda: prometheus.query(query) or False, timeout=60, pause=1)
             assert {point.labels["hw_state"]: point.value for point in states if point.value} == {"ok": 4}
         finally:
             shell(f"helm uninstall sysman-exporter -n {NAMESPACE} --ignore-not-found")
