@@ -82,7 +82,9 @@ class Store:
             if create and not self.path.exists():
                 self.path.touch(0o600)  # it has the tenants' names
             self.path.stat()  # which says more than SQLite would
-            self._db = sqlite3.connect(f"{self.path.as_uri()}?mode=rw", _LOCK_SECONDS, uri=True, isolation_level=None)
+            self._db = sqlite3.connect(
+                f"{self.path.as_uri()}?mode=rw", timeout=_LOCK_SECONDS, uri=True, isolation_level=None
+            )
         try:
             self._check_format(create=create)
         except StoreError:
