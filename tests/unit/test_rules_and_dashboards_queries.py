@@ -31,6 +31,7 @@ ABOUT_A_WORKLOAD = {
     "IntelGPUMemoryNearlyFull": {"k8s_namespace_name"},
     "IntelGPUJobMayBeStuck": {"k8s_namespace_name"},
 }
+LABEL_NAMES = r'\b(by|on|group_left) ?\(.*?\)|(?<=,) ?"\w+"'  # some labels are named as metrics are
 NOT_OURS = {
     "ALERTS": GPU | {"alertname", "alertstate", "severity"},
     "kube_node_info": {"cluster", "node"},
@@ -162,9 +163,7 @@ def test_legends_columns_and_variables_name_labels_that_are_there(name):
 def test_every_query_selects_this_exporter_and_every_panel_the_cluster():
     drawn = [query.expression for name in NAMES for query in (*queries(name), *annotations(name))]
     for expression in (*drawn, *(rule["expr"] for rule in RULES)):
-        for metric, matchers in re.findall(
-            r"(?<![\w:])([\w:]+)(\{.*?\})?", re.sub(r'\b(by|on|group_left) ?\(.*?\)|(?<=,) ?"\w+"', "", expression)
-        ):
+        for metric, matchers in re.findall(r"(?<![\w:])([\w:]+)(\{.*?\})?", re.sub(LABEL_NAMES, "", expression)):
             if metric in EXPORTED and metric.startswith("hw_") and metric != "hw_gpu_missing":  # that has no GPU
                 assert OURS in matchers, expression
             if expression in drawn and (metric in EXPORTED or metric in RECORDED):

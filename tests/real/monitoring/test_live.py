@@ -127,6 +127,39 @@ def test_fleet_s_numbers_and_their_rules_count_the_scenario(title, rule, count, 
     assert answer(database, panel("fleet", title), cluster="west") == []
 
 
+@each_route
+def test_fleet_and_node_list_the_scenario_s_troubles(route, lab):
+    hot, shared, idle, narrow, free, gone = ADDRESSES
+
+    def troubles(name, title):
+        rows = getattr(lab, route).query(panel(name, title).expand(SPAN, **CHOSEN))
+        rows.sort(key=lambda row: -row.value)
+        return [(row.labels.get("pci_bdf"), re.sub(r"\d+", "N", row.labels.get("trouble", ""))) for row in rows]
+
+    def listed():
+        assert troubles("fleet", "Trouble, worst first") == [
+            (gone, "Gone from the bus"),
+            (hot, "Uncorrected error"),
+            (hot, "Overheated"),
+            (shared, "Xe Link failed"),
+            (narrow, "Hangs in N min: N"),
+            (shared, "N corrected errors"),
+            (narrow, "N PCIe errors"),
+            (narrow, "Narrow PCIe link: xN"),
+            (None, "Kubelet gives no answer"),
+        ]
+        assert dict(troubles("node", "GPUs, worst first")) == {
+            gone: "Gone from the bus",
+            hot: "Uncorrected error",
+            shared: "Xe Link failed",
+            narrow: "Hangs in N min: N",
+            idle: "",
+            free: "",
+        }
+
+    eventually(listed, timeout=20, pause=1)
+
+
 def test_the_simulator_s_troubles_fire_their_alerts_and_no_others(lab):
     hot, shared, idle, narrow, _, gone = (f"GPU {address} on node-1" for address in ADDRESSES)
     sharers, lately = "Held by serving/chat-1 serving/debug.", "Held in the last 10 minutes by"
