@@ -168,7 +168,9 @@ def _rows(troubles: dict[int, Trouble], gpus: Scope) -> str:
     def with_action(faults: str) -> str:
         return f"({faults}) * on ({GPU}) group_left (hw_gpu_action) {action}"
 
-    faults, others, by_subject = [], [], defaultdict(list)
+    faults: list[str] = []
+    others: list[str] = []
+    by_subject = defaultdict(list)
     for rank, trouble in troubles.items():
         query = row(rank, trouble)
         if trouble.subject:
