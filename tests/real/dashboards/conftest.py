@@ -21,19 +21,19 @@ def _curves(recording, fleet):
     return [curve for curve in curves if not (lack and re.search(LACKS[lack], curve.labels["__name__"]))]
 
 
-@pytest.fixture(scope="package")
+@pytest.fixture(scope="session")
 def browser():
     with Browser() as browser:
         yield browser
 
 
-@pytest.fixture(scope="package")
+@pytest.fixture(scope="session")
 def recording(browser, tmp_path_factory):
     """The browser comes first, so that it starts meanwhile."""
     return record(tmp_path_factory.mktemp("fleets"))
 
 
-@pytest.fixture(scope="package")
+@pytest.fixture(scope="session")
 def draw(browser, recording, tmp_path_factory):
     """
     Draws a dashboard, given by name or as a dict, and leaves its picture in pytest's temporary directory.

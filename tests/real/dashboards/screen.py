@@ -12,7 +12,7 @@ class Screen:
         self.panels, self.variables, self.annotations = report["panels"], report["variables"], report["annotations"]
         assert self.panels
         flaws = {panel["title"]: flaw for panel in self.panels if (flaw := _flaw(panel))}
-        assert flaws == {}
+        assert not flaws, flaws
 
     def __getitem__(self, title):
         (panel,) = (panel for panel in self.panels if panel["title"] == title)

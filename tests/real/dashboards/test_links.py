@@ -54,3 +54,5 @@ def test_a_pod_that_never_was_shows_no_other_in_its_place(draw):
 def test_several_clusters_fit_with_their_column(draw):
     screen = draw("fleet", "clusters", rows="all", menu=True)
     assert ("Exporter is silent", "dead") in screen.rows("Trouble, worst first", "Trouble", "Cluster")
+    bills = draw("workloads", "clusters", rows="all", menu=True).rows("By namespace", "Namespace", "Cluster")
+    assert bills[0] == ("research", "faults")
