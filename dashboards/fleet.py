@@ -24,7 +24,7 @@ CORES = fleet.gauge("hw_temperature_celsius", GPU, CORE)
 REPORTING = troubles.reporting(fleet)
 SILENT = troubles.silent(fleet)
 HAS_RULES = fleet.select("cluster:hw_gpus:count")
-LARGE = 300  # nodes
+LARGE = 200  # nodes
 NOBODY_REPORTS = "No data: no exporter reports"
 
 RUNBOOK = """\
