@@ -2,10 +2,12 @@
 
 import contextlib
 import os
+import signal
 import tempfile
 from collections.abc import Iterator
 from typing import Any
 
+from benchmarks.measure import running_module
 from tests.rig import running
 from tests.support.exporter import Exporter
 from tests.support.kubelet import Kubelet, container, pod
@@ -37,12 +39,16 @@ def exporter_on(rig: Any, socket: object, *flags: str, env: dict[str, str] | Non
 
 @contextlib.contextmanager
 def as_in_the_chart(rig: Any, socket: object) -> Iterator[Any]:
-    """With the chart's defaults: the listener apart, a store, a silent kernel log, and not the host's processes."""
+    """With the chart's defaults: the listener apart, a store, a silent kernel log, and a PID namespace of its own."""
     with tempfile.TemporaryDirectory() as folder:
         os.mkfifo(pipe := f"{folder}/kmsg")
         flags = f"--kubelet.socket={socket}", LISTENER, f"--path.kmsg={pipe}", f"--state.directory={folder}/state"
-        with open(pipe, "r+b", buffering=0), Exporter(*flags, prefix=rig.prefix()) as exporter:
-            yield exporter
+        prefix = [*rig.prefix(), "unshare", "--pid", "--fork", "--mount-proc"]
+        with open(pipe, "r+b", buffering=0), Exporter(*flags, prefix=prefix) as exporter:
+            try:
+                yield exporter
+            finally:  # unshare passes no signal on
+                os.kill(running_module(exporter.process.pid, "exporter")[0], signal.SIGTERM)
 
 
 def is_full(series: Any) -> bool:

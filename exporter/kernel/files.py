@@ -2,8 +2,11 @@
 
 import errno
 import os
+import weakref
+from collections.abc import Callable
 
 _LONGEST = 65536
+_PAGE = 4096  # the most text that a file of sysfs has
 SHORTAGES = (errno.EMFILE, errno.ENFILE, errno.ENOMEM)  # these are our own trouble, and never a GPU's
 
 
@@ -38,6 +41,31 @@ def names(folder: str) -> list[str]:
         return []
 
 
+class _KeptFile:
+    """A file of sysfs that stays open. Each read from its start has the kernel make its text anew."""
+
+    def __init__(self, path: str) -> None:
+        self._path = path
+        self._descriptor: int | None = None
+
+    def read(self) -> str:
+        if self._descriptor is not None:
+            try:
+                return self._text(self._descriptor)
+            except OSError as error:
+                if error.errno != errno.ENODEV:  # the file was removed, and a rebound card has a new one
+                    raise
+                self._descriptor = None
+                self._close()
+        self._descriptor = os.open(self._path, os.O_RDONLY)
+        self._close: Callable[[], object] = weakref.finalize(self, os.close, self._descriptor)
+        return self._text(self._descriptor)
+
+    @staticmethod
+    def _text(descriptor: int) -> str:
+        return os.pread(descriptor, _PAGE, 0).decode(errors="replace").strip()
+
+
 class Folder:
     """A folder of sysfs, whose files are read by their names below it. The simulator has a kind of its own."""
 
@@ -50,6 +78,10 @@ class Folder:
     def read(self, name: str) -> str:
         """Raises OSError."""
         return read(self.prefix + name)
+
+    def keep_open(self, name: str) -> Callable[[], str]:
+        """`read` for one file that is read often, at a third of the system calls."""
+        return _KeptFile(self.prefix + name).read
 
     def read_bytes(self, name: str) -> bytes:
         """As it is, for a binary file. Raises OSError."""

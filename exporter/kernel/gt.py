@@ -106,6 +106,7 @@ class ThrottleFiles:
     def __init__(self, gt: Gt) -> None:
         self._folder = gt.folder / gt.files.throttle_folder
         self._status = gt.files.throttle_status
+        self._read_status = self._folder.keep_open(self._status)
         names = self._folder.names()
         self.exist = self._status in names
         self._listed_at_once = "reasons" in names
@@ -117,7 +118,7 @@ class ThrottleFiles:
 
     def reasons(self) -> list[str] | None:
         """None if the GT is not throttled. The list can be empty, for a reason without a name. Raises OSError."""
-        if not self._folder.number(self._status):
+        if self._read_status() == "0" or not self._folder.number(self._status):
             return None
         if self._listed_at_once and (listed := [*filter(self._files.get, self._folder.read("reasons").split())]):
             return listed

@@ -35,7 +35,10 @@ class Link:
         self._end = port if has_port else function
         self._is_real = has_port or (function.number_or_none("max_link_width") or 0) > 1
         ends = [function, port] if has_port else [function]
-        self._counting = [end for end in ends if "aer_dev_fatal" in end.names()]
+        counting = [end for end in ends if "aer_dev_fatal" in end.names()]
+        self._counts = [
+            (severity, end.keep_open(f"aer_dev_{severity}")) for severity in _SEVERITIES for end in counting
+        ]
 
     def speed(self, which: str) -> Speed:
         """The `current` or the `max` speed. Asking wakes the port."""
@@ -48,13 +51,14 @@ class Link:
 
     def errors(self) -> dict[str, int]:
         """The AER totals by severity. Empty where the firmware keeps AER to itself. Raises OSError."""
-        if not self._counting:
-            return {}
-        return {severity: sum(_total(end, severity) for end in self._counting) for severity in _SEVERITIES}
+        totals: dict[str, int] = {}
+        for severity, read in self._counts:
+            totals[severity] = totals.get(severity, 0) + _total(read(), severity)
+        return totals
 
 
-def _total(end: Folder, severity: str) -> int:
-    total = end.read(f"aer_dev_{severity}").rpartition("TOTAL_ERR_")[2].split()
+def _total(text: str, severity: str) -> int:
+    total = text.rpartition("TOTAL_ERR_")[2].split()
     if len(total) != 2 or not total[1].isdecimal():
         raise OSError(errno.EINVAL, f"aer_dev_{severity} has no total")
     return int(total[1])

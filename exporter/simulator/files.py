@@ -41,6 +41,9 @@ class SimulatedFolder(Folder):
             raise OSError(errno.ENOENT, "No such file or directory", self.prefix + name)
         return str(found)
 
+    def keep_open(self, name: str) -> Callable[[], str]:
+        return lambda: self.read(name)
+
     def read_bytes(self, name: str) -> bytes:
         if isinstance(self._find(name), dict):
             raise IsADirectoryError(errno.EISDIR, "Is a directory", self.prefix + name)
