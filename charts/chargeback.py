@@ -70,6 +70,13 @@ def _sums(quantity: str) -> Iterator[str]:
     yield rule(f"model:{name}", call("sum by (cluster, k8s_namespace_name, model)", by_model))
 
 
+def _unallocated() -> Iterator[str]:
+    for name in ("hw_gpu_unallocated_time_seconds", "hw_gpu_unallocated_energy_joules"):
+        by_gpu = call(f"max by ({GPU})", f"rate({name}_total{{{OURS}}}[5m])")
+        by_model = f"{by_gpu}\n* on ({GPU}) group_left (model) gpu:hw_gpu_info:model"
+        yield rule(f"model:{name}:rate5m", call("sum by (cluster, model)", by_model))
+
+
 def generated() -> str:
     head = FILE.read_text().partition(_MARKER)[0]
     group = """\
@@ -80,7 +87,7 @@ def generated() -> str:
       # The namespace counters outlive their pods, so by namespace and by model short pods count in full.
       # By workload, owner and team, what a pod uses before its first scrape is lost.
 """
-    blocks = ["\n".join(rules) for rules in (_labels(), *map(_sums, QUANTITIES))]
+    blocks = ["\n".join(rules) for rules in (_labels(), *map(_sums, QUANTITIES), _unallocated())]
     return head + _MARKER + group + "\n\n".join(blocks) + "\n"
 
 

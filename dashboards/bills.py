@@ -2,7 +2,7 @@
 
 from dashboards.board import Row
 from dashboards.panels import NEEDS_RULES, Panel, graph, number
-from dashboards.promql import GPU, Scope, relabel
+from dashboards.promql import Scope
 from dashboards.tables import Column, or_note, table
 from dashboards.troubles import reporting
 
@@ -38,9 +38,15 @@ def bill(level: str, by: str) -> list[Column]:
     ]
 
 
-def unallocated(counter: str, by: str = "") -> str:
-    """No rule has these, so they are the counters' own increase."""
-    return f"sum by ({by}) (increase({fleet.select(f'hw_gpu_unallocated_{counter}_total')}[$__range]))"
+def unallocated(by: str) -> list[Column]:
+    def minutes(quantity: str) -> str:
+        rates = fleet.select(f"model:hw_gpu_unallocated_{quantity}:rate5m")
+        return f"sum by ({by}) (sum_over_time({rates}[$__range:1m]))"
+
+    return [
+        Column("Hours unallocated", f"{minutes('time_seconds')} / 60", decimals=1),
+        Column("kWh", f"{minutes(ENERGY)} / 60000", decimals=2, width=90),
+    ]
 
 
 def totals() -> list[Panel]:
@@ -65,12 +71,10 @@ def totals() -> list[Panel]:
         total("GPU-hours held", "Sharers split a GPU's time equally.", held, none),
         total("GPU-hours busy", "An hour at half load is half an hour.", busy),
         total("GPU-hours idle", "Held, working, and known not to be used.", idle),
-        number(
+        total(
             "GPU-hours unallocated",
-            "In the time range. Nobody held or used the GPU. The namespace does not narrow it.",
-            unallocated("time_seconds") + " / 3600",
-            decimals=1,
-            width=6,
+            "Nobody held or used the GPU. The namespace does not narrow it.",
+            unallocated("")[0],
         ),
         total(
             "Busy while held", "Busy hours over held hours. A sharer that uses more than its part is above 100%.", share
@@ -104,18 +108,8 @@ def listing(title: str, description: str, level: str, by: str) -> Panel:
 
 
 def unallocated_by_model() -> Panel:
-    info = fleet.known("hw_gpu_info", f"{GPU}, hw_model, pci_device_id")
-    models = relabel(relabel(info, "model", "$1", "pci_device_id"), "model", "$1", "hw_model", "(.+)")
-    model = f"topk by ({GPU}) (1, {models})"
-
-    def by_model(counter: str) -> str:
-        return f"sum by (model) ({unallocated(counter, GPU)} * on ({GPU}) group_left (model) {model})"
-
-    hours = or_note(f"{by_model('time_seconds')} / 3600", {}, "No data: no exporter counted them")
-    columns = [
-        Column("Hours unallocated", hours, decimals=1),
-        Column("kWh", f"{by_model('energy_joules')} / 3.6e6", decimals=2, width=90),
-    ]
+    hours, energy = unallocated("model")
+    columns = [hours._replace(query=or_note(hours.query, {}, NEEDS_RULES)), energy]
     description = (
         "In the time range: the hours in which nobody held or used a GPU, and the energy that is no workload's."
     )

@@ -10,7 +10,7 @@ from grafana_foundation_sdk.models.dashboard import Dashboard
 from dashboards import bills, links, readings
 from dashboards.board import Annotation, Row, board, derived, variable
 from dashboards.panels import ANY_IS_BAD, GPU_NAME, HOT, NEEDS_RULES, Panel, graph, number, timeline
-from dashboards.promql import CORE, GENERAL, GPU, HEAT, NODE, POD, WORKLOAD, Scope, first_of
+from dashboards.promql import CORE, GENERAL, GPU, HEAT, NODE, POD, WORKLOAD, Scope, first_of, relabel
 from dashboards.readings import short_named
 from dashboards.tables import Column, or_note, table
 from dashboards.troubles import reporting
@@ -36,12 +36,15 @@ def shown() -> list[QueryVariable]:
         held = f"count by ({POD}) ({scope.gauge('hw_gpu_allocation', HOLDING)})"
         slowed = scope.rate("hw_gpu_workload_throttle_time_seconds_total", POD, BY_HEAT, window="5m")
         now = first_of(POD, f"1000 * (1 + ({slowed} > 0)) and {held}", held)
-        return f"topk(1, {now} or on () {scope.known('hw_gpu_allocation', POD)})"
+        return f"topk(1, {now} or on () {scope.known('hw_gpu_allocation', POD, window='$shown_within')})"
 
     # Pods of two namespaces may have one name, so the namespace is settled first.
     in_namespace = Scope('k8s_namespace_name="$shown_namespace"', 'k8s_pod_name=~"$pod"')
     where = pod.gauge("hw_gpu_allocation", "k8s_node_name")
+    # To look through the whole range is slow in a large fleet, and needless while a chosen pod runs.
+    running = relabel(f"group({pods.select('hw_gpu_allocation')})", "within", "1m")
     return [
+        derived("shown_within", f"{running} or on () {relabel('vector(1)', 'within', '$__range')}", "within"),
         derived("shown_namespace", first(pods), "k8s_namespace_name"),
         derived("shown_pod", first(in_namespace), "k8s_pod_name"),
         derived(

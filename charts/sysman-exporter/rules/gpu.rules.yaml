@@ -1163,3 +1163,20 @@ groups:
             )
             * on (cluster, k8s_node_name, pci_bdf) group_left (model) gpu:hw_gpu_info:model
           )
+
+      - record: model:hw_gpu_unallocated_time_seconds:rate5m
+        expr: |-
+          sum by (cluster, model) (
+            max by (cluster, k8s_node_name, pci_bdf) (
+              rate(hw_gpu_unallocated_time_seconds_total{hw_id=~".+:.+"}[5m])
+            )
+            * on (cluster, k8s_node_name, pci_bdf) group_left (model) gpu:hw_gpu_info:model
+          )
+      - record: model:hw_gpu_unallocated_energy_joules:rate5m
+        expr: |-
+          sum by (cluster, model) (
+            max by (cluster, k8s_node_name, pci_bdf) (
+              rate(hw_gpu_unallocated_energy_joules_total{hw_id=~".+:.+"}[5m])
+            )
+            * on (cluster, k8s_node_name, pci_bdf) group_left (model) gpu:hw_gpu_info:model
+          )

@@ -28,7 +28,9 @@ def test_each_bill_has_the_hours_and_prices_of_the_scenario(draw):
     models = {model.removesuffix(" Graphics").split()[-1]: count for model, count in held("By model", "Model").items()}
     assert models == gpus({"B60": 2, "1100": 1})
     assert screen.rows("By owner", "Busy") == [("100%",), ("60%",)]
-    assert float(screen.number("GPU-hours unallocated")) == pytest.approx(4 * LENGTH / 3600, rel=0.1)
+    assert float(screen.number("GPU-hours unallocated")) == pytest.approx(4 * HOURS, rel=0.1)
+    unallocated = sum(float(hours) for [hours] in screen.rows("Unallocated, by model", "Hours unallocated"))
+    assert unallocated / HOURS == gpus(4)
     assert screen["By owner"]["footer"][0] == "Total"
     total = screen["By owner"]["footer"][screen["By owner"]["columns"].index("Cost")]
     assert float(total) == pytest.approx(float(screen.number("Cost")), rel=0.1)
