@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from benchmarks.measure import MIB, Row, Scraper, descendants
+from benchmarks.node import LISTENER
 from exporter.jobs import GpuUse, Job
 from exporter.model import Workload
 from exporter.state.query import JobQuery
@@ -76,14 +77,14 @@ def _longest_pause(exporter: Any, seconds: float) -> float:
 
 
 def _peak_memory(folder: str) -> float:
-    """The sum of each process's own peak, which counts their shared pages twice."""
+    """The sum of each process's own peak, which counts their shared pages once for each."""
     pods = [
         {"namespace": f"team-{number % 10}", "name": f"pod-{number}", "gpus": number % 8, "load": 0.003}
         for number in range(WORKLOADS)
     ]
     scenario = Path(folder, "node.yaml")
     scenario.write_text(json.dumps({"node": "max1550x8", "pods": pods}))
-    flags = f"--state.directory={folder}", "--billing.gpu-hour=1", "--billing.kwh=0.25"
+    flags = LISTENER, f"--state.directory={folder}", "--billing.gpu-hour=1", "--billing.kwh=0.25"
     with Exporter("--simulate", scenario, *flags) as exporter:
         exporter.until(lambda series: len(series.find("hw_gpu_workload_idle_cost_total")) == WORKLOADS, timeout=90)
         scraper = Scraper(exporter.port)

@@ -2,11 +2,13 @@
 What a listener in a process of its own asks of the exporter, and what it is told.
 
 A request is five bytes, three of which pick from fixed tables, and a query of bounded length. That is all that the
-exporter takes from the listener. Replies go the other way as marshalled tuples.
+exporter takes from the listener. A reply goes the other way as a marshalled tuple, and then its body as it is, since
+unmarshalling would hold that twice.
 
 There is a socket for each kind of path, so that neither a sample on demand nor a long list holds up a probe.
 """
 
+import contextlib
 import logging
 import marshal
 import os
@@ -69,19 +71,25 @@ def serve_lane(lane: socket.socket, paths: Sequence[str], answer: Answer, terms:
                 "Accept-Encoding": "gzip" * compressed,
                 QUERY: requests.read(length).decode("latin-1"),
             }
-            reply: tuple[Any, ...]
             if paths[path] == _TERMS:
                 now = terms()
-                reply = () if now is told else now
+                lane.sendall(_packed(() if now is told else tuple(now)))
                 told = now
             else:
-                try:
-                    reply = answer(paths[path], headers.__getitem__)
-                except Exception:
-                    log.exception("a request could not be answered")
-                    reply = INTERNAL_ERROR
-            lane.sendall(marshal.dumps(tuple(reply)))
-            del reply  # it may be large, and the next request far off
+                lane.sendall(_packed_answer(answer, paths[path], headers))
+
+
+def _packed(head: tuple[Any, ...], body: bytes = b"") -> bytes:
+    return marshal.dumps((head, len(body))) + body
+
+
+def _packed_answer(answer: Answer, path: str, headers: dict[str, str]) -> bytes:
+    try:
+        response = answer(path, headers.__getitem__)
+    except Exception:
+        log.exception("a request could not be answered")
+        response = INTERNAL_ERROR
+    return _packed((response.status, response.headers), response.body)
 
 
 class _Lane:
@@ -93,13 +101,17 @@ class _Lane:
         self._socket = socket.socket(fileno=descriptor)
         self._replies = self._socket.makefile("rb")
 
-    def ask(self, path: str, format_: str = FORMATS[0], compressed: bool = False, query: bytes = b"") -> Any:
-        try:
+    def ask(
+        self, path: str, format_: str = FORMATS[0], compressed: bool = False, query: bytes = b""
+    ) -> tuple[Any, bytes]:
+        """The reply's tuple and body."""
+        with contextlib.suppress(EOFError):
             head = _REQUEST.pack(self._paths.index(path), FORMATS.index(format_), compressed, len(query))
             self._socket.sendall(head + query)
-            return marshal.load(self._replies)
-        except EOFError:
-            raise ConnectionError("the exporter has ended") from None
+            reply, length = marshal.load(self._replies)
+            if len(body := self._replies.read(length)) == length:
+                return reply, body
+        raise ConnectionError("the exporter has ended")
 
 
 class Relay:
@@ -116,7 +128,7 @@ class Relay:
         if self._has_web_config:
             lane = self._lanes[_TERMS]
             with lane.lock:
-                if changed := lane.ask(_TERMS):
+                if changed := lane.ask(_TERMS)[0]:
                     try:
                         self._config = Terms(*changed).config()
                     except (OSError, ValueError):
@@ -133,6 +145,7 @@ class Relay:
         if not lane.lock.acquire(timeout=_QUEUE_SECONDS):
             return plain(429, "too many requests are waiting", **{"Retry-After": str(round(_QUEUE_SECONDS))})
         try:
-            return Response(*lane.ask(path, format_, compressed, query))
+            (status, headers), body = lane.ask(path, format_, compressed, query)
+            return Response(status=status, body=body, headers=headers)
         finally:
             lane.lock.release()
