@@ -2,10 +2,11 @@
 export RIG_DIR ?= /opt/sysman-rig
 export LAB_DIR ?= /opt/sysman-lab
 AS_ROOT = $(if $(SUDO),$(SUDO) env "PATH=$$PATH" RIG_DIR=$(RIG_DIR) LAB_DIR=$(LAB_DIR))
-# Tests on the rig each have a run of their own, so three go at a time. The others share their servers.
+# Tests on the rig each have a run of their own, so three go at a time. The others share their servers, in two groups.
 ON_THE_RIG = tests/real/binding tests/real/driver tests/real/geopm tests/real/store
 PYTEST_REAL = $(AS_ROOT) $(BIN)/pytest -q
-ALL_REAL = $(PYTEST_REAL) -n 3 $(ON_THE_RIG) && $(PYTEST_REAL) tests/real $(addprefix --ignore=,$(ON_THE_RIG))
+ALL_REAL = $(PYTEST_REAL) -n 3 $(ON_THE_RIG) && \
+	$(PYTEST_REAL) -n 2 --dist loadgroup tests/real $(addprefix --ignore=,$(ON_THE_RIG))
 
 .PHONY: test-real install-real pictures
 

@@ -73,7 +73,7 @@ def test_the_hidden_variables_choose_the_pod_that_heat_slows(route, lab):
             found = getattr(lab, route).query(query.expand(SPAN, **values))
             assert len(found) == 1
             values[query.panel] = found[0].labels[label]
-        assert values | {"node": "node-1"} == CHOSEN | {"searched": ".*"}
+        assert values | {"node": "node-1"} == CHOSEN | {"searched": ".*", "shown_within": "1m"}
 
     eventually(chosen, timeout=40, pause=1)
 
