@@ -24,13 +24,14 @@ lint: .venv/ready
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache --no-logo
 
-docs: .venv/ready ## Write the generated pages, type stubs, chart schema, rules and dashboards again
+docs: .venv/ready ## Write the generated pages, type stubs, chart schema, rules, dashboards and top's picture again
 	$(BIN)/python -m tools.stubs
 	$(BIN)/python -m docs.generate
 	$(BIN)/python -m charts.values
 	$(BIN)/python -m charts.chargeback
 	$(BIN)/python -m charts.other_names
 	$(BIN)/python -m dashboards
+	$(BIN)/sysman-exporter top --simulate max1550x2,b60x2 --node-name gpu-node-1 --svg > docs/top.svg
 
 bench: install-real ## Measure against the targets, as root; PARTS="cpu memory" picks some
 	$(AS_ROOT) $(BIN)/python -m benchmarks $(PARTS)
