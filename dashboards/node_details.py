@@ -467,7 +467,7 @@ def exporter() -> list[Panel]:
         ),
         graph(
             "Exporter memory",
-            "Of each of its two processes.",
+            "Of the main process and the worker. A separate listener is not counted.",
             {"{{process}}": node.gauge("sysman_exporter_memory_usage_bytes", processes)},
             "bytes",
         ),
