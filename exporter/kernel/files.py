@@ -100,8 +100,12 @@ class Folder:
 
     def number(self, name: str) -> int:
         """Raises OSError."""
+        return self.as_number(name, self.read(name))
+
+    def as_number(self, name: str, text: str) -> int:
+        """`number`, for a file that has been read already. Raises OSError."""
         try:
-            return int(self.read(name))
+            return int(text)
         except ValueError:
             raise OSError(errno.EINVAL, "not a number", self.prefix + name) from None
 

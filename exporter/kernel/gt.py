@@ -118,7 +118,7 @@ class ThrottleFiles:
 
     def reasons(self) -> list[str] | None:
         """None if the GT is not throttled. The list can be empty, for a reason without a name. Raises OSError."""
-        if self._read_status() == "0" or not self._folder.number(self._status):
+        if not self._folder.as_number(self._status, self._read_status()):
             return None
         if self._listed_at_once and (listed := [*filter(self._files.get, self._folder.read("reasons").split())]):
             return listed
