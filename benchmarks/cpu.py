@@ -1,16 +1,23 @@
 """The exporter's CPU time beside the floor's, on the same cards in the same minutes."""
 
 import contextlib
-import os
 import subprocess
 import sys
-import tempfile
 import time
 from collections.abc import Iterator
 from statistics import median
 
 from benchmarks.measure import Row, Scraper, cpu_seconds, running_module
-from benchmarks.node import CARDS, INTERVAL, SCRAPE_INTERVAL, as_in_the_chart, busy_node, exporter_on, is_full
+from benchmarks.node import (
+    CARDS,
+    INTERVAL,
+    SCRAPE_INTERVAL,
+    as_in_the_chart,
+    busy_node,
+    exporter_on,
+    is_full,
+    store_and_silent_log,
+)
 from tests.rig import running
 from tests.support.kubelet import Kubelet
 
@@ -73,27 +80,26 @@ def sleeping_rows(repeats: int) -> Iterator[Row]:
 
 def history_rows(repeats: int) -> Iterator[Row]:
     """
-    Three exporters on the same cards. The log is a pipe that stays open and silent, on which a read waits.
+    Three exporters on the same cards.
 
     Two have neither store nor log. What they differ by is too little to measure, and so is the target.
     """
-    with busy_node("max1550") as (rig, kubelet), tempfile.TemporaryDirectory() as folder:
-        os.mkfifo(pipe := f"{folder}/kmsg")
-        with (
-            open(pipe, "r+b", buffering=0),
-            exporter_on(rig, kubelet.socket, f"--path.kmsg={pipe}", f"--state.directory={folder}/state") as full,
-            exporter_on(rig, kubelet.socket) as bare,
-            exporter_on(rig, kubelet.socket) as control,
-        ):
-            exporters = full, bare, control
-            for exporter in exporters:
-                exporter.until(is_full)
-            time.sleep(3 * INTERVAL)
-            groups = [running_module(exporter.process.pid, "exporter") for exporter in exporters]
-            scrapers = [Scraper(exporter.port) for exporter in exporters]
-            for scraper in scrapers:
-                scraper.scrape()
-            windows = [cpu_shares(groups, scrapers) for _ in range(repeats)]
+    with (
+        busy_node("max1550") as (rig, kubelet),
+        store_and_silent_log() as flags,
+        exporter_on(rig, kubelet.socket, *flags) as full,
+        exporter_on(rig, kubelet.socket) as bare,
+        exporter_on(rig, kubelet.socket) as control,
+    ):
+        exporters = full, bare, control
+        for exporter in exporters:
+            exporter.until(is_full)
+        time.sleep(3 * INTERVAL)
+        groups = [running_module(exporter.process.pid, "exporter") for exporter in exporters]
+        scrapers = [Scraper(exporter.port) for exporter in exporters]
+        for scraper in scrapers:
+            scraper.scrape()
+        windows = [cpu_shares(groups, scrapers) for _ in range(repeats)]
     added = [1000 * (full - (bare + control) / 2) for full, bare, control in windows]
     noise = round(1000 * max(abs(bare - control) for _, bare, control in windows), 2)
     detail = f"to {1000 * median(bare for _, bare, _ in windows):.2f} millicores"

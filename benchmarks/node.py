@@ -38,17 +38,26 @@ def exporter_on(rig: Any, socket: object, *flags: str, env: dict[str, str] | Non
 
 
 @contextlib.contextmanager
-def as_in_the_chart(rig: Any, socket: object) -> Iterator[Any]:
-    """With the chart's defaults: the listener apart, a store, a silent kernel log, and a PID namespace of its own."""
+def store_and_silent_log() -> Iterator[tuple[str, str]]:
+    """Their flags. The log is a pipe that stays open, on which a read waits."""
     with tempfile.TemporaryDirectory() as folder:
         os.mkfifo(pipe := f"{folder}/kmsg")
-        flags = f"--kubelet.socket={socket}", LISTENER, f"--path.kmsg={pipe}", f"--state.directory={folder}/state"
-        prefix = [*rig.prefix(), "unshare", "--pid", "--fork", "--mount-proc"]
-        with open(pipe, "r+b", buffering=0), Exporter(*flags, prefix=prefix) as exporter:
-            try:
-                yield exporter
-            finally:  # unshare passes no signal on
-                os.kill(running_module(exporter.process.pid, "exporter")[0], signal.SIGTERM)
+        with open(pipe, "r+b", buffering=0):
+            yield f"--path.kmsg={pipe}", f"--state.directory={folder}/state"
+
+
+@contextlib.contextmanager
+def as_in_the_chart(rig: Any, socket: object) -> Iterator[Any]:
+    """With the chart's defaults: the listener apart, a store, a silent kernel log, and a PID namespace of its own."""
+    prefix = [*rig.prefix(), "unshare", "--pid", "--fork", "--mount-proc"]
+    with (
+        store_and_silent_log() as flags,
+        Exporter(f"--kubelet.socket={socket}", LISTENER, *flags, prefix=prefix) as exporter,
+    ):
+        try:
+            yield exporter
+        finally:  # unshare passes no signal on
+            os.kill(running_module(exporter.process.pid, "exporter")[0], signal.SIGTERM)
 
 
 def is_full(series: Any) -> bool:

@@ -20,11 +20,16 @@ def rule(level: str, quantity: str) -> str:
     return (fleet if level == "team" else namespaces).select(f"{level}:hw_gpu_{quantity}:rate5m")
 
 
+def by_minute(rates: str, by: str) -> str:
+    """The rates of each minute of the time range, added up."""
+    return f"sum by ({by}) (sum_over_time({rates}[$__range:1m]))"
+
+
 def bill(level: str, by: str) -> list[Column]:
     """Each column has one unit, which is never scaled. Without prices, those of money have no series, and vanish."""
 
     def minutes(quantity: str) -> str:
-        return f"sum by ({by}) (sum_over_time({rule(level, quantity)}[$__range:1m]))"
+        return by_minute(rule(level, quantity), by)
 
     held, busy, idle, energy = (f"{minutes(quantity)} / 60" for quantity in (HELD, BUSY, IDLE, ENERGY))
     return [
@@ -40,8 +45,7 @@ def bill(level: str, by: str) -> list[Column]:
 
 def unallocated(by: str) -> list[Column]:
     def minutes(quantity: str) -> str:
-        rates = fleet.select(f"model:hw_gpu_unallocated_{quantity}:rate5m")
-        return f"sum by ({by}) (sum_over_time({rates}[$__range:1m]))"
+        return by_minute(fleet.select(f"model:hw_gpu_unallocated_{quantity}:rate5m"), by)
 
     return [
         Column("Hours unallocated", f"{minutes('time_seconds')} / 60", decimals=1),

@@ -8,8 +8,8 @@ from grafana_foundation_sdk.models.dashboard import Dashboard
 
 from dashboards import links, readings, troubles
 from dashboards.board import Row, board, derived
-from dashboards.panels import ANY_IS_BAD, HOT, NEEDS_RULES, Panel, graph, note, number
-from dashboards.promql import CORE, GENERAL, GPU, HEAT, IDLE, NODE, POD, TILE, Scope, relabel
+from dashboards.panels import ANY_IS_BAD, HOT, NEEDS_RULES, NOBODY_REPORTS, Panel, graph, note, number
+from dashboards.promql import BY_HEAT, CORE, GENERAL, GPU, HEAT, IDLE, NODE, POD, TILE, Scope, relabel
 from dashboards.tables import Column, or_note, table
 
 fleet = Scope()
@@ -25,7 +25,6 @@ REPORTING = troubles.reporting(fleet)
 SILENT = troubles.silent(fleet)
 HAS_RULES = fleet.select("cluster:hw_gpus:count")
 LARGE = 200  # nodes
-NOBODY_REPORTS = "No data: no exporter reports"
 
 RUNBOOK = """\
 The full runbook is `docs/alerts.md` of sysman-exporter, with a section for each alert. To have the links open it, set
@@ -212,9 +211,7 @@ def alerts() -> list[Panel]:
             [
                 Column(
                     "",
-                    or_note(
-                        _by_severity(firing), {"None is firing": fleet.select("cluster:hw_gpus:count")}, NEEDS_RULES
-                    ),
+                    or_note(_by_severity(firing), {"None is firing": HAS_RULES}, NEEDS_RULES),
                 )
             ],
             order=["", "+Alert"],
@@ -249,7 +246,7 @@ def _by_severity(alerts: str) -> str:
 
 def offenders() -> list[Panel]:
     hottest = f"topk(8, {CORES})"
-    heat = fleet.rate("hw_gpu_throttle_time_seconds_total", GPU, f'hw_gpu_throttle_reason=~"{HEAT}"', window="5m")
+    heat = fleet.rate("hw_gpu_throttle_time_seconds_total", GPU, BY_HEAT, window="5m")
     wasted = f"{HOLDERS} * on ({GPU}) group_left () topk(7, {POWER} and {HELD} and {BUSY} < {IDLE})"
     lifetime = fleet.gauge("hw_gpu_errors_lifetime", f"{TILE}, error_type, error_category")
     errors = f"topk by (error_type) (4, sum by ({GPU}, error_type) ({lifetime}))"

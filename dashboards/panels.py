@@ -16,6 +16,7 @@ States = Mapping[int, tuple[str, str]]  # a value's text and colour
 
 DATASOURCE = model.DataSourceRef(type_val="prometheus", uid="${datasource}")
 NO_DATA = "No data"
+NOBODY_REPORTS = "No data: no exporter reports"
 NEEDS_RULES = "No data. It needs the recording rules, and an exporter that reports"
 HOT: Steps = ((95, "orange"), (100, "red"))
 ANY_IS_BAD: Steps = ((1, "red"),)

@@ -12,6 +12,7 @@ WORKLOAD = f"{POD}, slurm_job_id, hw_gpu_workload"
 GENERAL = 'hw_gpu_task="general"'
 CORE = 'hw_sensor_location="gpu"'
 HEAT = "thermal|prochot|ratl|vr_thermalert"  # the throttle reasons that the rules take for heat, too
+BY_HEAT = f'hw_gpu_throttle_reason=~"{HEAT}"'
 POWER_CAP = "sustained_power|burst_power|power"
 IDLE = 0.01  # the busy share under which the rules call a GPU idle, too
 

@@ -8,7 +8,7 @@ from collections import defaultdict
 from typing import NamedTuple
 
 from dashboards.panels import States
-from dashboards.promql import CORE, GPU, HEAT, NODE, POD, TILE, Scope, compact, first_of, relabel
+from dashboards.promql import BY_HEAT, CORE, GPU, NODE, POD, TILE, Scope, compact, first_of, relabel
 from dashboards.readings import holder
 
 LEVELS = {
@@ -98,7 +98,7 @@ def _troubles(gpus: Scope, *, within_step: bool = False, costly: Scope | None = 
         return Trouble(level, name, query, "SysmanExporterSourceDown", "run doctor", by=NODE)
 
     core = searched.gauge("hw_temperature_celsius", GPU, CORE)
-    slowed = read("hw_gpu_throttled", f'hw_gpu_throttle_reason=~"{HEAT}"', searched) + " == 1"
+    slowed = read("hw_gpu_throttled", BY_HEAT, searched) + " == 1"
     slowed_core = f"{core} and on ({GPU}) {slowed}"
     sensors = f"{GPU}, hw_sensor_location"
     limits = f"min by ({sensors}) ({searched.select('hw_temperature_limit_celsius', _FIRST_TILE)})"

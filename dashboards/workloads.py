@@ -9,8 +9,8 @@ from grafana_foundation_sdk.models.dashboard import Dashboard
 
 from dashboards import bills, links, readings
 from dashboards.board import Annotation, Row, board, derived, variable
-from dashboards.panels import ANY_IS_BAD, GPU_NAME, HOT, NEEDS_RULES, Panel, graph, number, timeline
-from dashboards.promql import CORE, GENERAL, GPU, HEAT, NODE, POD, WORKLOAD, Scope, first_of, relabel
+from dashboards.panels import ANY_IS_BAD, GPU_NAME, HOT, NEEDS_RULES, NOBODY_REPORTS, Panel, graph, number, timeline
+from dashboards.promql import BY_HEAT, CORE, GENERAL, GPU, NODE, POD, WORKLOAD, Scope, first_of, relabel
 from dashboards.readings import short_named
 from dashboards.tables import Column, or_note, table
 from dashboards.troubles import reporting
@@ -23,10 +23,8 @@ node = Scope('k8s_node_name="$shown_node"')
 
 HOLDING = f"{GPU}, {POD}"
 CONTAINERS = f"{GPU}, {WORKLOAD}, k8s_container_name"
-BY_HEAT = f'hw_gpu_throttle_reason=~"{HEAT}"'
 SLOWED = [(0.01, "orange"), (0.2, "red")]
 UNREAD = "No data for this pod"
-NOBODY_REPORTS = "No data: no exporter reports"
 
 
 def shown() -> list[QueryVariable]:

@@ -25,22 +25,24 @@ _REACH = {
     "hw_gpu_kernel_events_total": 1800,
     "hw_gpu_pcie_errors_total": 1800,
     "hw_gpu_workload_hangs_total": 3600,
-    "hw_gpu_unallocated_time_seconds_total": 3600,
-    "hw_gpu_unallocated_energy_joules_total": 3600,
 }
 _BLOCK = 2 * 3600
+
+
+def _target(fleet: Fleet, number: int) -> str:
+    return ",".join(f'{name}="{value}"' for name, value in fleet.target_labels(number).items())
 
 
 def _series(fleet: Fleet, scrape_interval: int) -> Iterator[tuple[str, int, int]]:
     """A sample's line without its time, how far back it goes, and how often."""
     wanted = re.compile(rf"^({'|'.join(_REACH)})\{{(.*)", re.MULTILINE)
     for number in range(fleet.size):
-        target = ",".join(f'{name}="{value}"' for name, value in fleet.target_labels(number).items())
+        target = _target(fleet, number)
         for name, rest in wanted.findall(fleet.exposition(number).decode()):
             if "hw_gpu_event=" not in rest or 'hw_gpu_event="hang"' in rest:
                 yield f"{name}{{{target},{rest}", _REACH[name], scrape_interval
     # Node and GPU, and the graphs of Workloads, read all that one node has.
-    target = ",".join(f'{name}="{value}"' for name, value in fleet.target_labels(0).items())
+    target = _target(fleet, 0)
     for name, rest in re.findall(r"^(\w+)\{(.*)", fleet.exposition(0).decode(), re.MULTILINE):
         if name not in _REACH:
             yield f"{name}{{{target},{rest}", SPANS["node"], scrape_interval

@@ -1,22 +1,17 @@
 """The dashboards as the chart renders them. `helm template` needs no cluster."""
 
 import json
-import subprocess
 
 import pytest
-import yaml
 
 from dashboards.queries import load
-from tests.real.monitoring.chart_rules import CHART, HELM
+from tests.real.monitoring.chart_rules import template
 
 NAMES = ["fleet", "node", "workloads"]
 
 
 def shipped(**rule_values):
-    values = {"image": {"repository": "unused"}, "prometheusRule": rule_values}
-    command = [HELM, "template", CHART, "--show-only=templates/dashboards.yaml", "--values=-"]
-    text = subprocess.run(command, input=yaml.safe_dump(values), stdout=subprocess.PIPE, text=True, check=True).stdout
-    maps = list(yaml.load_all(text, yaml.CSafeLoader))
+    maps = template("dashboards", rule_values)
     # `kubectl apply` keeps a copy of each in an annotation, which holds 256 KiB.
     assert max(len(json.dumps(each)) for each in maps) < 256 * 1024
     return {name: json.loads(text) for each in maps for name, text in each["data"].items()}

@@ -16,14 +16,20 @@ class RefusedError(Exception):
     """Helm's message."""
 
 
-def render(*flags, chart=CHART, **values):
-    """The PrometheusRule's groups, for these values under `prometheusRule`."""
-    given = {"image": {"repository": "unused"}, "prometheusRule": {"enabled": True} | values}
-    command = [HELM, "template", chart, "--show-only=templates/prometheusrule.yaml", "--values=-", *flags]
+def template(name, rule_values, *flags, chart=CHART):
+    """The objects of one template, for these values under `prometheusRule`."""
+    given = {"image": {"repository": "unused"}, "prometheusRule": rule_values}
+    command = [HELM, "template", chart, f"--show-only=templates/{name}.yaml", "--values=-", *flags]
     done = subprocess.run(command, input=yaml.safe_dump(given), capture_output=True, text=True)
     if done.returncode:
         raise RefusedError(done.stderr)
-    return yaml.load(done.stdout, yaml.CSafeLoader)["spec"]["groups"]
+    return list(yaml.load_all(done.stdout, yaml.CSafeLoader))
+
+
+def render(*flags, chart=CHART, **values):
+    """The PrometheusRule's groups, for these values under `prometheusRule`."""
+    [made] = template("prometheusrule", {"enabled": True} | values, *flags, chart=chart)
+    return made["spec"]["groups"]
 
 
 def save(groups, directory):
