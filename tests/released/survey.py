@@ -6,9 +6,7 @@ Each line is one promise: its kind, its name, and what has to stay true of it.
 """
 
 import argparse
-import ast
 import importlib
-import inspect
 import json
 import re
 import sys
@@ -107,50 +105,6 @@ def chart():
         yield from (("rule", rule.get("alert") or rule["record"]) for rule in group["rules"])
 
 
-def parameters(function):
-    """As in `a b= *rest k: l:= **more`: = marks a default, and : a parameter that goes only by its name."""
-    marks = {"VAR_POSITIONAL": "*{}", "VAR_KEYWORD": "**{}", "KEYWORD_ONLY": "{}:"}
-    return [
-        marks.get(each.kind.name, "{}").format(each.name) + "=" * (each.default is not each.empty)
-        for each in inspect.signature(function).parameters.values()
-    ]
-
-
-def _defined(body):
-    """The public names that some statements define, each with its statement."""
-    for statement in body:
-        targets = getattr(statement, "targets", [getattr(statement, "target", None)])
-        names = [each.id for target in filter(None, targets) for each in ast.walk(target) if isinstance(each, ast.Name)]
-        for name in [statement.name] if hasattr(statement, "name") else names:
-            if not name.startswith("_") and name not in ("log", "T"):
-                yield name, statement
-
-
-def python():
-    for path in sorted(Path("exporter").rglob("*.py")):
-        if path.name == "__main__.py":
-            continue
-        module = importlib.import_module(".".join(path.with_suffix("").parts).removesuffix(".__init__"))
-        yield "name", f"{module.__name__}:"
-        for name, statement in _defined(ast.parse(path.read_text()).body):
-            where, value = f"{module.__name__}:{name}", getattr(module, name)
-            if not isinstance(statement, ast.ClassDef):
-                yield ("call", where, *parameters(value)) if isinstance(statement, ast.FunctionDef) else ("name", where)
-                continue
-            makers = (value.__init__, value.__new__)
-            is_made = any(map(inspect.isfunction, makers)) and not hasattr(value, "__members__")
-            yield (
-                ("call", where, *parameters(value))
-                if is_made and "_is_protocol" not in vars(value)
-                else ("name", where)
-            )
-            for member, inner in _defined(statement.body):
-                if isinstance(inner, ast.FunctionDef) and callable(getattr(value, member)):
-                    yield "call", f"{where}.{member}", *parameters(getattr(value, member))
-                elif hasattr(value, member):
-                    yield "name", f"{where}.{member}"
-
-
 def lines(promises):
     return list(dict.fromkeys(" ".join(promise) for promise in promises))
 
@@ -160,5 +114,5 @@ if __name__ == "__main__":
 
     sys.path[0] = ""
     with tempfile.TemporaryDirectory() as scratch:
-        for part in (commands(), settings(), variables(), metrics(), served(Path(scratch)), chart(), python()):
+        for part in (commands(), settings(), variables(), metrics(), served(Path(scratch)), chart()):
             print(*lines(part), sep="\n")

@@ -1,13 +1,15 @@
 """Events and the node's conditions."""
 
+from collections import defaultdict
+
 import pytest
 
 from exporter.events import EventKind, new_event
-from exporter.health.conditions import condition_of
+from exporter.health.changes import VerdictChanges
+from exporter.health.conditions import condition_of, is_known
 from exporter.health.verdict import state_of
 from exporter.kubernetes.api import KubernetesApi
-from exporter.model import GpuView, Snapshot, State, Status, Workload
-from exporter.old_names.adapters import Reporter
+from exporter.model import GpuView, Health, Snapshot, State, Status, Workload
 from exporter.outputs import node_health
 from tests.support.apiserver import ApiServer, pod
 from tests.support.exporter import ROOT, eventually
@@ -24,9 +26,27 @@ def api(tmp_path, monkeypatch):
         yield server
 
 
+class Reporter(node_health.NodeHealth):
+    """Makes the events of each change of verdict, as a sampler would."""
+
+    def __init__(self):
+        super().__init__(KubernetesApi(), "node-1", None)
+        self.changes, self.holders = defaultdict(VerdictChanges), {}
+
+    def observe(self, snapshot):
+        for gpu in snapshot.gpus:
+            seen = gpu if is_known(gpu, snapshot) else gpu._replace(state=Health.UNKNOWN)
+            if event := self.changes[gpu.address].follow(seen, snapshot.time):
+                before = self.holders.get(gpu.address, ()) if gpu.faults else ()
+                self.tell(event._replace(holders=gpu.holders or before))
+            self.holders[gpu.address] = gpu.holders
+        super().observe(snapshot)
+
+
 @pytest.fixture
 def health(api):
-    health = Reporter(KubernetesApi(), "node-1", None)  # which needs no sampler to find the changes
+    health = Reporter()
+    health.start()
     yield health
     eventually(lambda: health.up is True)
     health.stop(0)  # or it would find the next test's server
