@@ -33,7 +33,7 @@ the constant `runbook` in each dashboard's settings to its address. Commands run
 | Action | What to do |
 |---|---|
 | cool | Check the fans, the airflow and the inlet temperature. Over the limit, stop the GPU's pods |
-| reset | Drain the node and stop the exporter. Unbind the card, reset it and bind it again |
+| reset | Drain the node. Unbind the card, reset it and bind it again |
 | reboot | Drain the node and reboot it. If the GPU has gone, switch the power off and on |
 | inspect, reseat | Drain the node. Reseat the card and its cables, or replace it |
 | flash | Drain the node, write the card maker's firmware with `igsc`, and switch the power off and on |

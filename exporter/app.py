@@ -20,7 +20,7 @@ from exporter.config.values import UsageError
 from exporter.families import FAMILIES
 from exporter.families.base import Node
 from exporter.jobs import Job
-from exporter.kernel import kmsg
+from exporter.kernel import kmsg, perf_events
 from exporter.kernel.machine import Machine, owner_since, this_machine
 from exporter.kernel.processes import sees_every_process
 from exporter.kernel.sysfs import Sysfs
@@ -71,6 +71,9 @@ class Backend(Protocol):
 
     def sees_every_process(self) -> bool: ...
 
+    def perf_events_are_safe(self) -> bool:
+        """Whether a card can be unbound while one is open."""
+
     def made_up_pods(self, labels: Sequence[str]) -> tuple[AllocationSource, Directory] | None: ...
 
     def machine(self) -> Machine: ...
@@ -96,6 +99,9 @@ class RealBackend:
 
     def sees_every_process(self) -> bool:
         return sees_every_process(self._procfs)
+
+    def perf_events_are_safe(self) -> bool:
+        return perf_events.are_safe(self._sysfs)
 
     def made_up_pods(self, labels: Sequence[str]) -> None:
         return None
@@ -142,6 +148,7 @@ class Parts:
             marker=-1,
             module=self.backend.worker_module,
             hang_seconds=hang_seconds(settings.interval),
+            perf_events=settings.perf_events == "always" or self.backend.perf_events_are_safe(),
         )
         own = Workload(settings.pod_namespace, settings.pod_name, settings.sidecar_container)
         if settings.sidecar:

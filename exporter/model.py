@@ -125,6 +125,7 @@ class Source(StrEnum):
     HWMON = "hwmon"
     SYSFS = "sysfs"
     FDINFO = "fdinfo"
+    C6 = "c6"  # the time out of the idle state, which is only an upper bound of the busy time
 
 
 class Need(StrEnum):
@@ -146,7 +147,7 @@ class Need(StrEnum):
     LUMPS = "lumps"
     BAR = "bar"
     RESET = "reset"
-    UNBIND = "unbind"
+    SAFE_PERF = "safe_perf"
     METRICS = "metrics"
     KUBELET = "kubelet"
     SYSLOG = "syslog"

@@ -38,6 +38,9 @@ renderGroup: null
 # `gpuAccess: none` with `privileges: nonroot` and no `renderGroup`.
 # @schema auto
 levelZero: auto
+# When to open perf events, which give each engine's use. `auto` does so only where an unbind can't harm the host.
+# @schema {enum: [auto, always]}
+perfEvents: auto
 
 ## Sampling
 

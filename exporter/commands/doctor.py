@@ -45,8 +45,8 @@ REMEDIES: dict[str, str] = {
     Need.FDINFO: "Use a newer kernel: about Linux 5.19 for i915, and 6.11 for xe.",
     Need.LUMPS: "If the GPU's work never stops, use a newer kernel; the totals of busy time are right meanwhile.",
     Need.BAR: "Turn on Resizable BAR and Above 4G Decoding in the firmware's setup, and turn off CSM.",
-    Need.RESET: "Stop the exporter and the GPU's workloads, then bind the kernel driver again, or reboot.",
-    Need.UNBIND: "Stop the exporter before you unbind a card or unload i915 or xe (docs/troubleshooting.md).",
+    Need.RESET: "Stop the GPU's workloads, then bind the kernel driver again, or reboot.",
+    Need.SAFE_PERF: "Linux 6.16 allows them. Till then, busy time on xe and mainline i915 needs podUsage.enabled=true.",
     Need.METRICS: "Install Intel's Metrics Discovery and Metrics Library (libigdmd and libigdml).",
     Need.KUBELET: "Mount its pod-resources folder and run as user 0 (chart: kubelet.directory, privileges=root).",
     Need.SYSLOG: "Let it read --path.kmsg, which takes the device and CAP_SYSLOG (chart: gpuAccess=privileged).",
@@ -54,13 +54,12 @@ REMEDIES: dict[str, str] = {
     Need.SOCKET: "Stop xpumd, and let the exporter write to the folder of --health.socket (docs/acting.md).",
 }
 _NO_GPU = "sysfs shows no Intel GPU to read; --simulate max1550x4 makes some up"
-_UNBINDING = "a GPU's engine counters are open while it is in use, and before Linux 6.16 that can crash the host"
 
 Document = dict[str, Any]  # what /api/v1/gpus gives, or a part of that
 
 
 class Finding(NamedTuple):
-    """One line of the report. Its state is a family's, or one of unknown, off, absent, note and warning."""
+    """One line of the report. Its state is a family's, or one of unknown, off, absent and warning."""
 
     name: str
     state: str
@@ -101,7 +100,6 @@ def _driver(node: Document) -> Iterator[Finding]:
             "loader", State.OK if "loader_version" in versions else "unknown", versions.get("loader_version", "")
         )
         yield _finding("driver", driver | {"state": State.FAILING})
-    yield Finding("unbinding", "note", "", _UNBINDING, REMEDIES[Need.UNBIND])
 
 
 def _kubelet(sampler: NodeSampler) -> Finding:

@@ -65,6 +65,12 @@ def _serials(text: str) -> list[str]:
     return list(values.words(text))
 
 
+def _release(text: str) -> str:
+    if not re.match(r"[0-9]{1,3}\.[0-9]{1,3}", text := text.strip()):
+        raise ValueError("expected a release of Linux, such as 6.8")
+    return text
+
+
 def _call(text: str) -> str:
     if text not in FUNCTIONS and text != "sysfs":
         raise ValueError(f"{quoted(text)} is not a function that the exporter calls{nearest(text, FUNCTIONS)}")
@@ -97,6 +103,7 @@ def _timed(value: object, where: str, parsers: Parsers, required: tuple[str, ...
 def _read_file(path: str) -> dict[str, Any]:
     parsers: Parsers = {"node": _node, "seed": _number(0, 2**32, int), "vfs": _number(0, 7, int)}
     parsers |= {"boot": values.name, "first_bus": _number(1, 255 - MOST_GPUS, int), "serials": _serials}
+    parsers |= {"kernel": _release}
     top = _record(yamlfile.load(path), path, parsers, ("node",), ("pods", "events"))
     gpus = top["node"]
     vfs = top.get("vfs", 0)
@@ -105,7 +112,7 @@ def _read_file(path: str) -> dict[str, Any]:
         if not isinstance(top.get(key, []), list):
             raise UsageError(f"{path}: {key}: expected a list, each item after a '- '")
         lists[key] = [(item, f"{path}: {key}: item {number}") for number, item in enumerate(top.get(key, []), 1)]
-    return {key: top[key] for key in ("boot", "first_bus", "serials") if key in top} | {
+    return {key: top[key] for key in ("boot", "first_bus", "serials", "kernel") if key in top} | {
         "gpus": gpus,
         "seed": top.get("seed", 0),
         "vfs": vfs,

@@ -237,6 +237,9 @@ class Settings:
         "billing.team-label", _label_key, "", "The pod label that names a pod's team. Needs the watch.")
     web_user: tuple[int, int] | None = _setting(
         "web.user", _user, "", "Run the listener in a process of its own without privilege, as USER or USER:GROUP.")
+    perf_events: str = _setting(
+        "perf-events", values.choice(("auto", "always")), "auto",
+        "auto opens perf events only where an unbind can't harm the host. Or always.")
     # fmt: on
     simulates_watch: bool = True  # no setting: a simulated node has its pod watch unless that is turned off
 
@@ -271,7 +274,7 @@ DECLARATIONS: dict[str, Declaration] = {
 
 # Groups of settings, for the commands' help.
 ALWAYS = ("config.file", "log.level", "log.format")
-OPENING = (*ALWAYS, "simulate", "ze-loader", "path.sysfs")
+OPENING = (*ALWAYS, "simulate", "ze-loader", "path.sysfs", "perf-events")
 ASKING = (*ALWAYS, "web.listen-address", "web.config.file")
 SAMPLING = (
     *OPENING,

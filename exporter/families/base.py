@@ -111,6 +111,8 @@ class Node:
         self.all_processes = False
         self.sees_one_pod = False  # see `Mode`
         self.uses_driver = True
+        self.may_open_perf_events = True
+        self.perf_events_are_blocked = False  # the kernel refuses them, so a call that also tries some does no harm
         self.handles: dict[str, int] = {}  # Sysman's devices by address
         self.problem: Status | None = None  # why Sysman has none
         self.not_started: Status | None = None  # while the driver is late, or is left alone
@@ -252,6 +254,12 @@ class Device:
         return Status(
             State.FAILING, Source.NONE, str(error) if isinstance(error, FAILURES) else repr(error), relist=listing
         )
+
+    def require_safe_perf(self) -> None:
+        """Call it before anything that opens a perf event. `kernel.perf_events` says why."""
+        if not self.node.may_open_perf_events:
+            cause = "no perf event is opened, since this kernel would free it if the card were unbound"
+            raise Unavailable(State.UNSUPPORTED, cause, Need.SAFE_PERF)
 
     def require_perf(self, subject: str) -> None:
         """For a reader of perf events that got nothing: raises if privilege is the cause."""

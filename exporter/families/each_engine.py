@@ -1,8 +1,12 @@
 """How busy each single engine is."""
 
-from exporter.families.activity import Activity
-from exporter.families.base import SYSMAN, Device, Family, Reader, Readings
+from collections.abc import Callable
+from functools import partial
+
+from exporter.families.activity import Activity, KernelActivity, SysmanActivity
+from exporter.families.base import Device, Family, Reader, Readings
 from exporter.families.in_use import WhileInUse
+from exporter.families.sources import Sources
 from exporter.levelzero.constants import EngineGroup as Group
 from exporter.model import Kind, Metric, Status
 
@@ -20,11 +24,11 @@ _NAMES: dict[int, str] = {
 
 
 class EachEngine(Reader):
-    """Reads the counter of each single engine through Sysman."""
+    """Reads the counter of each single engine."""
 
-    def __init__(self, device: Device) -> None:
+    def __init__(self, device: Device, source: Callable[[Device], Activity] = SysmanActivity) -> None:
         super().__init__(device)
-        self._activity = Activity(device)
+        self._activity = source(device)
         self._series = {
             index: device.series(UTILIZATION, f"{_NAMES[engine.kind]}{engine.number}", tile=engine.tile)
             for index, engine in enumerate(self._activity.engines)
@@ -36,12 +40,13 @@ class EachEngine(Reader):
         out.update({series: ratios[index] for index, series in self._series.items() if ratios[index] is not None})
         if known := [ratio for ratio in ratios if ratio is not None]:
             self.device.use.counted_share = max(known)
-        return SYSMAN
+        return self._activity.status
 
 
 def _reader(device: Device) -> Reader:
-    """Only the counters tell how many engines there are, so an idle GPU has no series."""
-    return WhileInUse(device, EachEngine, lambda _: ())
+    """Only Sysman's counters tell how many engines it has, so with those an idle GPU has no series."""
+    counters = partial(WhileInUse, open_reader=EachEngine, idle_series=lambda _: ())
+    return Sources(device, counters, partial(EachEngine, source=KernelActivity))
 
 
 FAMILY = Family("each_engine", "Utilization of each engine", (UTILIZATION,), _reader, opt_in=True, virtual=True)

@@ -1,15 +1,16 @@
 """How busy the GPU is, by task."""
 
+from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
 
-from exporter.families.activity import Activity
-from exporter.families.base import SYSMAN, Device, Family, Reader, Readings, Unavailable
+from exporter.families.activity import Activity, KernelActivity, SysmanActivity
+from exporter.families.base import Device, Family, Reader, Readings, Unavailable
 from exporter.families.in_use import WhileInUse
 from exporter.families.sources import Sources
 from exporter.kernel import fdinfo, gt
 from exporter.levelzero.constants import EngineGroup as Group
-from exporter.model import Kind, Metric, State, Status
+from exporter.model import Kind, Metric, Source, State, Status
 
 TASK = "hw.gpu.task"
 UTILIZATION = Metric(
@@ -38,6 +39,9 @@ _TASKS = {
     ),
 }
 _CLEARLY_BUSY = 0.1
+_UPPER_BOUND = Status(
+    State.OK, Source.C6, "utilization is the time out of C6, an upper bound, and there is no busy time", indirect=True
+)
 
 
 class _Task(NamedTuple):
@@ -50,11 +54,11 @@ class _Task(NamedTuple):
 
 
 class Engines(Reader):
-    """Reads each task's use from Sysman's engine counters."""
+    """Reads each task's use from the counters of the engines."""
 
-    def __init__(self, device: Device) -> None:
+    def __init__(self, device: Device, source: Callable[[Device], Activity] = SysmanActivity) -> None:
         super().__init__(device)
-        self._activity = Activity(device)
+        self._activity = source(device)
         self._tasks: list[_Task] = []
         for tile in dict.fromkeys(engine.tile for engine in self._activity.engines):
             kinds = {index: engine.kind for index, engine in enumerate(self._activity.engines) if engine.tile == tile}
@@ -76,7 +80,7 @@ class Engines(Reader):
                 out[busy_time] = ratio * elapsed
         if known := [ratio for ratio in ratios if ratio is not None]:
             _hold_against_clients(self.device, max(known))
-        return SYSMAN
+        return self._activity.status
 
 
 def _hold_against_clients(device: Device, busiest: float) -> None:
@@ -102,32 +106,54 @@ def _idle_series(device: Device) -> list[int]:
 
 
 class ClientSum(Reader):
-    """
-    Reads each task's use from the DRM clients.
+    """Reads each task's use as the sum over the DRM clients, if all of them can be seen."""
 
-    Where Sysman's engines are refused: the sum over the DRM clients, if all of them can be seen.
-    """
-
-    def __init__(self, device: Device, refusal: Exception | None = None) -> None:
+    def __init__(self, device: Device) -> None:
         super().__init__(device)
-        self._refusal = refusal
         self._tasks: set[str] = set()
 
     def read(self, out: Readings) -> Status:
-        if (load := self.device.client_load) is None:
-            raise (self._refusal or Unavailable(State.UNSUPPORTED, "not every client can be seen")).with_traceback(None)
+        device = self.device
+        if (load := device.client_load) is None:
+            raise Unavailable(State.UNSUPPORTED, "not every client can be seen")
+        if device.use.serves_guests or not device.card.render:
+            raise Unavailable(State.UNSUPPORTED, "a virtual machine's work shows in no client")
         if load.seconds is not None:
             self._tasks.update(load.seconds)
             for task in self._tasks:
-                out[self.device.series(BUSY_TIME, task)] = seconds = load.seconds.get(task, 0.0)
+                out[device.series(BUSY_TIME, task)] = seconds = load.seconds.get(task, 0.0)
                 if load.elapsed:
-                    out[self.device.series(UTILIZATION, task)] = seconds / load.elapsed
-        status = self.device.explain(self._refusal) if self._refusal else SYSMAN
-        return status._replace(state=State.OK, source=load.source, indirect=True)
+                    out[device.series(UTILIZATION, task)] = seconds / load.elapsed
+        return Status(State.OK, load.source, indirect=True)
+
+
+class TimeAwake(Reader):
+    """
+    Reads the share of the time in which each tile was out of its idle state (C6).
+
+    A tile is awake for a while after its work, so this is an upper bound. It gives no busy time, which would be billed.
+    """
+
+    def __init__(self, device: Device) -> None:
+        super().__init__(device)
+        idle_times = [each.folder.number_or_none(each.files.idle_milliseconds) for each in device.gts()]
+        if device.card.parent or not (idle_times and all(idle_times)):  # a count stays at 0 if C6 is turned off
+            raise Unavailable(State.UNSUPPORTED, "it does not count its idle time")
+
+    def read(self, out: Readings) -> Status:
+        shares: dict[int | None, float] = {}
+        for each, share in self.device.use.awake_by_gt.items():
+            shares[each.tile] = max(shares.get(each.tile, 0.0), share)
+        out.update({self.device.series(UTILIZATION, "general", tile=tile): share for tile, share in shares.items()})
+        return _UPPER_BOUND
 
 
 def _reader(device: Device) -> Reader:
-    return Sources(device, partial(WhileInUse, open_reader=Engines, idle_series=_idle_series), ClientSum)
+    counters = partial(WhileInUse, open_reader=Engines, idle_series=_idle_series)
+    files = partial(Engines, source=KernelActivity)
+    # Where perf events may be open, another monitor's hold an xe card out of C6, and it would seem always busy.
+    last_resort = [] if device.node.may_open_perf_events else [TimeAwake]
+    return Sources(device, counters, files, ClientSum, *last_resort)
 
 
 FAMILY = Family("engines", "Utilization by task", (UTILIZATION, BUSY_TIME), _reader, virtual=True)

@@ -1,6 +1,7 @@
 """RAS error counts. Nothing here ever clears one."""
 
 from exporter.families.base import (
+    FAILURES,
     SYSMAN,
     Device,
     Family,
@@ -11,7 +12,9 @@ from exporter.families.base import (
     tile_of,
     try_all,
 )
+from exporter.families.products import XE_HPC, product
 from exporter.families.sources import Sources
+from exporter.kernel.error_counters import ErrorCounters, ErrorKind
 from exporter.levelzero.api import LevelZeroError
 from exporter.levelzero.constants import ErrorCategory, ErrorType, label
 from exporter.model import Kind, Metric, Source, State, Status
@@ -24,6 +27,7 @@ LIFETIME = Metric(
 )
 
 WORKLOAD_CATEGORIES = ("reset", "programming", "driver")  # a tenant can cause these on a healthy GPU
+_FROM_SYSFS = Status(State.OK, Source.SYSFS, indirect=True)
 _RENAMED = {"l3fabric": "l3_fabric", "soc_internal": "soc"}
 
 
@@ -35,14 +39,33 @@ def category_name(category: int) -> str:
 CATEGORIES = {category_name(category): category for category in ErrorCategory if category != ErrorCategory.FORCE_UINT32}
 
 
+class _ErrorSeries:
+    """Puts a GPU's counts into their series."""
+
+    def __init__(self, device: Device) -> None:
+        self._device = device
+        self._numbers: dict[ErrorKind, tuple[int, int]] = {}
+
+    def put(self, out: Readings, kind: ErrorKind, count: int) -> None:
+        if kind not in self._numbers:
+            labels = ("corrected" if kind.is_corrected else "uncorrected", kind.category)
+            self._numbers[kind] = (
+                self._device.series(ERRORS, "gpu", *labels, tile=kind.tile),
+                self._device.series(LIFETIME, *labels, tile=kind.tile),
+            )
+        total, lifetime = self._numbers[kind]
+        out[total] = count
+        out[lifetime] = count or None
+
+
 class ErrorSet:
     """One tile's counts of corrected errors, or of uncorrected ones."""
 
     def __init__(self, handle: int, kind: int, tile: int | None) -> None:
         self.handle = handle
         self.tile = tile
-        self.type = "corrected" if kind == ErrorType.CORRECTABLE else "uncorrected"
-        self.series: dict[int, tuple[int, int]] = {}
+        self.is_corrected = kind == ErrorType.CORRECTABLE
+        self.has_answered = False
         self.old_call = False
 
 
@@ -54,24 +77,26 @@ class Errors(Reader):
         parts = one_level(device.parts("zesDeviceEnumRasErrorSets", "zesRasGetProperties"))
         self._sets = [ErrorSet(handle, properties.type, tile_of(properties)) for handle, properties in parts]
         if not self._sets:
-            missed = any("error_counter" in gt.folder.names() for gt in device.gts())
-            raise Unavailable(
-                State.UNSUPPORTED, "the driver has no RAS counters for this card and kernel driver", relist=missed
-            )
+            raise Unavailable(State.UNSUPPORTED, "the driver has no RAS counters for this card and kernel driver")
+        if device.card.driver == "i915" and not device.node.perf_events_are_blocked:
+            device.require_safe_perf()  # reading a set tries to open some
+        self._series = _ErrorSeries(device)
 
     def read(self, out: Readings) -> Status:
-        def read_set(errors: ErrorSet) -> None:
-            for category, count in self._counts(errors).items():
-                total, lifetime = errors.series.get(category) or self._add(errors, category)
-                out[total] = count
-                out[lifetime] = count or None
-
         try:
-            try_all(self._sets, read_set)
+            self.read_sets(out)
         except LevelZeroError:
             self.device.require_perf("RAS counters")
             raise
         return SYSMAN
+
+    def read_sets(self, out: Readings) -> None:
+        def read_set(errors: ErrorSet) -> None:
+            for category, count in self._counts(errors).items():
+                errors.has_answered = True
+                self._series.put(out, ErrorKind(errors.tile, errors.is_corrected, category_name(category)), count)
+
+        try_all(self._sets, read_set)
 
     def _counts(self, errors: ErrorSet) -> dict[int, int]:
         """The two calls sort errors differently, so a set keeps to the first that works."""
@@ -79,24 +104,52 @@ class Errors(Reader):
             try:
                 return self.ze.error_counts(errors.handle)
             except LevelZeroError as error:
-                if errors.series or self.device.explain(error).state != State.UNSUPPORTED:
+                if errors.has_answered or self.device.explain(error).state != State.UNSUPPORTED:
                     raise
         counts = self.ze.get("zesRasGetState", errors.handle, False).category
         errors.old_call = True
         # Slots that the card does not count read 0.
-        first = ErrorCategory.COMPUTE_ERRORS if errors.type == "corrected" else 0
+        first = ErrorCategory.COMPUTE_ERRORS if errors.is_corrected else 0
         return {
             slot: count for slot, count in enumerate(counts) if count or first <= slot < ErrorCategory.DISPLAY_ERRORS
         }
 
-    def _add(self, errors: ErrorSet, category: int) -> tuple[int, int]:
-        labels = (errors.type, category_name(category))
-        series = self.device.series
-        errors.series[category] = (
-            series(ERRORS, "gpu", *labels, tile=errors.tile),
-            series(LIFETIME, *labels, tile=errors.tile),
-        )
-        return errors.series[category]
+
+class MemoryErrors(Errors):
+    """Reads only the errors of a Max's memory. Its firmware counts them, and only Sysman can ask that."""
+
+    def _counts(self, errors: ErrorSet) -> dict[int, int]:
+        counts = self.ze.error_counts(errors.handle)
+        return {category: count for category, count in counts.items() if category == ErrorCategory.MEMORY_ERRORS}
+
+
+class KernelErrors(Reader):
+    """
+    Reads the RAS counts of Intel's out-of-tree i915 from sysfs, on every kernel.
+
+    Sysman takes the same counts from perf events, but leaves some out and has one twice. A change from one source to
+    the other would therefore look like new errors.
+    """
+
+    def __init__(self, device: Device, counters: ErrorCounters) -> None:
+        super().__init__(device)
+        self._counters = counters
+        self._series = _ErrorSeries(device)
+        self._has_memory_counts = product(device.card.device_id).generation == XE_HPC
+        self._memory: MemoryErrors | None = None
+
+    def read(self, out: Readings) -> Status:
+        for kind, count in self._counters.read().items():
+            self._series.put(out, kind, count)
+        if self._has_memory_counts:
+            try:
+                self._memory = self._memory or MemoryErrors(self.device)
+                self._memory.read_sets(out)
+            except FAILURES as error:
+                trouble = self.device.explain(error)
+                cause = f"the firmware's counts of memory errors are missing: {trouble.cause}"
+                return _FROM_SYSFS._replace(cause=cause, need=trouble.need)
+        return _FROM_SYSFS
 
 
 class CrashDumps(Reader):
@@ -115,8 +168,16 @@ class CrashDumps(Reader):
         return Status(State.OK, Source.NONE, "only crash dumps are counted")
 
 
+def kernel_errors(device: Device) -> KernelErrors | None:
+    """None for a kernel driver that has no such files."""
+    counters = ErrorCounters(device.folder, device.card, device.gts())
+    return KernelErrors(device, counters) if counters.exist else None
+
+
 def _reader(device: Device) -> Reader:
-    return Sources(device, Errors, CrashDumps) if device.card.driver == "xe" else Errors(device)
+    if device.card.driver == "xe":
+        return Sources(device, Errors, CrashDumps)
+    return kernel_errors(device) or Errors(device)
 
 
 FAMILY = Family("errors", "RAS errors and resets", (ERRORS, LIFETIME), _reader, firmware=True, finds_faults=True)

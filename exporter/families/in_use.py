@@ -15,6 +15,7 @@ class WhileInUse(Reader):
         self, device: Device, open_reader: Callable[[Device], Reader], idle_series: Callable[[Device], Collection[int]]
     ) -> None:
         super().__init__(device)
+        device.require_safe_perf()
         self._open_reader = open_reader
         self._reader: Reader | None = None
         self._zeros: Readings = {}

@@ -1,8 +1,7 @@
 """
 Tells whether a GPU is being used, without keeping it awake.
 
-Only the engine counters measure use, and they do harm while they are open: on xe they keep the card from sleeping, on
-both drivers they pin the module, and before Linux 6.16 they can crash the host when the card is unbound. So they are
+Sysman's engine counters measure use best, but while they are open they keep an xe card from sleeping. So they are
 opened only once something else shows use: a DRM client that gains busy time, or a GT that has been out of its idle
 state (C6).
 """
@@ -39,10 +38,11 @@ class Use:
         self.holds_counters = False
         self.counted_share: float | None = None  # of the busiest engine
         self.awake_share: float | None = None  # of the GT that was out of C6 longest; an upper bound of its use
+        self.awake_by_gt: dict[Gt, float] = {}  # the same for each GT, and only over a whole sample
         self.clients_worked: bool | None = None  # None unless there are clients whose busy time is known
         self.has_no_client = False  # for certain
         self.outran_clients = False  # the counters last showed work for which no client had gained busy time
-        self._serves_guests = False  # a virtual machine uses its function through no client of ours
+        self.serves_guests = False  # a virtual machine uses its function through no client of ours
         self._clock_runs: bool | None = None
         self._idle_times: _IdleTimes | None = None
         self._slack = 0.0
@@ -56,14 +56,17 @@ class Use:
         self.expectation = expectation
         self.counted_share = self.awake_share = self.clients_worked = self._clock_runs = None
         self.has_no_client = self._fell_idle = False
+        self.awake_by_gt = {}
         if self.holds_counters:  # they keep an xe GT out of C6, and they tell more
             return
-        self._serves_guests = bool(function.number_or_none("sriov_numvfs"))
+        self.serves_guests = bool(function.number_or_none("sriov_numvfs"))
         before = self._idle_times
         now = self._idle_times = _read_idle_times(function, gts)
         if now is None:
             self._clock_runs = clock_runs(gts)
             return
+        if before:
+            self.awake_by_gt = _awake_by_gt(gts, before, now)
         if before is None and expectation is Expectation.UNKNOWN:
             time.sleep(_FIRST_LOOK_SECONDS)
             before = now
@@ -82,7 +85,7 @@ class Use:
             return self.counted_share > _LEAST_COUNTED_SHARE
         if self.clients_worked:
             return True
-        is_vacant = self.has_no_client and not self._serves_guests and self.expectation is Expectation.IDLE
+        is_vacant = self.has_no_client and not self.serves_guests and self.expectation is Expectation.IDLE
         if is_vacant and not self._fell_idle:
             return False  # another monitor holds the GT awake; a client that came and went would not have done that
         if self.awake_share is not None:
@@ -109,6 +112,16 @@ def _read_idle_times(function: Folder, gts: list[Gt]) -> _IdleTimes | None:
         return None
     suspended = runtime_pm.suspended_milliseconds(function)  # the GT's own count need not go on meanwhile
     return _IdleTimes([(each + suspended) / 1000 for each in idle], began, time.monotonic()) if idle else None
+
+
+def _awake_by_gt(gts: list[Gt], before: _IdleTimes, now: _IdleTimes) -> dict[Gt, float]:
+    """A GT whose count has wrapped is left out."""
+    elapsed = now.ended - before.ended
+    return {
+        gt: max(1 - (after - earlier) / elapsed, 0.0)
+        for gt, earlier, after in zip(gts, before.seconds, now.seconds, strict=True)
+        if earlier <= after
+    }
 
 
 def _awake_share(before: _IdleTimes, now: _IdleTimes, slack: float) -> float | None:

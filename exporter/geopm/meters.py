@@ -1,13 +1,14 @@
 """What the families' readers give of one GPU, in the shape that signals are looked up in."""
 
+import contextlib
 from collections.abc import Callable
 
 from exporter.families import errors
-from exporter.families.activity import Activity
-from exporter.families.base import FAILURES, Device, Flow, Reader, Readings
+from exporter.families.activity import Activity, KernelActivity, SysmanActivity
+from exporter.families.base import FAILURES, Device, Flow, Reader, Readings, Unavailable
 from exporter.families.throttle import Throttle
 from exporter.levelzero.constants import EngineGroup
-from exporter.model import TILE, Status
+from exporter.model import TILE, State, Status
 from exporter.state.totals import FlowTotal
 
 Key = tuple[str, ...]  # a metric's name and its labels' values, or a meter's own words
@@ -90,18 +91,32 @@ class SevenCategories(errors.Errors):
             error_set.old_call = True
 
 
+def _error_reader(device: Device) -> Reader:
+    """Sysman's, as GEOPM has it, unless that may not be asked and the kernel's files can stand in."""
+    return (None if device.node.may_open_perf_events else errors.kernel_errors(device)) or SevenCategories(device)
+
+
 class ErrorMeter(SeriesMeter):
     """The error counts. Adds each category's count of both types, where both sets have answered."""
 
     def __init__(self, device: Device) -> None:
-        super().__init__(SevenCategories, device)
+        super().__init__(_error_reader, device)
 
     def _read(self) -> None:
         super()._read()
+        self._count_memory_as_non_compute()
+        is_whole = self.shortfall is None or self.shortfall.state is State.OK
         for (key, tile), count in list(self.values.items()):
-            if key[0] == errors.ERRORS.name and not self.shortfall:
+            if key[0] == errors.ERRORS.name and is_whole:
                 both = (*key[:2], "both", key[3]), tile
                 self.values[both] = self.values.get(both, 0) + count
+
+    def _count_memory_as_non_compute(self) -> None:
+        """The older call does that itself, but not the reader of the kernel's files."""
+        for (key, tile), count in list(self.values.items()):
+            if key[0] == errors.ERRORS.name and key[3] == "memory":
+                place = (*key[:3], "non_compute"), tile
+                self.values[place] = self.values.get(place, 0) + count
 
 
 class ThrottleMeter(Meter):
@@ -114,6 +129,14 @@ class ThrottleMeter(Meter):
         self._reader = self._reader or Throttle(self.device)
         self._reader.read({})
         self.values = {(self.KEY, tile.number): tile.bits for tile in self._reader.tiles}
+
+
+def _activity(device: Device) -> Activity:
+    """Sysman's, as GEOPM has it, unless that may not be asked and the kernel's files can stand in."""
+    if not device.node.may_open_perf_events:
+        with contextlib.suppress(Unavailable):
+            return KernelActivity(device)
+    return SysmanActivity(device)
 
 
 class BusyMeter(Meter):
@@ -135,7 +158,7 @@ class BusyMeter(Meter):
         self._seconds: dict[tuple[Key, int | None], float] = {}
 
     def _read(self) -> None:
-        self._activity = self._activity or Activity(self.device)
+        self._activity = self._activity or _activity(self.device)
         ratios, elapsed = self._activity.ratios()
         engines = list(zip(self._activity.engines, ratios, strict=True))
         for tile in {engine.tile for engine, _ in engines}:

@@ -100,6 +100,37 @@ def engine_classes(function: Folder, card: Card) -> Counter[str]:
     return Counter(name.rstrip("0123456789") for folder in folders for name in folder.names())
 
 
+class TimedEngine(NamedTuple):
+    """One engine of Intel's out-of-tree i915."""
+
+    folder: Folder
+    engine_class: str  # such as ccs
+    tile: int | None
+
+    def busy_seconds(self) -> float:
+        """Raises OSError."""
+        return self.folder.number("runtime_ms") / 1000
+
+
+def timed_engines(function: Folder, card: Card, gts: list[Gt]) -> list[TimedEngine]:
+    """
+    The engines that have a file of their busy time.
+
+    No file names an engine's tile, but each class is numbered tile by tile. If the tiles can't have equally many of
+    each class, no engine gets one.
+    """
+    folder = function / "drm" / card.name / "engine"
+    classes = engine_classes(function, card) if card.driver == "i915" else Counter()
+    tiles = [gt.tile for gt in gts if gt.tile is not None]
+    is_even = bool(tiles) and not any(count % len(tiles) for count in classes.values())
+    return [
+        TimedEngine(engine, name, tiles[position * len(tiles) // count] if is_even else None)
+        for name, count in classes.items()
+        for position, (_, engine) in enumerate(folder.numbered(name))
+        if "runtime_ms" in engine.names()
+    ]
+
+
 class ThrottleFiles:
     """The reasons for which one GT's clock is held back. They differ between products, so the folder is listed."""
 

@@ -1,4 +1,4 @@
-"""Limits this process to a list of system calls, with libseccomp."""
+"""Limits the system calls that this process may make, with libseccomp."""
 
 import ctypes
 import errno
@@ -8,7 +8,9 @@ from typing import NamedTuple
 
 _ALLOW = 0x7FFF0000
 _FAIL = 0x00050000 | errno.ENOSYS  # at which the C library tries an older call, as clone after clone3
+_REFUSE = 0x00050000 | errno.EACCES
 _MASKED_EQUAL = 7
+_ALL_THREADS = 4  # SCMP_FLTATR_CTL_TSYNC
 
 
 class Call(NamedTuple):
@@ -32,16 +34,26 @@ def _check(result: int) -> None:
 
 
 def allow_only(calls: Iterable[Call]) -> None:
-    """For this thread and those that it starts, and for good. Any other call fails. Raises OSError."""
+    """For good. Any other call fails. Raises OSError."""
+    _load(calls, action=_ALLOW, default=_FAIL)
+
+
+def deny(name: str) -> None:
+    """For good. That call fails with EACCES. Raises OSError."""
+    _load([Call(name)], action=_REFUSE, default=_ALLOW)
+
+
+def _load(calls: Iterable[Call], *, action: int, default: int) -> None:
     library = ctypes.CDLL("libseccomp.so.2")
     library.seccomp_init.restype = ctypes.c_void_p
-    if not (rules := ctypes.c_void_p(library.seccomp_init(_FAIL))):
+    if not (rules := ctypes.c_void_p(library.seccomp_init(default))):
         _check(-errno.ENOSYS)
     try:
+        _check(library.seccomp_attr_set(rules, _ALL_THREADS, 1))
         for call in calls:
             if (number := library.seccomp_syscall_resolve_name(call.name.encode())) >= 0:  # this architecture has it
                 comparison = ctypes.byref(_Comparison(call.argument, _MASKED_EQUAL, call.mask, call.value))
-                _check(library.seccomp_rule_add_array(rules, _ALLOW, number, int(bool(call.mask)), comparison))
+                _check(library.seccomp_rule_add_array(rules, action, number, int(bool(call.mask)), comparison))
         _check(library.seccomp_load(rules))
     finally:
         library.seccomp_release(rules)

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from exporter.families.base import Node
-from exporter.kernel import kmsg
+from exporter.kernel import kmsg, perf_events
 from exporter.kernel.machine import Machine
 from exporter.kernel.sysfs import Sysfs
 from exporter.simulator.cluster import SimulatedCluster
@@ -33,6 +33,10 @@ class SimulatedBackend:
 
     def sees_every_process(self) -> bool:
         return True
+
+    def perf_events_are_safe(self) -> bool:
+        release = self._world.spec.get("kernel")
+        return not release or perf_events.release_is_safe(release)
 
     def made_up_pods(self, labels: Sequence[str]) -> tuple[SimulatedCluster, SimulatedCluster]:
         cluster = SimulatedCluster(self._world, labels)

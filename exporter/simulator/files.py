@@ -17,6 +17,20 @@ Tree = dict[str, Any]
 _TRANSFERS = {1: "2.5", 2: "5.0", 3: "8.0", 4: "16.0", 5: "32.0"}
 _CLASS_NUMBERS = {"rcs": "0", "bcs": "1", "vcs": "2", "vecs": "3", "ccs": "4"}
 _FUNCTION = "port/bridge/function"
+_IDLE_AT_START = 100  # seconds
+# One of the out-of-tree i915's files for each type and category.
+_ERROR_FILES = {
+    "correctable_eu_grf": ("corrected", "compute"),
+    "correctable_l3bank": ("corrected", "cache"),
+    "gsc_correctable_sram_ecc": ("corrected", "non_compute"),
+    "fatal_eu_grf": ("uncorrected", "compute"),
+    "fatal_l3bank": ("uncorrected", "cache"),
+    "soc_fatal_punit": ("uncorrected", "non_compute"),
+    "fatal_l3_fabric": ("uncorrected", "l3_fabric"),
+    "engine_reset": ("uncorrected", "reset"),
+    "eu_attention": ("uncorrected", "programming"),
+    "driver_ggtt": ("uncorrected", "driver"),
+}
 
 
 class SimulatedFolder(Folder):
@@ -73,7 +87,9 @@ class GpuFiles:
         )
         if model.driver == "i915":
             card["engine"] = {
-                f"{name}{n}": {} for name, count in model.engines.items() for n in range(count * model.tiles)
+                f"{name}{n}": self._engine(name, n // count)
+                for name, count in model.engines.items()
+                for n in range(count * model.tiles)
             }
         if self._index != self._gpu.index:
             return SimulatedFolder({"port": {"bridge": {"function": function}}})
@@ -102,6 +118,19 @@ class GpuFiles:
             return int(value(now))
 
         return read
+
+    def _engine(self, name: str, tile: int) -> Tree:
+        if self._model.kernel != "prelim":
+            return {}
+        return {"runtime_ms": self._live(lambda now: 1000 * self._gpu.total((name, tile), now))}
+
+    def _error_counters(self, tile: int) -> Tree:
+        def count(kind: str, category: str, now: float) -> int:
+            return 0 if self._gpu.fault("error_dip", now) else self._gpu.errors(kind, category, tile, now)
+
+        if self._model.kernel != "prelim":
+            return {}
+        return {"error_counter": {name: self._live(partial(count, *kind)) for name, kind in _ERROR_FILES.items()}}
 
     def _power(self) -> Tree:
         gpu = self._gpu
@@ -145,7 +174,7 @@ class GpuFiles:
         return {prefix + name: self._live(partial(is_seen, reason)) for reason, name in KERNEL_REASONS.items()}
 
     def _idle_milliseconds(self, tile: int) -> Callable[[], int]:
-        return self._live(lambda now: 1000 * self._gpu.total(("idle", tile), now))
+        return self._live(lambda now: 1000 * (_IDLE_AT_START + self._gpu.total(("idle", tile), now)))
 
     def _xe_gt(self, *, media: bool) -> Tree:
         gpu = self._gpu
@@ -175,6 +204,7 @@ class GpuFiles:
             "rps_RP1_freq_mhz": self._model.mhz[0],
             "rps_RP0_freq_mhz": self._model.mhz[1],
             "rc6_residency_ms": self._idle_milliseconds(tile),
+            **self._error_counters(tile),
         }
 
     def _energy(self, share: float) -> Callable[[], int]:

@@ -15,7 +15,9 @@ def simulated_node(options: Options) -> Node:
     world = World(options.simulation or {})
     ze = LevelZero(driver.Driver(world))
     processes = SimulatedProcesses(world, are_visible=options.all_processes or options.sidecar)
-    return configured(Node(ze, SimulatedSysfs(world), processes, privileges.EVERYTHING), options)
+    node = Node(ze, SimulatedSysfs(world), processes, privileges.EVERYTHING)
+    node.perf_events_are_blocked = not options.perf_events
+    return configured(node, options)
 
 
 if __name__ == "__main__":

@@ -3,7 +3,7 @@
 import resource
 
 from exporter.families.base import Node
-from exporter.kernel import privileges
+from exporter.kernel import perf_events, privileges
 from exporter.kernel.processes import Processes
 from exporter.kernel.sysfs import Sysfs
 from exporter.levelzero import api
@@ -25,6 +25,7 @@ def real_node(options: Options) -> Node:
     sysfs = Sysfs(options.sysfs)
     node = Node(LevelZero(library), sysfs, Processes(options.procfs, sysfs.address_of), privileges.current())
     node.problem = problem
+    node.perf_events_are_blocked = options.uses_driver and not options.perf_events and perf_events.block()
     return configured(node, options)
 
 
@@ -34,6 +35,7 @@ def configured(node: Node, options: Options) -> Node:
     node.sees_one_pod = options.mode.sees_one_pod
     node.all_processes = options.all_processes
     node.uses_driver = options.uses_driver
+    node.may_open_perf_events = options.perf_events
     return node
 
 

@@ -39,6 +39,7 @@ class Options(NamedTuple):
     hang_seconds: float = 10.0  # see `hang_seconds`
     hidden: dict[str, str] = {}  # noqa: RUF012 - the cards to keep from the driver, each with the cause
     driver_off: str = ""  # why the driver is not to be started
+    perf_events: bool = False  # whether any may be opened
 
     @property
     def mode(self) -> Mode:

@@ -33,6 +33,8 @@ def parser():
     command.add_argument("--dump", type=Path, metavar="FOLDER", help="a copy of a real card's /sys/class/drm/cardN")
     command.add_argument("--cards", type=int, default=1, choices=range(9))
     command.add_argument("--libraries", type=Path, metavar="DIR", help="use the loader and driver found under DIR")
+    command.add_argument("--kernel", default="7.2.0", metavar="RELEASE", help="what uname says (default: 7.2.0)")
+    command.add_argument("--btf", choices=("own", "none", "backport"), default="own", help="the kernel's list of types")
     command.add_argument("--ro-sys", action="store_true", help="mount /sys read-only, as in a container")
     command.add_argument("--trace", action="store_true", help="print each access to the fake kernel on stderr")
     for starter in (command, add("exec", "run one more command in a named run", join)):

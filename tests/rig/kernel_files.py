@@ -22,6 +22,36 @@ _I915_CLOCKS = {
 }
 
 
+def btf(release, has_backport):
+    """As large as a kernel's list of its types, with the names of the states of a perf event."""
+    has_fix = has_backport or tuple(map(int, release.split(".")[:2])) >= (6, 16)
+    states = ["DEAD", *["REVOKED"] * has_fix, "EXIT", "ERROR", "OFF", "INACTIVE", "ACTIVE"]
+    return bytes(4 << 20) + b"".join(f"PERF_EVENT_STATE_{state}\0".encode() for state in states) + bytes(1 << 20)
+
+
+def _max_error_files():
+    """What a Max has in each GT's `error_counter`. Only the first GT has those of the GSC."""
+    units = ("guc", "slm", "eu_grf", "subslice", "l3bank")
+    soc = "cd0 cd0_mdfi mdfi_east mdfi_south iosf_pciaer iosf_pcieer ur_response serr_spi hbm_punit_mca pciaer pcierr"
+    soc += " ur serr_srcs hbm_mca punit psf_0 psf_1 psf_2 psf_csc_0 psf_csc_1 psf_csc_2"
+    gsc = "mia_shutdown mia_int sram_ecc wdg_timeout rom_parity ucode_parity glitch_det fuse_pull fuse_crc_check"
+    gsc += " selfmbist aon_parity"
+    each = ["engine_reset", "eu_attention", *(f"correctable_{unit}" for unit in (*units, "eu_ic"))]
+    each += [f"fatal_{unit}" for unit in (*units, "fpu", "tlb", "l3_fabric")]
+    each += [
+        f"driver_{part}" for part in ("ggtt", "engine_other", "guc_communication", "rps", "gt_other", "gt_interrupt")
+    ]
+    each += [f"soc_fatal_{part}" for part in soc.split()]
+    each += [f"soc_fatal_hbm_ss{stack}_{channel}" for stack in range(4) for channel in range(8)]
+    each += [f"soc_nonfatal_{part}" for part in ("cd0_mdfi", "mdfi_east", "mdfi_south")]
+    first = ["gsc_correctable_sram_ecc", *(f"gsc_nonfatal_{part}" for part in gsc.split())]
+    return [
+        *(f"{{card}}/gt/gt{tile}/error_counter/{name}" for tile in range(2) for name in each),
+        *(f"{{card}}/gt/gt0/error_counter/{name}" for name in first),
+        "{card}/error_counter/driver_object_migration",
+    ]
+
+
 def link_speed(generation):
     return f"{_TRANSFERS[generation]} GT/s PCIe"
 
@@ -89,6 +119,8 @@ def plain_files(card):
     if card.driver == "i915":
         for number, kind in enumerate(CLASSES):
             files |= {card.path(f"{{card}}/engine/{kind}{n}/class"): number for n in range(engines[kind])}
+    if card.profile.get("prelim") and card.tiles == 2:
+        files |= dict.fromkeys(map(card.path, _max_error_files()), 0)
     return files
 
 

@@ -51,6 +51,9 @@ def _engines(card):
                 continue
             knobs[f"busy.{name}{instance}"] = _event(config, busy, params["clock_hz"])
             knobs[f"clock.{name}{instance}"] = _event(config + 1, 1, params["clock_hz"])
+            if card.profile.get("prelim"):
+                file = card.path(f"{{card}}/engine/{name}{instance}/runtime_ms")
+                knobs[f"busy.{name}{instance}"]["to"].append({"file": file, "scale": 1000})
     return knobs
 
 

@@ -7,7 +7,7 @@ import re
 import shutil
 from pathlib import Path
 
-from tests.rig import dump, mounts, table
+from tests.rig import dump, kernel_files, mounts, table
 from tests.rig.control import Rig
 from tests.rig.files import put
 from tests.rig.install import refresh_shim
@@ -52,6 +52,9 @@ def run(options):
                 (state / folder).mkdir(parents=True)
             put(state / "run.json", json.dumps({"profile": profile, "cards": options.cards}))
             put(state / "table", table.empty(options.trace), 0o644)
+            put(state / "release", options.kernel.encode())
+            if options.btf != "none":
+                put(state / "btf", kernel_files.btf(options.kernel, has_backport=options.btf == "backport"))
             put(state / "wakefulness", bytes(4096), 0o666)
             for card in range(options.cards):
                 put(state / f"counters/{card}", b"")

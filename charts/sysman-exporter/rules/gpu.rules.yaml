@@ -505,6 +505,7 @@ groups:
             )
           )
       # A holder is idle if its GPU is, or if its own use is known and none of its containers has any.
+      # A GPU that has no busy time, but only an upper bound of its use, is idle if that bound is low.
       # It is not while that GPU is failed, nor for as long as that shows in the rates.
       - record: holder:hw_gpu_allocation:idle5m
         expr: |-
@@ -516,6 +517,12 @@ groups:
               and on (cluster, k8s_node_name, pci_bdf, k8s_namespace_name, k8s_pod_name)
               max by (cluster, k8s_node_name, pci_bdf, k8s_namespace_name, k8s_pod_name) (
                 rate(hw_gpu_workload_busy_time_seconds_total{hw_id=~".+:.+", hw_gpu_task="general"}[5m])
+              ) < 0.01 # threshold of IntelGPUHeldButIdle
+            or hw_gpu_allocation{hw_id=~".+:.+"}
+              and on (cluster, k8s_node_name, pci_bdf) sysman_exporter_family_status{family="engines", source="c6"}
+              and on (cluster, k8s_node_name, pci_bdf)
+              max by (cluster, k8s_node_name, pci_bdf) (
+                avg_over_time(hw_gpu_utilization_ratio{hw_id=~".+:.+", hw_gpu_task="general"}[5m])
               ) < 0.01 # threshold of IntelGPUHeldButIdle
           )
           unless on (cluster, k8s_node_name, pci_bdf)

@@ -22,6 +22,9 @@ log.format: {{ .log.format }}
 {{- if not $plan.levelZero }}
 ze-loader: none
 {{- end }}
+{{- with .perfEvents }}
+perf-events: {{ . }}
+{{- end }}
 {{- if $plan.stateDirectory }}
 state.directory: /var/lib/sysman-exporter
 {{- end }}

@@ -26,13 +26,11 @@ CASES = {
         "power": ("ok", ROOT),
     },
     ("max1550", "no capabilities"): {
-        "engines": ("ok", PERF),  # from the clients' folders
-        "errors": ("forbidden", PERF),
+        "engines": ("ok", PERF),  # from the engines' files
         "pcie": ("ok", PERF),
     },
     ("max1550", "nobody"): {
-        "engines": ("ok", PERF),  # from the clients' folders
-        "errors": ("forbidden", PERF),
+        "engines": ("ok", PERF),  # from the engines' files
         **dict.fromkeys(("temperature", "bandwidth"), ("forbidden", ROOT)),
         "pcie": ("ok", PERF),
     },
@@ -72,7 +70,7 @@ def test_each_missing_family_has_its_true_cause(profile, who):
     assert all(family["cause"] for family in families.values() if family["state"] != "ok")
     assert [checks[name]["state"] for name in ("loader", "driver", "device files")] == ["ok"] * 3
     assert checks["user"]["source"] == str(WHO[who].get("user", 0))
-    assert code == (who != "root")
+    assert code == any(state == "forbidden" for state, _ in expected.values())
 
 
 def test_a_render_node_that_is_closed_to_the_user():

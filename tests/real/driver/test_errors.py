@@ -19,6 +19,7 @@ RAS = {
     "engine-reset": ("uncorrected", "reset"),
     "eu-attention": ("uncorrected", "programming"),
     "driver-ggtt": ("uncorrected", "driver"),
+    "soc-fatal-hbm-ss2-5": ("uncorrected", "soc"),  # which it leaves out
 }
 
 
@@ -35,7 +36,7 @@ def test_ras_counts_start_at_zero_and_land_on_their_tile():
         def set_counts(more):
             for card in (0, 1):
                 for tile in (0, 1):
-                    for number, (event, labels) in enumerate(RAS.items(), 1 + 20 * card + 10 * tile):
+                    for number, (event, labels) in enumerate(RAS.items(), 1 + 40 * card + 20 * tile):
                         place = (bdf(card), str(tile), *labels)
                         old[place], new[place] = 1000 + 2 * number, number
                         rig.set(card, {f"ras.tile{tile}.{event}": old[place] + more * number})
@@ -59,7 +60,7 @@ def test_ras_counts_survive_a_gap_a_dip_a_crash_and_a_new_card():
             expect(exporter, counted, {place: 5})
             rig.set(0, {"ras.tile1.correctable-l3-sng": 1})
             later(exporter, 2)
-            rig.fault("perf_read", "ras.*", "EIO")
+            rig.fault("read", "*/error_counter/*", "EIO")
             later(exporter, 2)
             rig.set(0, {"ras.tile1.correctable-l3-sng": 7})
             rig.clear()

@@ -1,5 +1,7 @@
 """Workloads on the kernels that people run: without fdinfo, without busy time, or with busy time in lumps."""
 
+import contextlib
+
 import pytest
 
 from tests.real.driver.support import GIB, NOBODY, by, expect, growth, later, measuring, near, serve, status, value
@@ -12,8 +14,17 @@ FDINFO_TIER = ["SYS_PTRACE", "DAC_READ_SEARCH"]
 GENERAL = {"hw_gpu_task": "general"}
 
 
+@contextlib.contextmanager
+def max_without_engine_files():
+    """Then its own use is the sum of its clients'."""
+    with running("max1550") as rig:
+        for file in rig.card(0).path("{card}/engine").glob("*/runtime_ms"):
+            file.unlink()
+        yield rig
+
+
 def test_the_out_of_tree_i915_shows_its_clients_in_sysfs():
-    with running("max1550") as rig, serve(rig, "--all-processes", capabilities=FDINFO_TIER) as exporter:
+    with max_without_engine_files() as rig, serve(rig, "--all-processes", capabilities=FDINFO_TIER) as exporter:
         with rig.client(0, busy={"ccs": 0.6}, memory=2 * GIB, cgroup=job(7), user=TENANT):
             tasks = {"general": near(0.6), "compute": near(0.6), "copy": 0}
             expect(exporter, lambda series: by(series, USE, 0, "hw_gpu_task", slurm_job_id="7"), tasks)
@@ -24,7 +35,7 @@ def test_the_out_of_tree_i915_shows_its_clients_in_sysfs():
 
 def test_without_the_host_s_processes_those_clients_give_a_sum_and_no_names():
     with (
-        running("max1550") as rig,
+        max_without_engine_files() as rig,
         rig.client(0, busy={"ccs": 0.6}, cgroup=job(7)),
         serve(rig, user=NOBODY) as exporter,
     ):

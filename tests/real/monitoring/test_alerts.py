@@ -388,6 +388,17 @@ def test_a_free_gpu_is_not_idle_and_has_no_holder(tmp_path):
     node.verify(tmp_path)
 
 
+@pytest.mark.parametrize(("awake", "firing"), [(0.002, ["IntelGPUHeldButIdle"]), (0.3, [])])
+def test_an_upper_bound_of_the_use_can_show_that_a_holder_is_idle(awake, firing, tmp_path):
+    node = Timeline(70)
+    node.set("sysman_exporter_family_status", 1, pci_bdf=ADDRESS, family="engines", state="ok", source="c6")
+    node.set("hw_gpu_utilization_ratio", awake, held=True, hw_gpu_task="general")
+    for tile in "01":
+        node.set("hw_gpu_busy_time_seconds_total", None, hw_gpu_task="general", hw_gpu_subdevice=tile)
+    node.expect_firing(70, *firing)
+    node.verify(tmp_path)
+
+
 def test_sharers_are_all_named_but_only_the_idle_one_is_blamed(tmp_path):
     node = Timeline(START + 30)
     _, description = narrow(node, START + 40)

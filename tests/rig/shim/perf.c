@@ -4,6 +4,8 @@ static long perf_open(struct perf_event_attr *a, int group, unsigned long flags)
     int card = a->type - PMU_TYPE0;
     struct stat st;
     struct cell *c = T->cell;
+    /* A seccomp filter answers before the kernel looks at the arguments, and these flags are invalid. */
+    if (raw(SYS_perf_event_open, 0, 0, 0, 0, -1, 0) == -EACCES) return -EACCES;
     while (c < T->cell + T->cells && !(c->kind == CELL_PMU && c->card == card && c->key == a->config)) c++;
     if (c == T->cell + T->cells || !param(card, "present")) return -ENOENT;
     if (!may_monitor()) return -EACCES;
@@ -40,6 +42,16 @@ static long perf_read(struct tracked *f, void *buf, size_t size) {
     if (size < n * 8) return -ENOSPC;
     memcpy(buf, out, n * 8);
     return n * 8;
+}
+
+/* The release decides whether perf events are safe, for a kernel that has no BTF. */
+int uname(struct utsname *names) {
+    long result = RAW(SYS_uname, names, 0, 0), fd = RAW(SYS_open, STATE "/release", O_RDONLY | O_CLOEXEC, 0);
+    if (fd < 0) return done(result);
+    memset(names->release, 0, sizeof names->release);
+    RAW(SYS_read, fd, names->release, sizeof names->release - 1);
+    RAW(SYS_close, fd, 0, 0);
+    return done(result);
 }
 
 long syscall(long n, ...) {

@@ -24,6 +24,7 @@ static int opened(const char *path, int flags, int fd) {
 static int open_any(int dir, const char *path, int flags, va_list ap) {
     mode_t mode = (flags & O_CREAT) || (flags & O_TMPFILE) == O_TMPFILE ? va_arg(ap, mode_t) : 0;
     if (T && path && !strncmp(path, "/sys/", 5)) flags &= ~(O_TRUNC | O_CREAT | O_APPEND);
+    if (T && path && !strcmp(path, "/sys/kernel/btf/vmlinux")) path = STATE "/btf";
     return opened(path, flags, NEXT(openat)(dir, path, flags, mode));
 }
 #define OPEN_BODY(dir) { va_list ap; va_start(ap, flags); int r = open_any(dir, path, flags, ap); va_end(ap); return r; }
