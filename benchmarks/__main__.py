@@ -7,7 +7,7 @@ import subprocess
 import sys
 
 import exporter
-from benchmarks import clients, cpu, footprint, jobs, scale, scrape, soak
+from benchmarks import clients, cpu, footprint, jobs, lists, scale, scrape, soak
 from benchmarks.measure import Row
 
 PARTS = {
@@ -21,6 +21,7 @@ PARTS = {
     "start": footprint.start_rows,
     "scale": scale.rows,
     "jobs": jobs.rows,
+    "lists": lists.rows,
     "clients": clients.rows,
     "soak": soak.rows,
 }

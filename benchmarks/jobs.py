@@ -45,7 +45,7 @@ def _fill(folder: str) -> None:
 
     with contextlib.closing(Store(folder, create=True)) as store:
         store.save_jobs("", list(map(job, range(RECORDS))), None)
-        if len(store.ended_jobs(JobQuery(limit=RECORDS))) < RECORDS:
+        if len(store.ended_job_places(JobQuery(limit=RECORDS))) < RECORDS:
             raise ValueError("the store has not kept every record")
 
 

@@ -47,12 +47,12 @@ def store_and_silent_log() -> Iterator[tuple[str, str]]:
 
 
 @contextlib.contextmanager
-def as_in_the_chart(rig: Any, socket: object) -> Iterator[Any]:
+def as_in_the_chart(rig: Any, socket: object, *more_flags: str) -> Iterator[Any]:
     """With the chart's defaults: the listener apart, a store, a silent kernel log, and a PID namespace of its own."""
     prefix = [*rig.prefix(), "unshare", "--pid", "--fork", "--mount-proc"]
     with (
         store_and_silent_log() as flags,
-        Exporter(f"--kubelet.socket={socket}", LISTENER, *flags, prefix=prefix) as exporter,
+        Exporter(f"--kubelet.socket={socket}", LISTENER, *flags, *more_flags, prefix=prefix) as exporter,
     ):
         try:
             yield exporter

@@ -48,6 +48,7 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 STOP_SECONDS = 4.0  # for all services together
+SAVE_SECONDS = 8.0  # for a slow disk, from the same moment. The chart and the systemd unit allow 10
 
 
 class Service(Protocol):
@@ -207,7 +208,7 @@ class Exporter:
         """`on_failure` is called if sampling ends. Raises UsageError and CannotListen."""
         otlp = otlp_settings(os.environ)
         otlp_logs = otlp_settings(os.environ, "LOGS")
-        web_config = WebConfigFile(settings.web_config_file)
+        web_config = WebConfigFile(settings.web_config_file, settings.web_token_file)
         problems = [each.problem for each in (otlp, otlp_logs) if each]
         if all(problems) and not (settings.web_listen_address or settings.health_socket):
             why = problems[0] if problems else "set --web.listen-address or OTEL_EXPORTER_OTLP_ENDPOINT"
@@ -222,7 +223,7 @@ class Exporter:
             log.warning(
                 "verdicts will miss the faults that these families find, which are off: %s", ", ".join(unwatched)
             )
-        journal = parts.journal()
+        journal = self.journal = parts.journal()
         journal.job_subscribers.append(_log_job)
         kernel_log = parts.kernel_log()
         sampler = parts.sampler(journal, kernel_log)

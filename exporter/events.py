@@ -31,12 +31,17 @@ class EventKind(StrEnum):
     REPLACED = "replaced"
     MOVED = "moved"
     MISSING = "missing"  # the node has fewer GPUs than expected, or no longer has
-    OMITTED = "omitted"  # log records were lost, or events came too fast
+    OMITTED = "omitted"  # log records or a store were lost, or events came too fast
 
 
 KERNEL_KINDS = (
     *(EventKind.HANG, EventKind.GT_RESET, EventKind.RESET_FAILED, EventKind.PAGE_FAULT),
     *(EventKind.FIRMWARE, EventKind.HARDWARE_ERROR, EventKind.WEDGED),
+)
+# A tenant can cause any number of these on a sound GPU, so wherever room is short they must push out no other kind.
+TENANT_KINDS = (
+    *(EventKind.HANG, EventKind.CULPRIT, EventKind.GT_RESET),
+    *(EventKind.PAGE_FAULT, EventKind.FIRMWARE, EventKind.OMITTED),
 )
 
 
@@ -65,6 +70,11 @@ class Event(NamedTuple):
         if self.kind is EventKind.VERDICT:
             return self.state is not Health.OK
         return self.kind not in (EventKind.ACKNOWLEDGED, EventKind.REPLACED, EventKind.MOVED)
+
+    @property
+    def by_tenant(self) -> bool:
+        """Whether a tenant may have caused it."""
+        return self.kind in TENANT_KINDS
 
     @property
     def text(self) -> str:

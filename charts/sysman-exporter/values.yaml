@@ -319,6 +319,14 @@ listener:
   user: 65533
   # Add `SETUID`, `SETGID` and `KILL` to a root tier, so that it may. A privileged pod has them anyway.
   addCapabilities: false
+scrapeToken:
+  # Demand a bearer token of every other pod, and have the monitor and `helm test` send it. `auto` does so with
+  # `scrapeToken.secretName`, or if the chart's monitors are all beside the pods, the pods have no `prometheus.io/*`
+  # annotations, and no password or client certificate is demanded.
+  # @schema auto
+  enabled: auto
+  # A Secret of your own with the key `token`, in the pods' namespace and in the monitor's. Empty has Kubernetes make one.
+  secretName: ""
 tls:
   # Serve HTTPS with `tls.crt` and `tls.key` of this Secret. A renewed certificate needs no restart.
   secretName: ""

@@ -18,7 +18,8 @@ from exporter.config.settings import ALWAYS, Settings
 from exporter.config.values import UsageError, quoted
 from exporter.events import EventKind, new_event
 from exporter.model import Fault
-from exporter.state.store import Store, StoreError
+from exporter.state.errors import StoreError
+from exporter.state.store import Store
 
 SETTINGS = (*ALWAYS, "state.directory")
 

@@ -9,27 +9,26 @@ import argparse
 import contextlib
 import io
 import json
+import math
 import os
 import platform
 import sys
 import tarfile
 import time
 from collections import deque
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from typing import BinaryIO
 
 from exporter import __version__, app
 from exporter.bundle import card_files, privacy
-from exporter.commands import doctor, history, listing, local, remote, running
+from exporter.commands import doctor, listing, local, remote, running
 from exporter.config import driver_timeout
 from exporter.config.settings import Settings
 from exporter.config.values import UsageError
 from exporter.events import Document
 from exporter.kernel import gpu_lines, kmsg
 from exporter.outputs.prometheus import Renderer
-from exporter.outputs.web import api
-from exporter.state.query import MOST_EVENTS, Query
-from exporter.state.store import StoreError
+from exporter.state.errors import StoreError
 
 SETTINGS = (*doctor.SETTINGS, "state.directory", "path.kmsg")
 DEFAULTS = doctor.DEFAULTS
@@ -99,18 +98,22 @@ class _Contents:
         self._add("versions.json", json.dumps(found, indent=1))
 
     def _add_events(self, exporter: remote.Remote | None) -> None:
-        found: list[Document] = []
+        found: Iterable[Document] = ()
         try:
             if exporter:
-                found = listing.from_exporter(exporter, api.EVENTS_PATH, {"limit": str(MOST_EVENTS)})["events"]
+                found = listing.from_exporter(exporter, listing.EVENTS, {}, math.inf)
             elif self._settings.state_directory:
-                found = history.from_store(self._settings.state_directory, Query(limit=MOST_EVENTS))["events"]
+                found = listing.from_store(self._settings.state_directory, listing.EVENTS, {}, math.inf)
             else:
                 self.remarks.append("There are no events, since no exporter runs and no store was named.")
         except (remote.RemoteError, StoreError) as error:
             self.remarks.append(f"The events could not be read{'' if self._anonymous else f': {error}'}.")
-        found = [privacy.anonymous_event(event) for event in found] if self._anonymous else found
-        self._add("events.json", json.dumps({"events": found}))
+        text = io.BytesIO()
+        text.write(b'{"events": [')
+        for position, event in enumerate(map(privacy.anonymous_event, found) if self._anonymous else found):
+            text.write(f"{', ' if position else ''}{json.dumps(event)}".encode())
+        text.write(b"]}")
+        self.files["events.json"] = text.getvalue()
 
     def _add_kernel_lines(self, source: kmsg.Log, addresses: Collection[str]) -> None:
         lines: deque[str] = deque(maxlen=_MOST_LINES)

@@ -6,8 +6,7 @@ Exit status: 0 if all are healthy, 1 if one has a fault, 2 if that is unknown.
 
 import argparse
 
-from exporter.commands import remote
-from exporter.commands.running import on_this_machine
+from exporter.commands import remote, running
 from exporter.config.settings import ASKING, Settings
 from exporter.families.device import UP
 from exporter.families.health import FAULT, MISSING, STATUS
@@ -24,7 +23,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(settings: Settings, arguments: argparse.Namespace) -> int:
     try:
-        exporter = remote.Remote(arguments.url, arguments) if arguments.url else on_this_machine(settings, arguments)
+        exporter = running.named_or_local(settings, arguments)
         samples = exporter.scrape()
     except remote.RemoteError as error:
         print(error)

@@ -1,61 +1,171 @@
 """For the commands that list what either a running exporter or its store has."""
 
 import argparse
-from collections.abc import Callable, Iterable, Mapping
-from typing import TypeVar
+import contextlib
+import json
+import math
+import re
+import sys
+import textwrap
+import zlib
+from collections.abc import Callable, Iterator, Mapping
+from functools import partial
+from typing import NamedTuple, TypeVar
 from urllib.parse import urlencode
 
 from exporter.commands import remote, running
 from exporter.config.settings import Settings
-from exporter.config.values import UsageError
+from exporter.config.values import UsageError, quoted
 from exporter.events import Document
+from exporter.outputs.web import api
+from exporter.state.errors import StoreError
+from exporter.state.pages import StaleCursor, event_page, job_page
+from exporter.state.query import JobQuery, Query, parse_job_query, parse_query
+from exporter.state.store import Store
 
+Parameters = Mapping[str, str]
 Q = TypeVar("Q")
 
+_PAGE = 200
 
-def add_arguments(parser: argparse.ArgumentParser, limit: int) -> None:
+
+class Kind(NamedTuple):
+    """One of the API's lists."""
+
+    key: str
+    path: str
+    parameters: tuple[str, ...]
+    parse: Callable[[Parameters], object]
+
+
+EVENTS = Kind("events", api.EVENTS_PATH, Query._fields, parse_query)
+JOBS = Kind("jobs", api.JOBS_PATH, JobQuery._fields, parse_job_query)
+
+
+class Listing:
+    """
+    The newest records of a list, to be gone through oldest first.
+
+    All are fetched before any is printed, so that a failure gives an error and never a part. The command shares the
+    pod's memory with the exporter and has no disk, so they are kept compressed.
+    """
+
+    def __init__(
+        self, kind: Kind, fetch: Callable[[Parameters], Document], parameters: Parameters, most: float
+    ) -> None:
+        self.count = 0
+        self.next = parameters.get("cursor")  # for those before, if there are any
+        self._pages: list[bytes] = []
+        was_running: set[str] = set()  # a job that ends meanwhile moves to a page that is still to come
+        while not self._pages or (self.next and self.count < most):
+            page = fetch({**parameters, "limit": str(min(_PAGE, most - self.count)), "cursor": self.next or ""})
+            records = [record for record in page[kind.key] if record["id"] not in was_running]
+            was_running.update(record["id"] for record in records if record.get("end", "") is None)
+            self._pages.append(zlib.compress(json.dumps(records).encode(), level=3))
+            self.count += len(records)
+            self.node: str = page["node"]
+            self.next = page["next"]
+
+    def __iter__(self) -> Iterator[Document]:
+        for page in reversed(self._pages):
+            yield from json.loads(zlib.decompress(page))
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--since", default="", metavar="TIME", help="a time in RFC 3339, or an age such as 2h")
+    parser.add_argument("--until", default="", metavar="TIME", help="only those before this time or age")
     parser.add_argument("--gpu", default="", metavar="ADDRESS", help="only this GPU's")
-    parser.add_argument("--limit", default="", metavar="N", help=f"the newest N (default: {limit})")
+    parser.add_argument("--limit", default="", metavar="N", help=f"the newest N, or all (default: {Query().limit})")
+    parser.add_argument("--cursor", default="", metavar="NEXT", help="go on from the field next of an earlier answer")
     remote.add_arguments(parser, "the exporter to ask (default: this machine, at --web.listen-address)")
 
 
-def read_flags(
-    arguments: argparse.Namespace, names: Iterable[str], parse: Callable[[Mapping[str, str]], Q]
-) -> tuple[dict[str, str], Q]:
-    """Those of the flags that were given, as the API's parameters, and the query that they make. Raises UsageError."""
-    parameters = {name: text for name in names if (text := getattr(arguments, name, ""))}
+def parse_flags(parse: Callable[[Parameters], Q], flags: Parameters) -> Q:
+    """The query that flags of the same names as the API's parameters make. Raises UsageError."""
     try:
-        return parameters, parse(parameters)
+        return parse(flags)
     except ValueError as error:
         raise UsageError(f"--{error}") from None
 
 
-def from_exporter(exporter: remote.Remote, path: str, parameters: Mapping[str, str]) -> Document:
+def _limit(text: str) -> float:
+    if text.lower() == "all":
+        return math.inf
+    if text and not re.fullmatch("0*[1-9][0-9]{0,8}", text):
+        raise UsageError(f"--limit: bad value {quoted(text)}: expected a number from 1, or all")
+    return int(text or Query().limit)
+
+
+def from_exporter(exporter: remote.Remote, kind: Kind, parameters: Parameters, most: float) -> Listing:
     """Raises RemoteError."""
+
+    def fetch(asked: Parameters) -> Document:
+        page = exporter.page(f"{kind.path}?{urlencode(asked)}")
+        if "next" not in page:
+            raise remote.RemoteError(f"{exporter.name} is too old for this command; use its own", 200)
+        return page
+
+    return Listing(kind, fetch, parameters, most)
+
+
+def from_store(directory: str, kind: Kind, parameters: Parameters, most: float) -> Listing:
+    """Raises StoreError."""
+    open_store = partial(Store, directory)
+    with contextlib.closing(open_store()) as store:
+        node = store.node_name()
+        running_jobs = store.running_jobs() if kind is JOBS else []
+
+    def fetch(asked: Parameters) -> Document:
+        if kind is JOBS:
+            pieces = api.jobs(node, job_page(parse_job_query(asked), running_jobs, open_store))
+        else:
+            pieces = api.events(node, event_page(parse_query(asked), (), open_store))
+        page: Document = json.loads(b"".join(pieces))
+        return page
+
     try:
-        return exporter.document(f"{path}?{urlencode(parameters)}")
-    except remote.RemoteError as error:
-        if error.status == 404:
-            lacking = path.rpartition("/")[2]
-            raise remote.RemoteError(f"{exporter.name} is an older exporter, which keeps no {lacking}", 404) from None
-        raise
+        return Listing(kind, fetch, parameters, most)
+    except StaleCursor as error:
+        raise StoreError(str(error)) from None
+    except json.JSONDecodeError:
+        raise StoreError(f"the store in {directory} has a damaged event") from None
 
 
-def find(
-    settings: Settings,
-    arguments: argparse.Namespace,
-    path: str,
-    parameters: Mapping[str, str],
-    from_store: Callable[[str], Document],
-) -> Document:
-    """`from_store` is given the directory. Raises RemoteError and StoreError."""
-    if arguments.url:
-        return from_exporter(remote.Remote(arguments.url, arguments), path, parameters)
-    if not (settings.state_directory and getattr(arguments, "setting state.directory")):
+def _find(
+    settings: Settings, arguments: argparse.Namespace, kind: Kind, parameters: Parameters, most: float
+) -> Listing:
+    if arguments.url or not (settings.state_directory and getattr(arguments, "setting state.directory")):
         try:
-            return from_exporter(running.on_this_machine(settings, arguments), path, parameters)
+            return from_exporter(running.named_or_local(settings, arguments), kind, parameters, most)
         except remote.RemoteError as error:
+            if arguments.url or error.status == 503:  # its store fails, and would lack what waits to be written
+                raise
             if not settings.state_directory:
                 raise remote.RemoteError(f"{error}; --state.directory reads a store") from None
-    return from_store(settings.state_directory)
+    return from_store(settings.state_directory, kind, parameters, most)
+
+
+def _print_json(kind: Kind, found: Listing) -> None:
+    print(f'{{\n "node": {json.dumps(found.node)},\n "next": {json.dumps(found.next)},\n "{kind.key}": [', end="")
+    for position, record in enumerate(found):
+        print("," if position else "", textwrap.indent(json.dumps(record, indent=1), "  "), sep="\n", end="")
+    print("\n ]\n}")
+
+
+def run(settings: Settings, arguments: argparse.Namespace, kind: Kind, show: Callable[[Listing], None]) -> int:
+    """`show` prints any format but JSON."""
+    parameters = {name: text for name in kind.parameters if (text := getattr(arguments, name).strip())}
+    most = _limit(parameters.pop("limit", ""))
+    parse_flags(kind.parse, parameters)
+    try:
+        found = _find(settings, arguments, kind, parameters, most)
+    except (remote.RemoteError, StoreError) as error:
+        print(f"sysman-exporter: {error}", file=sys.stderr)
+        return 1
+    if arguments.format == "json":
+        _print_json(kind, found)
+    else:
+        show(found)
+    if found.next and not arguments.limit:
+        print(f"these are only the last {found.count} {kind.key}; --limit=all gives the rest", file=sys.stderr)
+    return 0

@@ -7,25 +7,33 @@ import http.client
 import json
 import re
 import ssl
+import time
 from pathlib import Path
 from typing import Any
 from urllib.parse import unquote, urlsplit
 
 from prometheus_client.parser import text_string_to_metric_families
 
+from exporter.config.settings import Settings
 from exporter.config.values import UsageError
+from exporter.http_client import one_line, retry_after
 from exporter.outputs.prometheus import Sample
+from exporter.outputs.web.token_file import read_token
 
 _TIMEOUT = 8.0
+_LIST_TIMEOUT = 20.0  # longer than the exporter waits for its turn and then for a locked store
 _MOST_BYTES = 256 << 20
-_HINTS = {401: "; give --credentials-file", 403: "; give --cert-file and --key-file"}
+_MOST_REASON_BYTES = 1000
+_LONGEST_PATIENCE = 60.0  # for a list, whose pages can use up a rate limit or wait behind other lists
+_CREDENTIALS = "--web.token-file, --credentials-file, or --cert-file and --key-file"
 
 
 class RemoteError(Exception):
     """The exporter did not give a usable answer. Its text says why."""
 
-    def __init__(self, message: str = "", status: int = 0) -> None:
+    def __init__(self, message: str = "", status: int = 0, pause: float | None = None) -> None:
         super().__init__(message)
+        self.pause = pause  # the seconds after which the exporter may be asked again, if it has said so
         self.status = status  # of HTTP; 0 if that was not the trouble
 
 
@@ -40,8 +48,15 @@ def add_arguments(parser: argparse.ArgumentParser, url_help: str) -> None:
 class Remote:
     """A client of one running exporter."""
 
-    def __init__(self, url: str, arguments: argparse.Namespace, pinned: str = "") -> None:
-        """`pinned` is the server's own certificate, to be trusted under any name. Raises UsageError."""
+    def __init__(
+        self, url: str, settings: Settings, arguments: argparse.Namespace, *, pinned: str = "", source: str = ""
+    ) -> None:
+        """
+        `pinned` is the server's own certificate, to be trusted under any name. `source` is the address to ask from.
+
+        Raises UsageError.
+        """
+        self._source = (source, 0) if source else None
         scheme = "https" if arguments.ca_file or arguments.cert_file else "http"
         try:
             parts = urlsplit(url if "://" in url else f"{scheme}://{url}")
@@ -69,22 +84,25 @@ class Remote:
             raise UsageError("--credentials-file: expected USER:PASSWORD in UTF-8") from None
         except OSError as error:
             raise UsageError(f"a certificate, key or credentials file can't be used: {error}") from None
-        self._headers = {"Authorization": f"Basic {base64.b64encode(credentials).decode()}"} if credentials else {}
+        self._headers = {}
+        if credentials:
+            self._headers["Authorization"] = f"Basic {base64.b64encode(credentials).decode()}"
+        elif settings.web_token_file:
+            self._headers["Authorization"] = f"Bearer {read_token(settings.web_token_file)}"
 
-    def get(self, path: str) -> bytes:
+    def get(self, path: str, timeout: float = _TIMEOUT) -> bytes:
         """Raises RemoteError."""
         if self._tls:
             connection: http.client.HTTPConnection = http.client.HTTPSConnection(
-                self._host, self._port, timeout=_TIMEOUT, context=self._tls
+                self._host, self._port, timeout=timeout, source_address=self._source, context=self._tls
             )
         else:
-            connection = http.client.HTTPConnection(self._host, self._port, timeout=_TIMEOUT)
+            connection = http.client.HTTPConnection(self._host, self._port, timeout, self._source)
         try:
             connection.request("GET", self._prefix + path, headers=self._headers)
             response = connection.getresponse()
             if response.status != 200:
-                hint = _HINTS.get(response.status, "")
-                raise RemoteError(f"{self.name} answered with status {response.status}{hint}", response.status)
+                raise self._refusal(response)
             return response.read(_MOST_BYTES)
         except (OSError, http.client.HTTPException) as error:
             raise RemoteError(
@@ -93,10 +111,31 @@ class Remote:
         finally:
             connection.close()
 
-    def document(self, path: str) -> dict[str, Any]:
+    def _refusal(self, response: http.client.HTTPResponse) -> RemoteError:
+        status = response.status
+        message = f"{self.name} answered with status {status}"
+        if status in (401, 403):
+            message += f"; ask where it runs, or give {_CREDENTIALS}"
+        elif response.headers.get_content_type() == "text/plain":
+            reason = one_line(response.read(_MOST_REASON_BYTES).decode(errors="replace"))
+            message += f": {''.join(filter(str.isprintable, reason))}"
+        return RemoteError(message, status, retry_after(response.getheader("Retry-After")) if status == 429 else None)
+
+    def page(self, path: str) -> dict[str, Any]:
+        """One page of a list. It waits for an exporter that is busy. Raises RemoteError."""
+        deadline = time.monotonic() + _LONGEST_PATIENCE
+        while True:
+            try:
+                return self.document(path, _LIST_TIMEOUT)
+            except RemoteError as error:
+                if not error.pause or time.monotonic() + error.pause > deadline:
+                    raise
+                time.sleep(error.pause)
+
+    def document(self, path: str, timeout: float = _TIMEOUT) -> dict[str, Any]:
         """What one of the API's routes gives. Raises RemoteError."""
         with contextlib.suppress(ValueError):
-            if isinstance(found := json.loads(self.get(path)), dict) and "node" in found:
+            if isinstance(found := json.loads(self.get(path, timeout)), dict) and "node" in found:
                 return found
         raise RemoteError(f"{self.name} is not a sysman-exporter")
 

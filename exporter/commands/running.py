@@ -1,6 +1,8 @@
 """Finds the exporter that runs on this machine, so that a command can't contradict it."""
 
 import argparse
+import contextlib
+import socket
 from typing import Any
 
 from exporter.commands import remote
@@ -16,7 +18,7 @@ from exporter.outputs.web.webconfig import WebConfigFile
 from exporter.sampling.own_metrics import BUILD_INFO, FAMILY_STATUS, SOURCE_UP
 
 # The flags that say nothing of what to read.
-_NEUTRAL = (*ALWAYS, "interval", "web.config.file", "web.user", "state.directory", "path.kmsg")
+_NEUTRAL = (*ALWAYS, "interval", "web.config.file", "web.token-file", "web.user", "state.directory", "path.kmsg")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -24,15 +26,28 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--local", action="store_true", help="read the GPUs even if an exporter runs")
 
 
-def on_this_machine(settings: Settings, arguments: argparse.Namespace) -> remote.Remote:
-    """The exporter that has our settings, as it has when we run in its pod. Raises RemoteError."""
+def _loopback_to(host: str) -> str:
+    """The address from which the exporter trusts us, if it listens on one of this machine's others. Else nothing."""
+    with contextlib.suppress(OSError, UnicodeError):
+        family, _, _, _, where = min(socket.getaddrinfo(host, 0, type=socket.SOCK_STREAM))
+        with socket.socket(family) as probe:
+            probe.bind(where)
+        return "127.0.0.1" if family == socket.AF_INET else "::1"
+    return ""
+
+
+def named_or_local(settings: Settings, arguments: argparse.Namespace) -> remote.Remote:
+    """That of --url, or else the one that has our settings, as it has when we run in its pod. Raises RemoteError."""
+    if arguments.url:
+        return remote.Remote(arguments.url, settings, arguments)
     if not settings.web_listen_address:
         raise remote.RemoteError("there is nobody to ask, since web.listen-address is empty")
     host, port = settings.web_listen_address
     host = {"": "127.0.0.1", "0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
     address = f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
     pinned = "" if arguments.ca_file else WebConfigFile(settings.web_config_file).current().certificate
-    return remote.Remote(f"https://{address}" if pinned else address, arguments, pinned)
+    url = f"https://{address}" if pinned else address
+    return remote.Remote(url, settings, arguments, pinned=pinned, source=_loopback_to(host))
 
 
 def find(settings: Settings, arguments: argparse.Namespace) -> tuple[remote.Remote | None, str]:
@@ -42,12 +57,12 @@ def find(settings: Settings, arguments: argparse.Namespace) -> tuple[remote.Remo
     A flag that changes what is read, such as --gpus, is a wish to read them here.
     """
     if arguments.url:
-        return remote.Remote(arguments.url, arguments), ""
+        return named_or_local(settings, arguments), ""
     flags = {name for name in DECLARATIONS if getattr(arguments, f"setting {name}", None)}
     if getattr(arguments, "local", True) or (flags.difference(_NEUTRAL) and "web.listen-address" not in flags):
         return None, ""
     try:
-        exporter = on_this_machine(settings, arguments)
+        exporter = named_or_local(settings, arguments)
         samples = exporter.scrape()
     except remote.RemoteError as error:
         return None, str(error) if error.status else ""

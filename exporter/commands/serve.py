@@ -4,6 +4,7 @@ import argparse
 import logging
 import os
 import signal
+import time
 from collections.abc import Callable
 
 from exporter import app, logs
@@ -43,5 +44,7 @@ def run(settings: Settings, arguments: argparse.Namespace) -> int:
         with app.running(exporter.services):
             os.read(stop_asked, 1)
             failed = not exporter.loop.healthy
+            deadline = time.monotonic() + app.SAVE_SECONDS
+        exporter.journal.finish(deadline)
         log.info("stopped")
     os._exit(int(failed))  # threads may be stuck on neighbours that hang, and have nothing to save

@@ -121,7 +121,7 @@ def _watch(feed: Feed, console: Console) -> None:
 
 
 def run(settings: Settings, arguments: argparse.Namespace) -> int:
-    _, query = listing.read_flags(arguments, ("namespace", "pod"), parse_job_query)
+    query = listing.parse_flags(parse_job_query, {"namespace": arguments.namespace, "pod": arguments.pod})
     frames = Frames(query.names if query.namespace or query.pod else None)
     exporter, _ = running.find(settings, arguments)
     feed = _remote(exporter, settings.interval, frames) if exporter else _local(settings, frames)

@@ -240,6 +240,8 @@ class Settings:
     perf_events: str = _setting(
         "perf-events", values.choice(("auto", "always")), "auto",
         "auto opens perf events only where an unbind can't harm the host. Or always.")
+    web_token_file: str = _setting(
+        "web.token-file", _path, "", "A file with a bearer token, which other hosts then need. The commands send it.")
     # fmt: on
     simulates_watch: bool = True  # no setting: a simulated node has its pod watch unless that is turned off
 
@@ -275,7 +277,7 @@ DECLARATIONS: dict[str, Declaration] = {
 # Groups of settings, for the commands' help.
 ALWAYS = ("config.file", "log.level", "log.format")
 OPENING = (*ALWAYS, "simulate", "ze-loader", "path.sysfs", "perf-events")
-ASKING = (*ALWAYS, "web.listen-address", "web.config.file")
+ASKING = (*ALWAYS, "web.listen-address", "web.config.file", "web.token-file")
 SAMPLING = (
     *OPENING,
     *("interval", "gpus", "families.enable", "families.disable", "node-name", "path.procfs", "all-processes"),

@@ -22,8 +22,12 @@ _HINTS = {
 }
 
 
-def load(path: str) -> dict[str, Any]:
-    """Mappings, lists, text and None. Raises UsageError."""
+def load(path: str, *, may_override_merged: bool = True) -> dict[str, Any]:
+    """
+    Mappings, lists, text and None. Raises UsageError.
+
+    Parsers differ on a key that a merge (<<) brings and the mapping has too: Go's may keep the merged value, or both.
+    """
     import yaml
 
     try:
@@ -34,7 +38,8 @@ def load(path: str) -> dict[str, Any]:
         if found := re.search(_NO_BREAK_SPACE, content):
             line = content.count(b"\n", 0, found.end()) + 1
             raise ValueError(f"line {line}: there is a no-break space, as web pages have; type a plain one")
-        documents = _Builder(yaml.parse(content, getattr(yaml, "CBaseLoader", yaml.BaseLoader))).documents()
+        events = yaml.parse(content, getattr(yaml, "CBaseLoader", yaml.BaseLoader))
+        documents = _Builder(events, may_override_merged=may_override_merged).documents()
         if len(documents) > 1 or not all(isinstance(document, dict) for document in documents):
             raise ValueError("expected one document of 'key: value' lines")
     except OSError as error:
@@ -57,8 +62,9 @@ class _Builder:
     Builds from the parser's events, so that a limit stops it before the rest is read.
     """
 
-    def __init__(self, events: Iterator[Any]) -> None:
+    def __init__(self, events: Iterator[Any], *, may_override_merged: bool) -> None:
         self._events = events
+        self._may_override_merged = may_override_merged
         self._anchors: dict[str, tuple[Any, int]] = {}
         self._size = 0
 
@@ -79,11 +85,11 @@ class _Builder:
             return self._anchors[event.anchor][0]
         value: Any
         if kind == "Scalar":
-            value = None if event.value in _NULLS and not event.style else event.value
+            value = None if event.value in _NULLS and not (event.style or event.tag) else event.value
         elif kind == "SequenceStart":
             value = [self._value(item, depth + 1) for item in self._until("SequenceEnd")]
         else:
-            value = self._mapping(depth + 1)
+            value = self._mapping(depth + 1, where)
         if event.anchor:
             self._anchors[event.anchor] = value, self._size - before
         return value
@@ -92,7 +98,7 @@ class _Builder:
         while _kind(event := next(self._events)) != end:
             yield event
 
-    def _mapping(self, depth: int) -> dict[str, Any]:
+    def _mapping(self, depth: int, where: str) -> dict[str, Any]:
         mapping: dict[str, Any] = {}
         for event in self._until("MappingEnd"):
             key = self._value(event, depth)
@@ -102,6 +108,8 @@ class _Builder:
                 raise ValueError(f"line {event.start_mark.line + 1}: {problem}")
             mapping[key] = value
         merged = mapping.pop("<<") if isinstance(mapping.get("<<"), dict) else {}
+        if (both := merged.keys() & mapping.keys()) and not self._may_override_merged:
+            raise ValueError(f"{where}: {quoted(min(both))} is there twice, once through a merge (<<)")
         return {**merged, **mapping}
 
 

@@ -268,6 +268,10 @@ class Clients(Reader):
         node = self.device.node
         if not self._scan_was_fresh and not self._folders:
             return Status(State.BUSY, Source.NONE, "the search for new processes has not ended")
+        if node.processes.has_left_out and not self._folders:
+            return Status(
+                State.FAILING, Source.NONE, "there are too many processes or GPU descriptors to follow them all"
+            )
         if node.sees_one_pod:
             return None
         if not node.all_processes:

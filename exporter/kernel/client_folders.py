@@ -1,10 +1,13 @@
 """The DRM clients of Intel's out-of-tree i915. It has no fdinfo, and gives each client a folder in sysfs instead."""
 
+import errno
 from collections.abc import Iterator
 
 from exporter.kernel import fdinfo, gt
 from exporter.kernel.files import Folder
 from exporter.model import Card
+
+MOST_CLIENTS = 2048  # of one card. A tenant can open any number, and each takes some of our memory
 
 _CLASSES = {"0": "rcs", "1": "bcs", "2": "vcs", "3": "vecs", "4": "ccs"}  # by the name of the file in busy/
 _MEMORY_FOLDER = "total_device_memory_buffer_objects"
@@ -26,8 +29,11 @@ class ClientFolders:
         self._capacities = gt.engine_classes(function, card) if self.exist else {}
 
     def clients(self) -> Iterator[tuple[int, fdinfo.Client]]:
-        """Each open client, after the host's id of the thread that last made a context on it."""
-        for number, folder in self._folder.numbered(""):
+        """Each open client, after the host's id of the thread that last made a context on it. Raises OSError."""
+        if len(names := self._folder.some_names(MOST_CLIENTS + 1)) > MOST_CLIENTS:
+            raise OSError(errno.E2BIG, f"the card has more than {MOST_CLIENTS} clients")
+        for number in sorted(map(int, filter(str.isdecimal, names))):
+            folder = self._folder / str(number)
             try:
                 pid = folder.number("pid")  # a closed client's stands in angle brackets
                 engines = {

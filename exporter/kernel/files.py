@@ -1,6 +1,7 @@
 """Small pseudo-files, read with as few system calls as can be."""
 
 import errno
+import itertools
 import os
 import weakref
 from collections.abc import Callable
@@ -91,6 +92,14 @@ class Folder:
     def names(self) -> list[str]:
         """What it holds, sorted. A folder that is not there holds nothing."""
         return names(self.prefix)
+
+    def some_names(self, most: int) -> list[str]:
+        """The same in any order, for a folder that may hold too much to list."""
+        try:
+            with os.scandir(self.prefix) as entries:
+                return [entry.name for entry in itertools.islice(entries, most)]
+        except OSError:
+            return []
 
     def read_or(self, name: str) -> str:
         try:

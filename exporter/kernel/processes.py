@@ -1,10 +1,16 @@
 """Finds the processes that hold a GPU open, without looking at every descriptor each time."""
 
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from itertools import islice
 from typing import NamedTuple
 
 from exporter.kernel import cgroup, fdinfo, files
+
+# A tenant can make any number of these, and each takes some of our memory.
+MOST_PROCESSES = 65_536
+MOST_DESCRIPTORS = 8192  # of GPUs, on the whole node
+MOST_OF_ONE_PROCESS = 1024
 
 _YOUNG_SCANS = 3  # a new process is watched this many times in a row, because that is when it opens its GPU
 _GLANCE_SECONDS = 20.0  # an older one has its number of descriptors compared this often
@@ -23,7 +29,17 @@ class Holding(NamedTuple):
 class _Process:
     """What is known of one process between scans."""
 
-    __slots__ = ("denied", "descriptors", "followed", "next_glance", "next_search", "owner", "size", "young")
+    __slots__ = (
+        "denied",
+        "descriptors",
+        "followed",
+        "has_more",
+        "next_glance",
+        "next_search",
+        "owner",
+        "size",
+        "young",
+    )
 
     def __init__(self, young: int) -> None:
         self.young = young
@@ -31,6 +47,7 @@ class _Process:
         self.owner = ""
         self.next_glance = self.next_search = 0.0
         self.denied = self.followed = False
+        self.has_more = False  # descriptors than are kept
         self.descriptors: dict[str, str] = {}  # number to PCI address
 
 
@@ -51,6 +68,7 @@ class Processes:
         self.scanned = False
         self.scanning_since: float | None = None
         self.denied = 0  # how many processes could not be looked into
+        self.has_left_out = False  # processes or descriptors, for being too many
 
     def addresses(self) -> list[str]:
         return list(self._by_gpu)
@@ -59,14 +77,24 @@ class Processes:
         """Raises OSError if procfs can't be listed."""
         self.scanning_since = now
         with os.scandir(self._procfs) as entries:
-            present = [(entry.name, entry.inode()) for entry in entries if entry.name.isdigit()]
+            present = list(
+                islice(((each.name, each.inode()) for each in entries if each.name.isdigit()), MOST_PROCESSES)
+            )
         known: dict[tuple[str, int], _Process] = {}
         by_gpu: dict[str, list[tuple[tuple[str, int], list[str]]]] = {}
         denied = 0
+        has_left_out = len(present) == MOST_PROCESSES
+        room = MOST_DESCRIPTORS
         for key in present:
             process = known[key] = self._all.get(key) or _Process(_YOUNG_SCANS if self.scanned else 1)
             if (process.young or process.descriptors or now >= process.next_glance) and key[0] != self._self:
                 self._glance(key[0], process, now)
+            if len(process.descriptors) > (most := min(room, MOST_OF_ONE_PROCESS)):
+                process.descriptors = dict(islice(process.descriptors.items(), most))
+                process.has_more = True
+                process.next_search = now + _GLANCE_SECONDS  # there may be room by then
+            room -= len(process.descriptors)
+            has_left_out |= process.has_more
             denied += process.denied
             if process.descriptors:
                 for address in set(process.descriptors.values()):
@@ -75,6 +103,7 @@ class Processes:
         self._all = known
         self._by_gpu = by_gpu
         self.denied = denied
+        self.has_left_out = has_left_out
         self.scanned = True
         self.scanning_since = None
 
@@ -91,7 +120,7 @@ class Processes:
                 process.size = size
                 process.next_search = now + _SEARCH_SECONDS * spread
                 process.descriptors = self._search(pid)
-                process.denied = False
+                process.denied = process.has_more = False
                 due = True
             if due and process.descriptors:  # processes seldom move
                 process.owner = cgroup.owner(files.read(f"{self._procfs}/{pid}/cgroup"))
@@ -101,23 +130,18 @@ class Processes:
             process.denied = bool(files.read_or(f"{self._procfs}/{pid}/cmdline"))
         except OSError:  # it has ended
             process.descriptors = {}
-            process.denied = False
+            process.denied = process.has_more = False
         process.young = max(process.young - 1, 0)
 
     def _search(self, pid: str) -> dict[str, str]:
+        """Its descriptors of GPUs, up to one more than may be kept."""
         folder = f"{self._procfs}/{pid}"
         try:
-            found = {number: self._by_device(f"{folder}/fd/{number}") for number in _dri_descriptors(f"{folder}/fd")}
+            dri = ((number, self._by_device(f"{folder}/fd/{number}")) for number in _dri_descriptors(f"{folder}/fd"))
+            return _of_gpus(folder, dri)
         except PermissionError:  # SYS_PTRACE alone opens fdinfo, but not the links
-            found = dict.fromkeys(os.listdir(f"{folder}/fdinfo"), "")
-        for number, address in found.items():
-            if not address:
-                try:
-                    client = fdinfo.parse(files.read(f"{folder}/fdinfo/{number}"))
-                except (FileNotFoundError, ProcessLookupError):
-                    continue
-                found[number] = client.address if client else ""
-        return {number: address for number, address in found.items() if address}
+            with os.scandir(f"{folder}/fdinfo") as entries:
+                return _of_gpus(folder, ((entry.name, "") for entry in entries))
 
     def _by_device(self, link: str) -> str:
         """Asking sysfs is better than reading fdinfo, which waits for a GPU that hangs."""
@@ -142,14 +166,32 @@ class Processes:
         return cgroup.owner(files.read(f"{self._procfs}/{pid}/cgroup"))
 
 
+def _of_gpus(folder: str, descriptors: Iterable[tuple[str, str]]) -> dict[str, str]:
+    """Each comes with its GPU's address. Where that is not known, its fdinfo tells."""
+    found = {}
+    for number, address in descriptors:
+        if not address:
+            try:
+                client = fdinfo.parse(files.read(f"{folder}/fdinfo/{number}"))
+            except (FileNotFoundError, ProcessLookupError):
+                continue
+            address = client.address if client else ""
+        if address:
+            found[number] = address
+        if len(found) > MOST_OF_ONE_PROCESS:
+            break
+    return found
+
+
 def _dri_descriptors(folder: str) -> Iterator[str]:
     descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
     try:
-        for number in os.listdir(descriptor):
-            try:
-                if "/dev/dri/" in os.readlink(number, dir_fd=descriptor):
-                    yield number
-            except FileNotFoundError:
-                continue
+        with os.scandir(descriptor) as entries:
+            for entry in entries:
+                try:
+                    if "/dev/dri/" in os.readlink(entry.name, dir_fd=descriptor):
+                        yield entry.name
+                except FileNotFoundError:
+                    continue
     finally:
         os.close(descriptor)

@@ -1,12 +1,13 @@
 """The API server, in raw JSON: the client's generated models and API classes would more than double our memory."""
 
+import contextlib
 import functools
 import json
 import logging
 import os
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from exporter import http_client
@@ -17,6 +18,7 @@ log = logging.getLogger(__name__)
 _TIMEOUT = (5, 30)  # to connect, and between bytes
 _WATCH_GRACE_SECONDS = 10.0  # for the server to end a watch whose time is up
 _KEEP_ALIVE = {"idle": 15, "interval": 5, "count": 3}  # TCP's probes, which find a peer that has vanished in 30 s
+_NOT_JSON = "the API server's answer is not JSON"
 _UNUSED_PARTS = ("dynamic", "watch", "stream", "leaderelection", "informer")
 _connecting = threading.Lock()  # for all clients, since only one thread may import the library
 
@@ -93,6 +95,15 @@ def _refusal(response: Any) -> ApiError:
     return ApiError(f"the API server answered {status}: {http_client.one_line(message)}", status, pause)
 
 
+def _chunks(response: Any) -> Iterator[bytes]:
+    try:
+        while chunk := response.read1(65536):
+            yield chunk
+    finally:
+        response.close()
+        response.release_conn()
+
+
 class KubernetesApi:
     """
     A client of the API server.
@@ -141,20 +152,37 @@ class KubernetesApi:
         except Exception as error:
             raise self._failure(error) from None
 
+    def list_objects(self, path: str, take: Callable[[Any], None], **query: str) -> str:
+        """Hands each object to `take` as it arrives, since the whole can be of any size. Gives the list's version."""
+        import ijson
+
+        objects, versions = ijson.sendable_list(), ijson.sendable_list()
+        parsers = ijson.items_coro(objects, "items.item"), ijson.items_coro(versions, "metadata.resourceVersion")
+        try:
+            for chunk in _chunks(self._open("GET", path, query, None, _TIMEOUT)):
+                for parser in parsers:
+                    parser.send(chunk)
+                while objects:
+                    take(objects.pop(0))
+            for parser in parsers:
+                parser.close()
+            return str(versions[0])
+        except (ijson.JSONError, IndexError):
+            raise ApiError(_NOT_JSON) from None
+        except Exception as error:
+            raise self._failure(error) from None
+
     def watch(self, path: str, seconds: int, **query: str) -> Iterator[Any]:
         """The events of one watch, which the server ends after `seconds`. One that is silent for longer fails."""
         try:
             query |= {"watch": "true", "allowWatchBookmarks": "true", "timeoutSeconds": str(seconds)}
             response = self._open("GET", path, query, None, (_TIMEOUT[0], seconds + _WATCH_GRACE_SECONDS))
-            try:
+            with contextlib.closing(response):
                 yield None  # it is open
                 rest = b""
-                while chunk := response.read1(65536):
+                for chunk in _chunks(response):
                     *lines, rest = (rest + chunk).split(b"\n")
                     yield from (json.loads(line) for line in lines if line.strip())
-            finally:
-                response.close()
-                response.release_conn()
         except Exception as error:
             raise self._failure(error) from None
 
@@ -162,6 +190,6 @@ class KubernetesApi:
         if isinstance(error, ApiError):
             return error
         if isinstance(error, json.JSONDecodeError):
-            return ApiError("the API server's answer is not JSON")
+            return ApiError(_NOT_JSON)
         self._client = None  # its other connections may be as dead, and the authority may have been replaced
         return ApiError(f"the API server can't be asked: {http_client.cause(error)}")

@@ -10,7 +10,7 @@ from typing import Any
 from exporter.backoff import Backoff
 from exporter.http_client import LONGEST_PAUSE
 from exporter.kubernetes.api import ApiError, KubernetesApi
-from exporter.kubernetes.pods import Directory, read_pod
+from exporter.kubernetes.pods import Directory, Pod, read_pod
 
 log = logging.getLogger(__name__)
 
@@ -102,11 +102,16 @@ class PodWatcher(Directory):
     def _read_all(self) -> str:
         """Gives the list's version. Version 0 is answered from the API server's cache, which indexes pods by node."""
         asked = time.monotonic()
-        answer = self._api.request("GET", _PATH, fieldSelector=self._selector, resourceVersion="0")
+        pods: dict[tuple[str, str], Pod] = {}
+
+        def take(pod: Any) -> None:
+            pods[_key(pod)] = read_pod(pod, self._wanted)
+
+        version = self._api.list_objects(_PATH, take, fieldSelector=self._selector, resourceVersion="0")
         with self._writing:
-            self.replace({_key(pod): read_pod(pod, self._wanted) for pod in answer.get("items") or ()})
+            self.replace(pods)
         self._listed_at = asked
-        return str(answer["metadata"]["resourceVersion"])
+        return version
 
     def _list(self) -> None:
         self._has_gone_astray = False

@@ -3,9 +3,10 @@
 import logging
 import threading
 import time
-from collections import deque
+from functools import partial
 from typing import Any
 
+from exporter.backlog import Backlog
 from exporter.events import Event, EventKind
 from exporter.health.verdict import describe
 from exporter.jobs import Job
@@ -18,7 +19,7 @@ from exporter.workloads.findings import TROUBLES, findings
 log = logging.getLogger(__name__)
 
 _COMPONENT = "sysman-exporter"
-_MOST_WAITING = 100  # Events that wait for the API server; older ones are dropped
+_MOST_WAITING = 100
 _RETRY_SECONDS = 5.0
 _HEARTBEAT_SECONDS = 300.0
 # The reasons of the Events that are no verdicts. The chart's admission policy lists them too.
@@ -48,7 +49,7 @@ class NodeHealth:
         self._node = node
         self._directory = directory
         self.up: bool | None = None
-        self._events: deque[dict[str, Any]] = deque(maxlen=_MOST_WAITING)
+        self._events: Backlog[dict[str, Any]] = Backlog(_MOST_WAITING, "Events wait for the API server")
         self._conditions = NodeConditions(api, node, usable_condition)
         self._gpus: dict[str, GpuView] = {}  # as they were when the kubelet last answered
         self._changed = threading.Event()
@@ -78,9 +79,8 @@ class NodeHealth:
             if unwell := [view for view in views if view.faults and view.faults == before[view.address].faults]:
                 message = f"This pod was given a GPU that was already unwell. {'; '.join(map(describe, unwell))}"
                 for namespace, name in sorted(_pods(gpu) - _pods(before[address])):
-                    if len(self._events) < _MOST_WAITING // 2:  # verdicts need the room
-                        subject = {"kind": "Pod", "namespace": namespace, "name": name}
-                        self._queue(snapshot.time, "Warning", "GPUUnhealthy", message, subject)
+                    subject = {"kind": "Pod", "namespace": namespace, "name": name}
+                    self._queue(snapshot.time, "Warning", "GPUUnhealthy", message, subject, by_tenant=True)
 
     def tell(self, event: Event) -> None:
         """Only queues. No pod's Event names another pod."""
@@ -90,7 +90,7 @@ class NodeHealth:
                 text = describe(GpuView(event.gpu, {}, True, event.state, event.faults, {}, (), event.why))
                 reason = "GPUUnhealthy" if event.faults else "GPUHealthy"
                 self._queue_all(event, reason, text, dict.fromkeys(event.holders, text))
-        elif event.kind in REASONS and len(self._events) < _MOST_WAITING // 2:  # verdicts need the room
+        elif event.kind in REASONS:
             what = f"GPU {event.message}"
             if blamed := event.blamed:
                 cause = f"The kernel blames this pod: process {event.process} of container {blamed.container}"
@@ -103,21 +103,24 @@ class NodeHealth:
     def report_job(self, job: Job) -> None:
         """Only queues, and only for a pod with a finding."""
         namespace, name, container, _ = job.workload
-        if name and len(self._events) < _MOST_WAITING // 2 and (found := findings(job)):
+        if name and (found := findings(job)):
             kind = "Warning" if any(each.kind in TROUBLES for each in found) else "Normal"
             message = f"Container {container} has ended: {'; '.join(each.message for each in found)}"
             subject = {"kind": "Pod", "namespace": namespace, "name": name} | ({"uid": job.uid} if job.uid else {})
-            self._queue(job.seen, kind, JOB_REASON, message[:1000], subject)
+            self._queue(job.seen, kind, JOB_REASON, message[:1000], subject, by_tenant=True)
 
     def _queue_all(self, event: Event, reason: str, for_node: str, for_pods: dict[Workload, str]) -> None:
         kind = "Warning" if event.is_trouble else "Normal"
-        self._queue(event.time, kind, reason, for_node, {"kind": "Node", "name": self._node, "uid": self._node})
+        queue = partial(self._queue, event.time, kind, reason, by_tenant=event.by_tenant)
+        queue(for_node, {"kind": "Node", "name": self._node, "uid": self._node})
         pods = {(workload.namespace, workload.pod): text for workload, text in for_pods.items() if workload.pod}
         for (namespace, name), text in sorted(pods.items()):
-            self._queue(event.time, kind, reason, text, {"kind": "Pod", "namespace": namespace, "name": name})
+            queue(text, {"kind": "Pod", "namespace": namespace, "name": name})
 
-    def _queue(self, moment: float, kind: str, reason: str, message: str, subject: dict[str, str]) -> None:
-        self._events.append(
+    def _queue(
+        self, moment: float, kind: str, reason: str, message: str, subject: dict[str, str], *, by_tenant: bool
+    ) -> None:
+        self._events.add(
             {
                 # Named here, so that trying again can't make two.
                 "metadata": {"name": f"{subject['name'][:200].rstrip('.-')}.{time.time_ns():x}"},
@@ -131,7 +134,8 @@ class NodeHealth:
                 "firstTimestamp": timestamp(moment),
                 "lastTimestamp": timestamp(moment),
                 "count": 1,
-            }
+            },
+            by_tenant=by_tenant,
         )
         self._changed.set()
 
@@ -149,18 +153,20 @@ class NodeHealth:
             self.up = up
 
     def _send_events(self) -> None:
-        while self._events:
-            event = self._events.popleft()
+        while oldest := self._events.items(1):
+            event = oldest[0]
             subject = event["involvedObject"]
             try:
                 if "uid" not in subject:  # kubectl describe finds an object's Events by it
                     subject["uid"] = self._pod_uid(subject["namespace"], subject["name"])
                 self._api.request("POST", f"/api/v1/namespaces/{subject.get('namespace', 'default')}/events", event)
             except ApiError as error:
-                if error.passing and len(self._events) < _MOST_WAITING:
-                    self._events.appendleft(event)
+                if not error.passing:
+                    self._events.remove(oldest)
                 if error.status not in (404, 409):  # its namespace has gone, or the last try did arrive
                     raise
+            else:
+                self._events.remove(oldest)
 
     def _pod_uid(self, namespace: str, name: str) -> str:
         if self._directory:

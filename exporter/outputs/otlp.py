@@ -17,6 +17,7 @@ log = logging.getLogger(__name__)
 
 ENDED = float("nan")  # stands for the flag NO_RECORDED_VALUE until the point is encoded
 _MARKER_SECONDS = 600.0  # backends have forgotten a series by then, so it needs no end marker
+_MOST_MARKERS = 50_000  # that wait; a series without one goes stale in the backend by itself
 
 
 class Endings:
@@ -31,6 +32,7 @@ class Endings:
         ended = {
             key: was for key, was in self._open.items() if key not in live and snapshot.time - was[1] < _MARKER_SECONDS
         }
+        ended = dict(list(ended.items())[-_MOST_MARKERS:])
         self._open = ended | live
         return {series: ENDED for series, _ in ended.values()} | dict(snapshot.values)
 

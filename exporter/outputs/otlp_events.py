@@ -4,9 +4,9 @@ import logging
 import random
 import threading
 import time
-from collections import deque
 from typing import TYPE_CHECKING
 
+from exporter.backlog import Backlog
 from exporter.backoff import Backoff
 from exporter.events import Event
 from exporter.jobs import Job
@@ -31,14 +31,14 @@ class EventPusher:
         self._resource = resource
         self._ready = ready
         self.up: bool | None = None
-        self._waiting: deque[Event | Job] = deque(maxlen=_MOST_WAITING)
+        self._waiting: Backlog[Event | Job] = Backlog(_MOST_WAITING, "log records wait for the OTLP endpoint")
         self._changed = threading.Event()
         self._stopping = threading.Event()
         self._thread = threading.Thread(target=self._run, name="otlp logs", daemon=True)
 
     def tell(self, event: Event | Job) -> None:
         """Only queues."""
-        self._waiting.append(event)
+        self._waiting.add(event, by_tenant=isinstance(event, Job) or event.by_tenant)
         self._changed.set()
 
     def start(self) -> None:
@@ -69,10 +69,8 @@ class EventPusher:
 
     def _push(self, sender: "LogSender") -> None:
         backoff = Backoff(1.0, 60.0)
-        batch: list[Event | Job] = []
-        while batch or self._waiting or not self._stopping.is_set():
-            batch += [self._waiting.popleft() for _ in range(min(len(self._waiting), _MOST_IN_A_REQUEST - len(batch)))]
-            if not batch:
+        while self._waiting or not self._stopping.is_set():
+            if not (batch := self._waiting.items(_MOST_IN_A_REQUEST)):
                 if not self._changed.wait(_REFUSAL_SECONDS if self.up is False else None):
                     self.up = None
                 self._changed.clear()
@@ -81,7 +79,7 @@ class EventPusher:
             if self.up or not sender.delivery.answer.can_retry:
                 if not self.up:
                     log.warning("events that the OTLP endpoint has refused are not sent again")
-                batch = []
+                self._waiting.remove(batch)
                 backoff.reset()
                 continue
             now = time.monotonic()

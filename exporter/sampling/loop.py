@@ -101,4 +101,6 @@ class Loop:
             self._wake.set()
         if self._thread:
             self._thread.join(min(_STOP_SECONDS, max(deadline - time.monotonic(), 0)))
+            if self._thread.is_alive() or self._failed:  # as in a sample that waits for a GPU which hangs
+                self._sampler.save()
         self._sampler.supervisor.kill()

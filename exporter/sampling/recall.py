@@ -78,7 +78,7 @@ class Recall:
         self._looked_at = now
         memories = (
             gpus[address].remember() if address in gpus else self._unclaimed.get(address, GpuMemory(card))
-            for address, card in self._inventory.known.items()
+            for address, card in list(self._inventory.known.items())
             if card.device_id and not card.parent
         )
         node = NodeMemory(tuple(memories), log_place)

@@ -1,6 +1,7 @@
 """One sample, from the worker's reports to a snapshot."""
 
 import logging
+import threading
 import time
 from collections.abc import Callable
 
@@ -34,6 +35,7 @@ _PATIENT_SECONDS = 2.5
 _ON_DEMAND_SECONDS = 5.0  # somebody waits for this very sample, and the next may be far off
 _MOST_SKIPS = 5  # in a row, on a vacant node
 _LONGEST_SKIPPING = 30.0
+_SAVE_SECONDS = 1.0
 
 
 class NodeSampler:
@@ -76,6 +78,7 @@ class NodeSampler:
         self._problem = ""
         self._sampled_at = 0.0
         self._skipped_at = 0.0
+        self._changing = threading.Lock()  # held while a sample changes what `save` keeps, and never in its waits
 
     def skips(self) -> bool:
         """
@@ -114,6 +117,10 @@ class NodeSampler:
         self._history.ask()
         least_wait = _ON_DEMAND_SECONDS if self._settings.on_demand else _PATIENT_SECONDS if patient else 0
         reports = self.supervisor.sample(max(self.supervisor.wait, least_wait))
+        with self._changing:
+            return self._finish(reports, now)
+
+    def _finish(self, reports: list[Report], now: float) -> Snapshot:
         self._follow_inventory()
         self._take(reports, now)
         for step in (self._history.catch_up, self._history.acknowledge):
@@ -306,8 +313,18 @@ class NodeSampler:
             advice,
         )
 
+    def save(self) -> None:
+        """Hands the running jobs and the GPUs' memories to the journal. Another thread may call this one."""
+        is_between_samples = self._changing.acquire(timeout=_SAVE_SECONDS)
+        try:
+            self._jobs.save([])  # they have a lock of their own
+            if is_between_samples:
+                self._history.record(self._gpus, self._missing, time.monotonic(), is_last=True)
+        finally:
+            if is_between_samples:
+                self._changing.release()
+
     def close(self) -> None:
-        self._jobs.save([])
-        self._history.record(self._gpus, self._missing, time.monotonic(), is_last=True)
+        self.save()
         self.supervisor.close()
         self.tenants.close()

@@ -67,6 +67,9 @@ class SimulatedFolder(Folder):
         found = self._find("")
         return sorted(found) if isinstance(found, dict) else []
 
+    def some_names(self, most: int) -> list[str]:
+        return self.names()[:most]
+
 
 class GpuFiles:
     """Builds the tree of one PCI function: a GPU itself, or one of its virtual functions."""

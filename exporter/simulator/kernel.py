@@ -84,6 +84,7 @@ class SimulatedProcesses(Processes):
         self.scanned = True
         self.scanning_since = None
         self.denied = 0
+        self.has_left_out = False
 
     def addresses(self) -> list[str]:
         return list(self._world.functions)

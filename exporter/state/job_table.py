@@ -1,10 +1,11 @@
 """The store's table of jobs. `Store` calls these within its transactions."""
 
+import math
 import sqlite3
 from collections.abc import Sequence
 
 from exporter.jobs import Job, packed, unpacked
-from exporter.state.query import JobQuery
+from exporter.state.query import JobCursor, JobQuery
 
 MOST_JOBS = 100_000
 MOST_BYTES = 96 << 20
@@ -67,12 +68,20 @@ def running(db: sqlite3.Connection) -> list[Job]:
     return [unpacked(text) for (text,) in rows]
 
 
-def ended(db: sqlite3.Connection, query: JobQuery) -> list[Job]:
-    """The last that match."""
+def ended_places(db: sqlite3.Connection, query: JobQuery) -> list[JobCursor]:
+    """Of the last that match, newest first."""
+    _, time, name = query.cursor if query.cursor and not query.cursor.is_running else (False, math.inf, "")
     sql = """
-        SELECT document FROM jobs
-        WHERE ended >= :since AND (:namespace = '' OR namespace GLOB :namespace) AND (:pod = '' OR pod GLOB :pod)
+        SELECT ended, id FROM jobs
+        WHERE ended BETWEEN :since AND min(:until, :time) AND ended < :until AND (ended, id) < (:time, :id)
+            AND (:namespace = '' OR namespace GLOB :namespace) AND (:pod = '' OR pod GLOB :pod)
             AND (:gpu = '' OR instr(document, '"' || :gpu || '":'))
-        ORDER BY ended DESC LIMIT :limit
+        ORDER BY ended DESC, id DESC LIMIT :limit
     """
-    return [unpacked(text) for (text,) in db.execute(sql, query._asdict())] if exists(db) else []
+    rows = db.execute(sql, query._asdict() | {"time": time, "id": name}) if exists(db) else ()
+    return [JobCursor(False, *row) for row in rows]
+
+
+def by_id(db: sqlite3.Connection, ids: Sequence[str]) -> dict[str, Job]:
+    rows = db.execute(f"SELECT id, document FROM jobs WHERE id IN ({','.join('?' * len(ids))})", ids)
+    return {name: unpacked(text) for name, text in rows}

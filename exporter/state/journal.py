@@ -1,15 +1,15 @@
 """The streams of events and ended jobs. This kind keeps the recent ones in memory; `stored_journal`'s kind lasts."""
 
-import json
 import logging
-from collections import deque
 from collections.abc import Callable, Iterable, Sequence
 
 from exporter import logs
+from exporter.backlog import Backlog
 from exporter.events import Event, EventKind
 from exporter.jobs import Job
 from exporter.model import Status
 from exporter.state.memory import NodeMemory
+from exporter.state.pages import EventPage, JobPage, event_page, job_page
 from exporter.state.query import JobQuery, Query
 
 log = logging.getLogger(__name__)
@@ -30,16 +30,19 @@ class Journal:
 
     def __init__(self) -> None:
         self.subscribers: list[Callable[[Event], None]] = [_log]  # they must not block
-        self._recent: deque[Event] = deque(maxlen=MOST_RECENT)
+        self._recent: Backlog[Event] = Backlog(MOST_RECENT)
         self.job_subscribers: list[Callable[[Job], None]] = []  # they get each job that ends, and must not block
         self.running_jobs: Callable[[], list[Job]] = list
-        self._ended_jobs: deque[Job] = deque(maxlen=MOST_RECENT_JOBS)  # those that no store has
+        self._ended_jobs: Backlog[Job] = Backlog(MOST_RECENT_JOBS)  # those that no store has
 
     def start(self) -> None:
         """There is nothing to start."""
 
     def stop(self, deadline: float) -> None:
         """There is nothing to save."""
+
+    def finish(self, deadline: float) -> None:
+        """After `stop`, waits until that time for a slow disk. What is not saved by then is an error in the log."""
 
     @property
     def status(self) -> Status | None:
@@ -68,17 +71,16 @@ class Journal:
 
     def _publish(self, events: Iterable[Event]) -> None:
         for event in events:
-            self._recent.append(event)
+            self._recent.add(event, by_tenant=event.by_tenant)
             for subscriber in self.subscribers:
                 subscriber(event)
 
     def recent(self) -> list[Event]:
-        return list(self._recent)
+        return self._recent.items()
 
-    def documents(self, query: Query) -> dict[str, str]:
-        """The JSON of the newest events that match, by id, oldest first."""
-        matching = list(filter(query.matches, self.recent()))[-query.limit :]
-        return {event.id: json.dumps(event.document()) for event in matching}
+    def events(self, query: Query) -> EventPage:
+        """Raises StaleCursor and StoreError."""
+        return event_page(query, self.recent(), None)
 
     def take_jobs(self) -> tuple[list[Job], bool]:
         """The jobs that the last exporter left running, once, and whether the node has rebooted since."""
@@ -86,10 +88,14 @@ class Journal:
 
     def record_jobs(self, ended: Sequence[Job], running: Sequence[Job] | None) -> None:
         """`running` is all of them, or None to leave them as they were last recorded."""
-        self._ended_jobs.extend(ended)
         for job in ended:
+            self._ended_jobs.add(job, by_tenant=True)
             for subscriber in self.job_subscribers:
                 subscriber(job)
 
-    def jobs(self, query: JobQuery) -> list[Job]:
-        return query.select([*self.running_jobs(), *self._ended_jobs.copy()])
+    def jobs(self, query: JobQuery) -> JobPage:
+        """Raises StoreError."""
+        return job_page(query, self._jobs_in_memory(), None)
+
+    def _jobs_in_memory(self) -> list[Job]:
+        return [*self.running_jobs(), *self._ended_jobs.items()]

@@ -4,7 +4,7 @@ import fnmatch
 import math
 import re
 import time
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 from exporter.config import values
@@ -13,45 +13,76 @@ from exporter.events import Event, unix_time
 from exporter.jobs import Job
 from exporter.model import Workload
 
-MOST_EVENTS = 10_000
+MOST_IN_A_PAGE = 10_000
+
+
+class EventCursor(NamedTuple):
+    """An event's place in the list."""
+
+    number: int  # in the store; 0 for one that is only in memory
+    id: str
+
+    def __str__(self) -> str:
+        return f"{self.number}_{self.id}"
+
+
+class JobCursor(NamedTuple):
+    """A job's place in the list, by which jobs are sorted."""
+
+    is_running: bool
+    time: float  # of its end, or while it runs of its start
+    id: str
+
+    @classmethod
+    def of(cls, job: Job) -> "JobCursor":
+        return cls(not job.has_ended, job.seen if job.has_ended else job.start, job.id)
+
+    def __str__(self) -> str:
+        return f"{self.is_running:d}_{self.time!r}_{self.id}"
 
 
 class Query(NamedTuple):
-    """The newest `limit` events since a Unix time, of one GPU or of all."""
+    """The newest `limit` events before the cursor, from one Unix time up to another, of one GPU or of all."""
 
     since: float = -math.inf
+    until: float = math.inf
     gpu: str = ""
     limit: int = 1000
+    cursor: EventCursor | None = None
 
     def matches(self, event: Event) -> bool:
-        return event.time >= self.since and self.gpu in ("", event.gpu)
+        return self.since <= event.time < self.until and self.gpu in ("", event.gpu)
 
 
 class JobQuery(NamedTuple):
-    """The last `limit` jobs that run, or have ended since a Unix time. In a name, `*` matches anything."""
+    """
+    The last `limit` jobs before the cursor that ended from one Unix time up to another.
+
+    A running job ends later than any time. In a name, `*` matches anything.
+    """
 
     since: float = -math.inf
+    until: float = math.inf
     gpu: str = ""
     limit: int = 1000
+    cursor: JobCursor | None = None
     namespace: str = ""
     pod: str = ""
 
     def names(self, workload: Workload) -> bool:
-        return all(fnmatch.fnmatchcase(*pair) for pair in zip(workload, self[-2:], strict=False) if pair[1])
+        patterns = ((workload.namespace, self.namespace), (workload.pod, self.pod))
+        return all(fnmatch.fnmatchcase(name, pattern) for name, pattern in patterns if pattern)
 
-    def select(self, jobs: Iterable[Job]) -> list[Job]:
-        """In the order of their ends, and then the running ones. Of two with one id, the later counts."""
-        matching = (
-            job
-            for job in {job.id: job for job in jobs}.values()
-            if (job.seen >= self.since or not job.has_ended)
+    def matches(self, job: Job) -> bool:
+        return (
+            (self.since <= job.seen < self.until if job.has_ended else self.until == math.inf)
+            and (self.cursor is None or JobCursor.of(job) < self.cursor)
             and self.gpu in ("", *job.gpus)
             and self.names(job.workload)
         )
-        return sorted(matching, key=lambda job: (not job.has_ended, job.seen * job.has_ended, job.start))[-self.limit :]
 
 
-def _since(text: str) -> float:
+def _time(text: str) -> float:
     try:
         if re.match(r"[0-9]{4}-", text):
             # A zone's + that was not escaped in a URL arrives as a space.
@@ -68,8 +99,8 @@ def _gpu(text: str) -> str:
 
 
 def _limit(text: str) -> int:
-    if not (re.fullmatch("[0-9]{1,5}", text) and 1 <= int(text) <= MOST_EVENTS):
-        raise ValueError(f"expected a number from 1 to {MOST_EVENTS}")
+    if not (re.fullmatch("[0-9]{1,5}", text) and 1 <= int(text) <= MOST_IN_A_PAGE):
+        raise ValueError(f"expected a number from 1 to {MOST_IN_A_PAGE}")
     return int(text)
 
 
@@ -79,8 +110,25 @@ def _name(text: str) -> str:
     return text
 
 
+def _cursor_parts(pattern: str, text: str) -> tuple[str, ...]:
+    if not (found := re.fullmatch(rf"{pattern}_(\w{{1,64}})", text, re.ASCII)):
+        raise ValueError("expected the value of next in an earlier answer")
+    return found.groups()
+
+
+def _event_cursor(text: str) -> EventCursor:
+    number, name = _cursor_parts("([0-9]{1,18})", text)
+    return EventCursor(int(number), name)
+
+
+def _job_cursor(text: str) -> JobCursor:
+    is_running, seconds, name = _cursor_parts(r"([01])_([0-9]{1,16}(?:\.[0-9]{1,20})?)", text)
+    return JobCursor(is_running == "1", float(seconds), name)
+
+
 _PARSERS: dict[str, Callable[[str], Any]] = {
-    "since": _since,
+    "since": _time,
+    "until": _time,
     "gpu": _gpu,
     "limit": _limit,
     "namespace": _name,
@@ -88,24 +136,27 @@ _PARSERS: dict[str, Callable[[str], Any]] = {
 }
 
 
-def _parsed(parameters: Mapping[str, str], known: tuple[str, ...]) -> dict[str, Any]:
+def _parsed(parameters: Mapping[str, str], known: tuple[str, ...], cursor: Callable[[str], Any]) -> dict[str, Any]:
+    parsers = _PARSERS | {"cursor": cursor}
     found = {}
     for name, given in parameters.items():
         if name not in known:
             raise ValueError(f"{quoted(name)} is no parameter{nearest(name, known)}")
         try:
             if text := given.strip():
-                found[name] = _PARSERS[name](text)
+                found[name] = parsers[name](text)
         except ValueError as error:
             raise ValueError(f"{name}: bad value {quoted(text)}: {error}") from None
+    if found.get("since", -math.inf) >= found.get("until", math.inf):
+        raise ValueError("until: it has to be later than since")
     return found
 
 
 def parse_query(parameters: Mapping[str, str]) -> Query:
     """Raises ValueError, whose text begins with the parameter's name."""
-    return Query(**_parsed(parameters, Query._fields))
+    return Query(**_parsed(parameters, Query._fields, _event_cursor))
 
 
 def parse_job_query(parameters: Mapping[str, str]) -> JobQuery:
     """Likewise."""
-    return JobQuery(**_parsed(parameters, JobQuery._fields))
+    return JobQuery(**_parsed(parameters, JobQuery._fields, _job_cursor))

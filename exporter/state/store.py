@@ -7,6 +7,7 @@ The exporter writes everything; `ack` adds an event and a row of `acks`; `histor
 
 import contextlib
 import json
+import math
 import os
 import sqlite3
 import time
@@ -14,12 +15,13 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from exporter.events import Event, from_document
+from exporter.events import TENANT_KINDS, Event, from_document
 from exporter.jobs import Job
 from exporter.state import job_table, memory
 from exporter.state.clock import Tick, tick
+from exporter.state.errors import StoreError, Unusable
 from exporter.state.memory import LogPlace, NodeMemory
-from exporter.state.query import JobQuery, Query
+from exporter.state.query import EventCursor, JobCursor, JobQuery, Query
 
 FILE_NAME = "state.db"
 FORMAT_VERSION = 1
@@ -28,7 +30,10 @@ MOST_DAYS = 90
 
 _APPLICATION_ID = 0x53797345  # SysE
 _SPARE_BYTES = 2 << 20  # for the next write, and for its journal
+_TENANTS_BYTES = 4 << 20  # of a full store, which the other events leave to those that a tenant can cause
 _LOCK_SECONDS = 5.0
+# An event's JSON has its kind before any text of a tenant's. Not every build of SQLite has functions for JSON.
+_BY_TENANT = " OR ".join(f'instr(substr(document, 1, 150), \'"kind": "{kind}"\')' for kind in TENANT_KINDS)
 _SCHEMA = f"""
     BEGIN IMMEDIATE;
     CREATE TABLE node (
@@ -46,18 +51,6 @@ _SCHEMA = f"""
     PRAGMA user_version = {FORMAT_VERSION};
     COMMIT;
 """
-
-
-class StoreError(Exception):
-    """The store can't be used now. The text says why."""
-
-
-class Unusable(StoreError):
-    """The file will never do."""
-
-    def __init__(self, reason: str, cause: str) -> None:
-        super().__init__(cause)
-        self.reason = reason  # one word, for the name under which it is set aside
 
 
 class Owner(NamedTuple):
@@ -120,6 +113,7 @@ class Store:
     def _check_format(self, *, create: bool) -> None:
         with self._explained():
             self._db.execute("PRAGMA cache_size = -128")  # KiB
+            self._db.execute("PRAGMA synchronous = EXTRA")  # a commit deletes the journal, and only this syncs that
             if create and not self._pragma("schema_version"):
                 self._db.executescript(_SCHEMA)
             if (version := self._pragma("user_version")) > FORMAT_VERSION:
@@ -170,13 +164,21 @@ class Store:
                 self._insert(event, now)
                 self._db.execute("DELETE FROM acks WHERE id = ?", (event.id,))
 
+    def _is_full(self) -> bool:
+        used = (self._pragma("page_count") - self._pragma("freelist_count")) * self._pragma("page_size")
+        return used > MOST_BYTES - _SPARE_BYTES + job_table.reserved_bytes(self._db)
+
+    def _make_room(self, event: Event) -> None:
+        """The tenants' oldest events go first, and for a tenant's event no other does."""
+        tenants_bytes = f"SELECT total(length(document)) FROM events WHERE {_BY_TENANT}"
+        while self._is_full():
+            of_tenants = event.by_tenant or self._db.execute(tenants_bytes).fetchone()[0] > _TENANTS_BYTES
+            oldest = f"SELECT number FROM events WHERE ({_BY_TENANT}) = ? ORDER BY number LIMIT 20"
+            if not self._db.execute(f"DELETE FROM events WHERE number IN ({oldest})", (of_tenants,)).rowcount:
+                return
+
     def _insert(self, event: Event, now: Tick) -> None:
-        page = self._pragma("page_size")
-        room = MOST_BYTES - _SPARE_BYTES + job_table.reserved_bytes(self._db)
-        while (self._pragma("page_count") - self._pragma("freelist_count")) * page > room:
-            oldest = "SELECT number FROM events ORDER BY number LIMIT 20"
-            if not self._db.execute(f"DELETE FROM events WHERE number IN ({oldest})").rowcount:
-                break
+        self._make_room(event)
         self._db.execute(
             "INSERT INTO events (id, clock, time, gpu, document) VALUES (?, ?, ?, ?, ?)"
             " ON CONFLICT (id) DO UPDATE SET gpu = excluded.gpu, document = excluded.document",
@@ -193,9 +195,13 @@ class Store:
         with self._explained():
             return job_table.running(self._db)
 
-    def ended_jobs(self, query: JobQuery) -> list[Job]:
+    def ended_job_places(self, query: JobQuery) -> list[JobCursor]:
         with self._explained():
-            return job_table.ended(self._db, query)
+            return job_table.ended_places(self._db, query)
+
+    def jobs_by_id(self, ids: Sequence[str]) -> dict[str, Job]:
+        with self._explained():
+            return job_table.by_id(self._db, ids)
 
     def add_ack(self, event: Event, boot: str) -> None:
         with self._transaction("IMMEDIATE"):
@@ -208,17 +214,34 @@ class Store:
             rows = self._db.execute("SELECT document FROM acks CROSS JOIN events USING (id) ORDER BY number")
             return [from_document(json.loads(text)) for (text,) in rows]
 
-    def documents(self, query: Query) -> dict[str, str]:
-        """The JSON of the newest events that match, by id, oldest first."""
+    def event_number(self, event_id: str) -> int:
+        """0 if the store has no such event."""
         with self._explained():
-            rows = self._db.execute(
-                "SELECT id, document FROM events WHERE time >= ? AND ? IN ('', gpu) ORDER BY number DESC LIMIT ?", query
-            )
-            return dict(reversed(rows.fetchall()))
+            return int((self._db.execute("SELECT number FROM events WHERE id = ?", (event_id,)).fetchone() or (0,))[0])
 
-    def events(self, query: Query) -> list[Event]:
+    def event_places(self, query: Query) -> list[EventCursor]:
+        """Of the newest events that match, oldest first."""
+        sql = """
+            SELECT number, id FROM events
+            WHERE number < :before AND time >= :since AND time < :until AND :gpu IN ('', gpu)
+            ORDER BY number DESC LIMIT :limit
+        """
+        before = (query.cursor and query.cursor.number) or math.inf
         with self._explained():
-            return [from_document(json.loads(text)) for text in self.documents(query).values()]
+            return sorted(EventCursor(*row) for row in self._db.execute(sql, query._asdict() | {"before": before}))
+
+    def events_by_id(self, ids: Sequence[str]) -> dict[str, str]:
+        """Their JSON."""
+        with self._explained():
+            return dict(
+                self._db.execute(f"SELECT id, document FROM events WHERE id IN ({','.join('?' * len(ids))})", ids)
+            )
+
+    def latest_events(self, count: int) -> list[Event]:
+        """Oldest first."""
+        with self._explained():
+            rows = self._db.execute("SELECT document FROM events ORDER BY number DESC LIMIT ?", (count,))
+            return [from_document(json.loads(text)) for (text,) in reversed(rows.fetchall())]
 
     def node_name(self) -> str:
         with self._explained():

@@ -7,22 +7,24 @@ slow, events are published all the same, and wait to be stored.
 
 import contextlib
 import fcntl
-import json
 import logging
 import os
 import threading
 import time
-from collections import deque
 from collections.abc import Sequence
+from functools import partial
 
+from exporter.backlog import Backlog
 from exporter.backoff import Backoff
-from exporter.events import Event
+from exporter.events import Event, EventKind, new_event
 from exporter.jobs import Job
 from exporter.model import Need, State, Status
+from exporter.state.errors import StoreError, Unusable
 from exporter.state.journal import Journal
 from exporter.state.memory import NodeMemory
+from exporter.state.pages import EventPage, JobPage, OpenStore, event_page, job_page
 from exporter.state.query import JobQuery, Query
-from exporter.state.store import Owner, Store, StoreError, Unusable, set_aside
+from exporter.state.store import FILE_NAME, Owner, Store, set_aside
 
 log = logging.getLogger(__name__)
 
@@ -46,10 +48,11 @@ class StoredJournal(Journal):
         self._boot = boot
         self._wake = threading.Event()
         self._idle = threading.Event()
+        self._has_tried = threading.Event()  # to open the store
         self._thread = threading.Thread(target=self._run, name="store", daemon=True)
         self._stopping = False
         self._busy_since: float | None = None
-        self._ended_jobs = deque(maxlen=_MOST_UNSAVED_JOBS)
+        self._ended_jobs = Backlog(_MOST_UNSAVED_JOBS, "ended jobs wait for the store")
         self._trouble = ""
         self._has_waited = False
         self._started = time.monotonic()
@@ -57,14 +60,15 @@ class StoredJournal(Journal):
         self._loaded: NodeMemory | None = None
         self._acks: list[Event] = []
         self._unpublished: list[Event] = []
-        self._unsaved: deque[Event] = deque(maxlen=_MOST_UNSAVED)
-        self._node: NodeMemory | None = None  # until it is saved
+        self._unsaved: Backlog[Event] = Backlog(_MOST_UNSAVED, "events wait for the store")
+        self._node: NodeMemory | None = None  # as it was last given
         self._loaded_jobs: tuple[list[Job], bool] = ([], False)
         self._running_jobs: Sequence[Job] | None = None  # likewise
         # The rest is the thread's own.
         self._store: Store | None = None
         self._directory_lock: int | None = None
         self._has_loaded = False
+        self._saved_node: NodeMemory | None = None
         self._seen_acks: set[str] = set()
         self._retry = Backoff(0.5, 30.0)
 
@@ -78,14 +82,25 @@ class StoredJournal(Journal):
         self._thread.join(min(_STOP_SECONDS, max(deadline - time.monotonic(), 0)))
         self._publish_waiting()
 
+    def finish(self, deadline: float) -> None:
+        self._thread.join(max(deadline - time.monotonic(), 0))
+        if self._thread.is_alive() or self._trouble:
+            cause = self._slow_cause if self._thread.is_alive() else self._trouble
+            log.error("the last events and jobs could not be saved: %s", cause)
+
     @property
     def status(self) -> Status | None:
-        since = self._busy_since
-        is_slow = since is not None and time.monotonic() - since > _SLOW_SECONDS
-        cause = f"the disk under {self._directory} has not answered for {_SLOW_SECONDS:g} s" if is_slow else ""
-        if cause := cause or self._trouble:
+        if cause := self._slow_cause if self._is_slow() else self._trouble:
             return Status(State.FAILING, cause=cause, need=Need.STATE)
         return Status(State.OK) if self._has_loaded else None
+
+    def _is_slow(self) -> bool:
+        since = self._busy_since
+        return since is not None and time.monotonic() - since > _SLOW_SECONDS
+
+    @property
+    def _slow_cause(self) -> str:
+        return f"the disk under {self._directory} has not answered for {_SLOW_SECONDS:g} s"
 
     @property
     def is_loading(self) -> bool:
@@ -121,8 +136,7 @@ class StoredJournal(Journal):
 
     def record(self, events: Sequence[Event], node: NodeMemory | None = None) -> None:
         with self._lock:
-            self._unpublished += events
-            self._unsaved += events
+            self._keep(events)
             self._node = node or self._node
         if (status := self.status) and status.cause:
             log.warning("nothing is being stored: %s", status.cause)
@@ -130,25 +144,42 @@ class StoredJournal(Journal):
         if node:
             self._wake.set()
 
+    def _keep(self, events: Sequence[Event]) -> None:
+        self._unpublished += events
+        for event in events:
+            self._unsaved.add(event, by_tenant=event.by_tenant)
+
+    def _tell_of_loss(self, message: str) -> None:
+        with self._lock:
+            self._keep([new_event(time.time(), "", EventKind.OMITTED, message)])
+
     def _publish_waiting(self, only: Sequence[Event] | None = None) -> None:
         with self._lock:
             ids = {event.id for event in (self._unpublished if only is None else only)}
             self._publish([event for event in self._unpublished if event.id in ids])
             self._unpublished = [event for event in self._unpublished if event.id not in ids]
 
-    def documents(self, query: Query) -> dict[str, str]:
+    def _opener(self) -> OpenStore | None:
+        """None if no store has been made, so that all there is is in memory. Raises StoreError."""
+        self._has_tried.wait(_SLOW_SECONDS)
+        if self._is_slow():
+            raise StoreError(self._slow_cause)
+        if self._has_loaded:
+            return partial(Store, self._directory)
+        try:
+            os.stat(os.path.join(self._directory, FILE_NAME))
+        except (FileNotFoundError, NotADirectoryError):
+            return None
+        except OSError as error:
+            raise StoreError(f"{self._directory}: {error.strerror}") from None
+        raise StoreError(self._trouble or "it is being opened")
+
+    def events(self, query: Query) -> EventPage:
+        open_store = self._opener()
         with self._lock:
             waiting = {event.id for event in self._unpublished}
-            unsaved = [event for event in self._unsaved if query.matches(event) and event.id not in waiting]
-        try:
-            if self._busy_since is not None and self._is_failing():
-                return super().documents(query)
-            with contextlib.closing(Store(self._directory)) as store:
-                found = store.documents(query) if self._has_loaded else {}
-        except StoreError:
-            return super().documents(query)
-        found |= {event.id: json.dumps(event.document()) for event in unsaved}
-        return dict(list(found.items())[-query.limit :])
+            unsaved = [event for event in self._unsaved.items() if event.id not in waiting]
+        return event_page(query, unsaved, open_store)
 
     def take_jobs(self) -> tuple[list[Job], bool]:
         with self._lock:
@@ -163,12 +194,9 @@ class StoredJournal(Journal):
                 self._running_jobs = running
         self._wake.set()
 
-    def jobs(self, query: JobQuery) -> list[Job]:
-        jobs = super().jobs(query)  # first, so that none slips into the store in between
-        if self._has_loaded and not (self._busy_since is not None and self._is_failing()):
-            with contextlib.suppress(StoreError), contextlib.closing(Store(self._directory)) as store:
-                jobs += store.ended_jobs(query)
-        return query.select(jobs)
+    def jobs(self, query: JobQuery) -> JobPage:
+        open_store = self._opener()
+        return job_page(query, self._jobs_in_memory(), open_store)
 
     def _run(self) -> None:
         is_last = False
@@ -181,6 +209,7 @@ class StoredJournal(Journal):
             if is_last or self._busy_since >= self._retry.until:
                 self._try_to_work()
             self._busy_since = None
+            self._has_tried.set()
             self._idle.set()
         self._close()
 
@@ -189,6 +218,7 @@ class StoredJournal(Journal):
             store = self._store = self._store or self._open()
             self._save(store)
             self._save_jobs(store)
+            self._tell_of_overflow()
             acks = store.waiting_acks()
         except (StoreError, OSError) as error:
             self._trouble = f"{self._directory}: {error.strerror}" if isinstance(error, OSError) else str(error)
@@ -207,27 +237,31 @@ class StoredJournal(Journal):
     def _save(self, store: Store) -> None:
         with self._lock:
             node = self._node
-            events = list(self._unsaved)
-        if node is None:
+            events = self._unsaved.items()
+        if node is None or (node is self._saved_node and not events):
             return
         store.save(self._owner, self._boot, node, events)
-        with self._lock:
-            saved = {event.id for event in events}
-            self._unsaved = deque((event for event in self._unsaved if event.id not in saved), _MOST_UNSAVED)
-            self._node = None if self._node is node and not self._unsaved else self._node
+        self._saved_node = node
+        self._unsaved.remove(events)
         self._publish_waiting(events)
 
     def _save_jobs(self, store: Store) -> None:
         with self._lock:
-            ended = list(self._ended_jobs)
+            ended = self._ended_jobs.items()
             running = self._running_jobs
         if not ended and running is None:
             return
         store.save_jobs(self._boot, ended, running)
         with self._lock:
-            saved = {job.id for job in ended}
-            self._ended_jobs = deque((job for job in self._ended_jobs if job.id not in saved), _MOST_UNSAVED_JOBS)
+            self._ended_jobs.remove(ended)
             self._running_jobs = None if self._running_jobs is running else self._running_jobs
+
+    def _tell_of_overflow(self) -> None:
+        with self._lock:
+            events, jobs = self._unsaved.dropped, self._ended_jobs.dropped
+            self._unsaved.dropped = self._ended_jobs.dropped = 0
+        if events or jobs:
+            self._tell_of_loss(f"{events} events and {jobs} jobs were lost while the store could not be written")
 
     def _open(self) -> Store:
         os.makedirs(self._directory, exist_ok=True)
@@ -242,7 +276,9 @@ class StoredJournal(Journal):
         try:
             return self._open_file(create=True)
         except Unusable as error:
-            log.error("%s; it is kept as %s", error, set_aside(self._directory, error.reason).name)
+            aside = set_aside(self._directory, error.reason).name
+            log.error("%s; it is kept as %s", error, aside)
+            self._tell_of_loss(f"a new store was begun, and the earlier events and jobs are in {aside}")
         return self._open_file(create=True)
 
     def _open_file(self, *, create: bool) -> Store:
@@ -250,7 +286,7 @@ class StoredJournal(Journal):
             store = on_failure.enter_context(contextlib.closing(Store(self._directory, create=create)))
             store.verify(self._owner)
             node = store.load(self._boot)
-            latest = store.events(Query(limit=_LOADED_EVENTS))
+            latest = store.latest_events(_LOADED_EVENTS)
             waiting = {ack.id for ack in store.waiting_acks()}
             jobs = store.running_jobs()
             on_failure.pop_all()
@@ -260,7 +296,8 @@ class StoredJournal(Journal):
                 self._loaded_jobs = (jobs, node.has_rebooted)
                 self._has_loaded = True
                 if not self._recent:
-                    self._recent.extend(event for event in latest if event.id not in waiting)
+                    for event in (event for event in latest if event.id not in waiting):
+                        self._recent.add(event, by_tenant=event.by_tenant)
         return store
 
     def _close(self) -> None:

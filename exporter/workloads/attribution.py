@@ -1,7 +1,6 @@
 """The running accounts of workloads and namespaces."""
 
 import logging
-from collections import Counter
 from collections.abc import Collection, Iterable, Iterator
 
 from exporter.families import errors, power, throttle
@@ -18,7 +17,8 @@ from exporter.workloads.usage import OTHER, Split, Splitter, Use, add
 
 log = logging.getLogger(__name__)
 
-MOST_WORKLOADS = 2000
+MOST_ACCOUNTS = 2000  # of workloads, and as many of namespaces. Each has one on each of its GPUs
+OTHER_NAMESPACES = "(other)"  # which no namespace can be called
 LINGER_SECONDS = 120.0  # an ended workload's counters stay this long, so that its last total is scraped
 NAMESPACE_SECONDS = 86400.0
 _GENERAL: Labels = ((TASK, "general"),)
@@ -80,7 +80,6 @@ class Attribution:
         """`sidecar` takes all use for that of the pod `tenants.own`, as `SidecarTenants` does."""
         self._tenants = SidecarTenants(tenants.own) if sidecar else tenants
         self._gpus: dict[str, GpuAccounts] = {}
-        self._accounts: Counter[Workload] = Counter()  # on how many GPUs each workload has one
         self.counts_hangs = False  # whether the kernel's log is read, and its PIDs can be looked up
 
     @staticmethod
@@ -197,12 +196,11 @@ class Attribution:
 
     def _account(self, gpu: GpuAccounts, workload: Workload, now: float, came: float) -> Account:
         if workload not in gpu.workloads:
-            named = len(self._accounts) - (OTHER in self._accounts)
-            if workload != OTHER and workload not in self._accounts and named >= MOST_WORKLOADS:
-                log.warning("more than %d workloads: the rest are counted as other", MOST_WORKLOADS)
+            named = sum(len(each.workloads) - (OTHER in each.workloads) for each in self._gpus.values())
+            if workload != OTHER and named >= MOST_ACCOUNTS:
+                log.warning("more than %d workloads on the GPUs: the rest are counted as other", MOST_ACCOUNTS)
                 return self._account(gpu, OTHER, now, came)
             gpu.workloads[workload] = Account(gpu.labels + workload.labels(), came)
-            self._accounts[workload] += 1
         account = gpu.workloads[workload]
         if account.seen < (gpu.time if account.has_held else gpu.looked):  # it has come back
             account.since = came
@@ -211,10 +209,26 @@ class Attribution:
 
     def _namespace(self, gpu: GpuAccounts, name: str, now: float) -> Account:
         if name not in gpu.namespaces:
+            if name != OTHER_NAMESPACES and not self._make_room_for_a_namespace(now):
+                log.warning("more than %d namespaces on the GPUs: the rest are counted together", MOST_ACCOUNTS)
+                return self._namespace(gpu, OTHER_NAMESPACES, now)
             gpu.namespaces[name] = Account((*gpu.labels, (NAMESPACE, name)), now)
         account = gpu.namespaces[name]
         account.seen = now
         return account
+
+    def _make_room_for_a_namespace(self, now: float) -> bool:
+        """The one that left longest ago goes before its day is up, if there has been time to scrape its last totals."""
+        if sum(len(gpu.namespaces) for gpu in self._gpus.values()) < MOST_ACCOUNTS:
+            return True
+        seen, address, name = min(
+            (account.seen, address, name)
+            for address, gpu in self._gpus.items()
+            for name, account in gpu.namespaces.items()
+        )
+        if has_left := now - seen > LINGER_SECONDS:
+            del self._gpus[address].namespaces[name]
+        return has_left
 
     def publish(self, into: Values, now: float) -> None:
         for address, gpu in list(self._gpus.items()):
@@ -223,9 +237,6 @@ class Attribution:
             for workload, account in list(gpu.workloads.items()):
                 if now - account.seen > LINGER_SECONDS:
                     del gpu.workloads[workload]
-                    self._accounts[workload] -= 1
-                    if not self._accounts[workload]:
-                        del self._accounts[workload]
                     continue
                 account.counters.publish(into)
                 if account.seen == now:

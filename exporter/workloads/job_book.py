@@ -1,5 +1,6 @@
 """Keeps the record of each running job, and decides when one has ended."""
 
+import logging
 from collections.abc import Callable, Iterable, Mapping
 from typing import NamedTuple
 
@@ -8,6 +9,8 @@ from exporter.kubernetes.owners import owner_of
 from exporter.model import POD_UID, TEAM, GpuView, Health, Labels, Workload
 from exporter.workloads.charges import Charge
 from exporter.workloads.usage import OTHER
+
+log = logging.getLogger(__name__)
 
 MOST_JOBS = 2000
 LONGEST_ESTIMATE = 120.0  # a gap up to this long is filled in at the job's own mean rates
@@ -181,6 +184,7 @@ class JobBook:
             running = None
         if running is None:
             if len(self._running) >= MOST_JOBS:
+                log.warning("more than %d jobs run: the rest get no record", MOST_JOBS)
                 return None
             job = Job(self._new_id(), workload, since, since, partial=self._clear_looks < 2)
             running = self._running[workload] = _Running(job, now)

@@ -66,11 +66,12 @@ def test_healthy_is_0_through_tls_and_basic_auth_and_no_secret_is_logged(tmp_pat
 
         in_its_pod = shared | {"SYSMAN_EXPORTER_WEB_LISTEN_ADDRESS": f":{exporter.port}"}
         assert check(*certificate, credentials, env=in_its_pod) == healthy
-        refused = f"https://{address} answered with status 401; give --credentials-file"
+        refused = f"https://{address} answered with status 401; ask where it runs, or give --web.token-file, "
+        refused += "--credentials-file, or --cert-file and --key-file"
         assert check(*certificate, env=in_its_pod) == (2, refused)
 
         (tmp_path / "web.yaml").write_text("basic_auth_users: {me:hunter2}")
-        assert get(exporter.port, tls=authority.client(client), user="me:hunter3").status == 401
-        assert "stays as it was" in exporter.log
+        assert get(exporter.port, tls=authority.client(client), user="me:hunter3").status == 500
+        assert "web.yaml" in exporter.log
         secrets = ("hunter", "bWU6aHVudGVy", password, server.key.read_text().splitlines()[1])
         assert [secret for secret in secrets if secret in exporter.log] == []

@@ -65,7 +65,7 @@ def test_they_cost_nothing_while_off():
     series = Series(run("once", "--simulate=max1550", "--interval=100ms").stdout)
     assert series.find("hw_power_watts")
     assert not [name for name in series.names() if name.startswith("hw_gpu_eu")]
-    code = "import sys, exporter.sampling.worker; print(*sys.modules)"
+    code = "import sys, exporter.worker.worker; print(*sys.modules)"
     modules = subprocess.check_output([sys.executable, "-c", code], cwd=ROOT, text=True).split()
     assert "exporter.families.eu" in modules
     assert not {"exporter.families.bursts", "exporter.levelzero.streams", "exporter.levelzero.tools"} & set(modules)

@@ -192,7 +192,7 @@ def test_a_flood_through_a_pipe_is_counted_and_without_a_store_the_recent_events
         assert series.value("sysman_exporter_source_up", source="state") is None
         assert settled(exporter).value("hw_gpu_kernel_events_total", hw_gpu_event="hang") == 5000
         assert kinds(exporter)[-2:] == ["hardware_error", "verdict"]
-        assert len(exporter.events()) == 200
+        assert kinds(exporter)[:-2] == ["hang"] * 200
         assert exporter.get("/api/v1/events?limit=many")[0] == 400
 
 

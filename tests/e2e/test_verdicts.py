@@ -76,7 +76,7 @@ sysman_exporter_family_status{pci_bdf="a",family="health",state="ok",source="sys
 hw_gpu_up{pci_bdf="b"} 0
 hw_status{pci_bdf="b",hw_state="ok"} 1
 """
-    with listening(answer=lambda path, _: Response(200 if path == "/metrics" else 404, {}, metrics)) as port:
+    with listening(answer=lambda request: Response(200 if request.path == "/metrics" else 404, {}, metrics)) as port:
         done = run("doctor", "--format=json", f"--url=127.0.0.1:{port}")
     report = json.loads(done.stdout)
     assert (done.returncode, report["node"]) == (1, "old")

@@ -1,8 +1,10 @@
 """Kubernetes objects that the cluster tests share, and a Prometheus that finds pods as a site's does."""
 
+import base64
 import json
+import re
 
-from tests.lab.cluster import NODE_HOME, PAUSE_IMAGE, ready_pod
+from tests.lab.cluster import NODE_HOME, PAUSE_IMAGE, get, ready_pod
 from tests.lab.servers import Prometheus, tool
 
 # The PCI addresses of the simulator's b60x4, by the lab's names for them.
@@ -39,7 +41,7 @@ def secret(name, files):
     return {"apiVersion": "v1", "kind": "Secret", "metadata": {"name": name}, "stringData": files}
 
 
-def prometheus_of(namespace, relabelings, metric_relabelings=(), **options):
+def prometheus_of(namespace, relabelings, metric_relabelings=(), authorization=None, **options):
     """Scrapes the named port `metrics` of the namespace's pods."""
     discovery = {"role": "pod", "kubeconfig_file": str(NODE_HOME / "admin.conf"), "namespaces": {"names": [namespace]}}
     port = {"action": "keep", "source_labels": ["__meta_kubernetes_pod_container_port_name"], "regex": "metrics"}
@@ -48,8 +50,24 @@ def prometheus_of(namespace, relabelings, metric_relabelings=(), **options):
         "kubernetes_sd_configs": [discovery],
         "relabel_configs": [port, *relabelings],
         "metric_relabel_configs": list(metric_relabelings),
+        "authorization": authorization,
     }
     return Prometheus(scrape_configs=[job], prefix=[tool("in-net")], **options)
+
+
+def scrape_rules(rules):
+    """A monitor's relabellings, as Prometheus spells them."""
+    return [{re.sub("[A-Z]", r"_\g<0>", key).lower(): value for key, value in rule.items()} for rule in rules]
+
+
+def monitor_prometheus(namespace):
+    """With the settings of the namespace's ServiceMonitor. As the Operator does, it takes the token from its Secret."""
+    [monitor] = get("--namespace", namespace, "servicemonitors")
+    [endpoint] = monitor["spec"]["endpoints"]
+    reference = endpoint["authorization"]["credentials"]
+    token = base64.b64decode(get("--namespace", namespace, "secret", reference["name"])["data"][reference["key"]])
+    authorization = {"type": endpoint["authorization"]["type"], "credentials": token.decode()}
+    return prometheus_of(namespace, scrape_rules(endpoint["relabelings"]), authorization=authorization)
 
 
 def annotated_prometheus(namespace, **options):

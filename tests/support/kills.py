@@ -9,7 +9,6 @@ import sqlite3
 import threading
 import time
 
-from exporter.state.query import MOST_EVENTS, Query
 from exporter.state.store import Store
 from tests.support.exporter import Exporter, eventually
 from tests.support.kernel_log import KernelLog
@@ -17,7 +16,7 @@ from tests.support.kernel_log import KernelLog
 
 def stored_pids(state):
     with contextlib.closing(Store(state)) as store:
-        events = store.events(Query(limit=MOST_EVENTS))
+        events = store.latest_events(10_000)
     with contextlib.closing(sqlite3.connect(state / "state.db")) as database:
         assert database.execute("PRAGMA integrity_check").fetchall() == [("ok",)]
     assert [path.name for path in state.iterdir() if not path.name.endswith("-journal")] == ["state.db"]

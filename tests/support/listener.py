@@ -21,16 +21,16 @@ LARGE_PATH = "/api/v1/gpus"
 USER = 65533
 
 
-def _answer(path, _header):
-    return Response(200, {}, LARGE if path == LARGE_PATH else path.encode())
+def _answer(request):
+    return Response(200, {}, LARGE if request.path == LARGE_PATH else request.path.encode())
 
 
 @contextlib.contextmanager
-def listening(web_config="", host="127.0.0.1", answer=_answer, **limits):
+def listening(web_config="", host="127.0.0.1", answer=_answer, token_file="", **limits):
     """Yields the port. A path answers with itself, but for `LARGE_PATH`. `limits` replace the listener's constants."""
     with (
         mock.patch.dict(vars(listener), limits),
-        listener.Listener((host, 0), WebConfigFile(str(web_config)), answer) as server,
+        listener.Listener((host, 0), WebConfigFile(str(web_config), str(token_file)), answer) as server,
     ):
         server.start()
         try:
@@ -40,12 +40,12 @@ def listening(web_config="", host="127.0.0.1", answer=_answer, **limits):
 
 
 @contextlib.contextmanager
-def listening_apart(web_config="", host="127.0.0.1", answer=_answer, first="", **limits):
+def listening_apart(web_config="", host="127.0.0.1", answer=_answer, token_file="", first="", **limits):
     """The same in a process of its own, which runs the code `first` before it starts."""
     lines = "from exporter.outputs.web import __main__, listener", f"vars(listener).update({limits})", first
     code = "\n".join((*lines, "__main__.main()"))
     settings = Settings(web_listen_address=(host, 0), web_user=(USER, USER))
-    server = separate.SeparateListener(settings, WebConfigFile(str(web_config)), answer)
+    server = separate.SeparateListener(settings, WebConfigFile(str(web_config), str(token_file)), answer)
     spawn, spawned = server._spawn, threading.Event()
     server._spawn = lambda lanes: (spawn(lanes), spawned.set())[0]
     with mock.patch.object(separate, "ARGUMENTS", ("-c", code)):
@@ -82,13 +82,14 @@ def log(caplog, capfd):
     return Log(caplog, capfd)
 
 
-def get(port, path="/metrics", *, tls=None, user=None, host="127.0.0.1"):
-    """The response, with its `body` read. `user` is NAME:PASSWORD."""
+def get(port, path="/metrics", *, tls=None, user=None, host="127.0.0.1", source=None, headers=()):
+    """The response, with its `body` read. `user` is NAME:PASSWORD, and `source` the address to ask from."""
+    options = {"timeout": 20, "source_address": source and (source, 0)}
     if tls:
-        connection = http.client.HTTPSConnection(host, port, timeout=20, context=tls)
+        connection = http.client.HTTPSConnection(host, port, context=tls, **options)
     else:
-        connection = http.client.HTTPConnection(host, port, timeout=20)
-    headers = {"Authorization": f"Basic {base64.b64encode(user.encode()).decode()}"} if user else {}
+        connection = http.client.HTTPConnection(host, port, **options)
+    headers = dict(headers) | ({"Authorization": f"Basic {base64.b64encode(user.encode()).decode()}"} if user else {})
     with contextlib.closing(connection):
         connection.request("GET", path, headers=headers)
         response = connection.getresponse()

@@ -224,3 +224,45 @@ def test_who_is_a_tenant():
     tenants = Tenants(Kubelet(), directory, ["intel-xpumd/*"], Workload("monitoring", "me"))
     cards = [Card("0000:03:00.0", name="card1"), Card("0000:04:00.0", name="card1")]
     assert tenants.holders(cards, gone={"0000:04:00.0"}) == {"0000:03:00.0": {("ml", "a", "main", ""): ()}}
+
+
+def hold(attribution, feed, now, namespaces, address=ADDRESS):
+    """One pod of each namespace holds a GPU for this sample."""
+    attribution.settle(
+        address, (("pci.bdf", address),), feed.ledger, {Workload(name, "p", "c"): () for name in namespaces}, now
+    )
+
+
+def held_by_namespace(attribution, now):
+    values = {}
+    for _ in range(2):  # a new counter shows 0 once
+        attribution.publish(values, now)
+    found = (series for series in values if series.metric is metrics.NAMESPACE_HELD_TIME)
+    return {dict(series.labels)["k8s.namespace.name"]: values[series] for series in found}
+
+
+def test_8000_namespaces_that_come_and_go_leave_the_latest_2000():
+    attribution, feed = Attribution(Tenants(None, None, [], Workload())), Feed()
+    for step in range(40):
+        hold(attribution, feed, now := 30.0 * step, (f"ci-{200 * step + number}" for number in range(200)))
+        found = held_by_namespace(attribution, now)
+    assert found.keys() == {f"ci-{number}" for number in range(6000, 8000)}
+
+
+def test_namespaces_beyond_the_limit_that_are_all_there_are_summed_and_none_is_dropped():
+    attribution, feed = Attribution(Tenants(None, None, [], Workload())), Feed()
+    for now in (0.0, INTERVAL, 2 * INTERVAL):
+        hold(attribution, feed, now, map(str, range(2100)))
+    found = held_by_namespace(attribution, now)
+    assert (len(found), "(other)" in found, sum(found.values())) == (2001, True, pytest.approx(2 * INTERVAL))
+
+
+def test_a_workload_counts_towards_the_limit_once_for_each_of_its_gpus():
+    attribution, feed, values = Attribution(Tenants(None, None, [], Workload())), Feed(), {}
+    for gpu in range(8):
+        hold(attribution, feed, 0.0, map(str, range(300)), f"0000:0{gpu}:00.0")
+    attribution.publish(values, 0.0)
+    assert (
+        len([each for each in values if each.metric is metrics.HELD_TIME and "k8s.pod.name" in dict(each.labels)])
+        == 2000
+    )

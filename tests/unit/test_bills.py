@@ -176,7 +176,7 @@ def test_the_sums_hold_and_the_records_agree_with_the_counters(seed):
                 energy = node.total(metrics.ENERGY) + node.total(metrics.UNALLOCATED_ENERGY)
                 assert energy == pytest.approx(WATTS * (last_read - first_read))
         counters.update(node.totals)
-        jobs = node.journal.jobs(JobQuery())
+        jobs = list(node.journal.jobs(JobQuery()).jobs)
         records += [job for job in jobs if job.has_ended]
         left_running = [unpacked(packed(job)) for job in jobs if not job.has_ended]
         now = node.now + 200  # too long for an estimate

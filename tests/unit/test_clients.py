@@ -8,7 +8,7 @@ import pytest
 
 from exporter.families import clients
 from exporter.families.base import Device, Node
-from exporter.kernel import files, privileges
+from exporter.kernel import client_folders, files, privileges, processes
 from exporter.kernel.processes import Processes
 from exporter.levelzero.api import LevelZero
 from exporter.model import Card
@@ -168,3 +168,28 @@ def test_a_client_that_is_found_late_leaves_one_sample_incomplete(bench):
     assert (bench.sample(), bench.device.usage[1]) == ({"a": ({"compute": 0}, None)}, False)
     bench.compute(10, 1, 102)
     assert (bench.sample(), bench.device.usage[1]) == ({"a": ({"compute": 2}, None)}, True)
+
+
+def test_a_tenant_that_opens_the_gpu_without_end_is_followed_only_so_far_and_the_sum_is_withheld(bench, monkeypatch):
+    monkeypatch.setattr(processes, "MOST_OF_ONE_PROCESS", 4)
+    monkeypatch.setattr(processes, "MOST_DESCRIPTORS", 6)
+    for pid in (10, 11, 12):
+        bench.process(pid, f"0::/{A}", {n: xe_fdinfo(100 * pid + n, memory="1 MiB") for n in range(3, 40)})
+    assert bench.sample()["a"].memory == 6 << 20
+    assert ("too many" in bench.status.cause, bench.device.usage.complete, bench.device.client_load) == (
+        True,
+        False,
+        None,
+    )
+    for pid in (10, 11, 12):
+        bench.end(pid)
+    bench.sample()
+    assert (bench.status.cause, bench.device.usage.complete) == ("", True)
+
+
+def test_nor_are_the_out_of_tree_drivers_clients_listed_without_end(tmp_path):
+    for number in range(client_folders.MOST_CLIENTS + 1):
+        (tmp_path / f"drm/card0/clients/{number}").mkdir(parents=True)
+    folders = client_folders.ClientFolders(files.Folder(str(tmp_path)), Card(ADDRESS, 0, "i915", "card0"))
+    with pytest.raises(OSError, match="more than 2048 clients"):
+        list(folders.clients())

@@ -17,7 +17,7 @@ from exporter.kernel import landlock
 from exporter.outputs.negotiation import FORMATS
 from exporter.outputs.web import relay
 from exporter.outputs.web.guards import Terms
-from exporter.outputs.web.messages import LISTS, QUERY, plain
+from exporter.outputs.web.messages import LISTS, plain
 from tests.support.exporter import ROOT
 from tests.support.listener import USER, get, listening_apart
 
@@ -102,8 +102,8 @@ def test_a_system_without_seccomp_or_landlock_is_served_and_told(log):
 
 def test_a_listener_that_sends_what_is_no_request_is_replaced(log):
     first = "from exporter.outputs.web import relay; ask = relay._Lane.ask\n"
-    first += "def junk(lane, path, *rest):\n"
-    first += "    lane._socket.send(b'\\xff' * 5 * (path == '/'))\n    return ask(lane, path, *rest)\n"
+    first += "def junk(lane, request):\n"
+    first += "    lane._socket.send(b'\\xff' * 6 * (request.path == '/'))\n    return ask(lane, request)\n"
     first += "relay._Lane.ask = junk"
     with listening_apart(first=first) as port:
         with pytest.raises(ConnectionError):
@@ -114,7 +114,7 @@ def test_a_listener_that_sends_what_is_no_request_is_replaced(log):
 
 
 def test_a_long_query_stays_with_the_listener():
-    with listening_apart(answer=lambda _, header: plain(200, header(QUERY))) as port:
+    with listening_apart(answer=lambda request: plain(200, request.query)) as port:
         longest = "a" * relay.MOST_QUERY_BYTES
         assert get(port, f"/api/v1/jobs?{longest}").body.strip() == longest.encode()
         assert get(port, f"/api/v1/jobs?{longest}a").status == 414
@@ -124,11 +124,11 @@ def test_a_long_query_stays_with_the_listener():
 def test_a_request_that_waits_holds_up_no_other_kind():
     waiting, go_on = threading.Event(), threading.Event()
 
-    def answer(path, _):
-        if path == "/metrics":
+    def answer(request):
+        if request.path == "/metrics":
             waiting.set()
             go_on.wait(30)
-        return plain(200, path)
+        return plain(200, request.path)
 
     with listening_apart(answer=answer) as port:
         scrape = threading.Thread(target=get, args=(port,))
@@ -141,15 +141,20 @@ def test_a_request_that_waits_holds_up_no_other_kind():
 
 
 NEARLY_A_REQUEST = st.builds(
-    struct.Struct("!BBBH").pack, st.integers(0, 3), st.integers(0, 11), st.integers(0, 2), st.sampled_from([0, 9, 2049])
+    struct.Struct("!BBBBH").pack,
+    st.integers(0, 3),
+    st.integers(0, 11),
+    st.integers(0, 2),
+    st.integers(0, 2),
+    st.sampled_from([0, 9, 2049]),
 )
 
 
 @given(st.sampled_from(relay.LANES), st.lists(NEARLY_A_REQUEST | st.binary(), max_size=5))
 def test_whatever_it_sends_the_routes_see_only_their_own_paths_and_headers(paths, pieces):
-    def answer(path, header):
-        seen.append((path in paths, header("Accept") in FORMATS, header("Accept-Encoding") in ("", "gzip")))
-        seen.append((len(header(QUERY)) <= (relay.MOST_QUERY_BYTES if path in LISTS else 0),))
+    def answer(request):
+        seen.append((request.path in paths, request.accept in FORMATS, request.accept_encoding in ("", "gzip")))
+        seen.append((len(request.query) <= (relay.MOST_QUERY_BYTES if request.path in LISTS else 0),))
         return plain(200, "")
 
     seen = []

@@ -198,3 +198,15 @@ def test_the_admission_policy_lets_every_reason_through():
     assert [
         reason for reason in (*node_health.REASONS.values(), node_health.JOB_REASON) if f'"{reason}"' not in policy
     ] == []
+
+
+def test_in_an_outage_a_tenants_hangs_push_out_no_hardware_error(api, health):
+    api.failing = 503
+    error = new_event(1_800_000_000, "0000:03:00.0", EventKind.HARDWARE_ERROR, "had a hardware error")
+    hangs = [error._replace(kind=EventKind.HANG, holders=TRAINER)] * 300
+    for each in (*hangs, error, *hangs):
+        health.tell(each)
+    eventually(lambda: health.up is False)
+    api.failing = None
+    eventually(lambda: health.up is True)
+    assert [event["reason"] for event in api.events] == ["GPUHardwareError", *["GPUHang"] * 100]

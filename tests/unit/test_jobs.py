@@ -8,13 +8,15 @@ import pytest
 from exporter.jobs import GpuUse, Job, packed, unpacked
 from exporter.model import Fault, GpuView, Health, Workload
 from exporter.state import job_table
-from exporter.state.query import JobQuery, parse_job_query
+from exporter.state.pages import job_page
+from exporter.state.query import parse_job_query
 from exporter.state.store import Store
 from exporter.workloads.charges import Charge
 from exporter.workloads.findings import findings
 from exporter.workloads.job_book import JobBook, Sample
 from exporter.workloads.job_report import document
 from exporter.workloads.usage import Use
+from tests.support.store import stored_jobs
 
 GIB = 1 << 30
 FIRST, SECOND = "0000:03:00.0", "0000:04:00.0"
@@ -153,6 +155,8 @@ def store(tmp_path):
         ({}, "abcr"),
         ({"since": "1970-01-01T00:00:15Z"}, "bcr"),
         ({"namespace": "ml", "limit": "2"}, "br"),
+        ({"until": "1970-01-01T00:00:30Z"}, "ab"),
+        ({"since": "1970-01-01T00:00:20Z", "until": "1970-01-01T00:00:21Z"}, "b"),
         ({"pod": "train-*"}, "ab"),
         ({"pod": "train"}, "r"),
         ({"gpu": "04:00.0"}, "b"),
@@ -167,8 +171,9 @@ def test_a_query_gives_the_same_from_the_store_as_from_memory(parameters, ids, s
     ]
     store.save_jobs("boot", jobs[:3], jobs[3:])
     query = parse_job_query(parameters)
-    assert query.select([*store.running_jobs(), *store.ended_jobs(query)]) == query.select(jobs)
-    assert "".join(each.id for each in query.select(jobs)) == ids
+    from_memory = list(job_page(query, jobs, None).jobs)
+    assert stored_jobs(store, query) == from_memory
+    assert "".join(each.id for each in from_memory) == ids
 
 
 def test_a_job_s_first_end_stands_and_the_oldest_go(store, monkeypatch):
@@ -176,6 +181,6 @@ def test_a_job_s_first_end_stands_and_the_oldest_go(store, monkeypatch):
     store.save_jobs("boot", [], [job({}, id="a", has_ended=False), job({}, id="r", has_ended=False)])
     store.save_jobs("boot", [job({}, id="a", seen=20)], None)
     store.save_jobs("boot", [job({}, id="a", seen=10)], None)
-    assert [(each.id, each.seen) for each in store.ended_jobs(JobQuery())] == [("a", 20)]
+    assert [(each.id, each.seen) for each in stored_jobs(store) if each.has_ended] == [("a", 20)]
     store.save_jobs("boot", [job({}, id=name) for name in "bc"], None)
-    assert sorted(each.id for each in (*store.ended_jobs(JobQuery()), *store.running_jobs())) == ["b", "c", "r"]
+    assert sorted(each.id for each in stored_jobs(store)) == ["b", "c", "r"]

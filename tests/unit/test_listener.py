@@ -9,7 +9,6 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from exporter.outputs.web import allowance
 from exporter.outputs.web.messages import plain
 from tests.support.exporter import eventually
 from tests.support.listener import LARGE, LARGE_PATH, get
@@ -173,11 +172,3 @@ def test_sipping_bytes_does_not_extend_the_limit(listen, connect):
 def test_an_idle_connection_is_closed(listen, connect):
     with listen(IDLE_SECONDS=0.1) as port:
         assert rest(connect(port, b"GET /metrics HTTP/1.1\r\n\r\n")).endswith(b"/metrics")
-
-
-def test_large_answers_are_rationed_and_small_ones_are_not(monkeypatch):
-    ration = allowance.Allowance()
-    assert [ration.build(lambda: bytes(12 << 20)) is None for _ in range(4)] == [False, False, False, True]
-    assert ration.build(lambda: b"small") == b"small"
-    monkeypatch.setattr(allowance, "ALLOWANCE_SECONDS", 0)
-    assert ration.build(lambda: bytes(12 << 20))

@@ -113,6 +113,6 @@ def test_the_page_escapes_what_drivers_and_pods_say():
     odd = "<script>"
     families = {"power": Status("failing", cause=odd)}
     gpu = GpuView("0000:03:00.0", {"hw.model": odd}, True, "ok", (), families, (Workload("ml", odd, "main"),))
-    html = page.render(Snapshot(0, odd, {}, (gpu,), odd)).decode()
+    html = page.render(Snapshot(0, odd, {}, (gpu,), odd), ()).decode()
     assert odd not in html
     assert html.count("&lt;script&gt;") == 5

@@ -12,17 +12,19 @@ import pytest
 from exporter.events import EventKind, new_event
 from exporter.model import Card, Workload
 from exporter.state import clock, stored_journal
+from exporter.state.errors import StoreError
 from exporter.state.memory import GpuMemory, NodeMemory, VerdictMemory
-from exporter.state.query import MOST_EVENTS, JobQuery, Query, parse_query
+from exporter.state.query import MOST_IN_A_PAGE, Query, parse_query
 from exporter.state.store import Owner, Store
 from exporter.state.stored_journal import StoredJournal
 from exporter.workloads.job_report import document
 from tests.support.exporter import ROOT, eventually
+from tests.support.store import listed, stored_events, stored_jobs
 
 GPU, DAY = "0000:03:00.0", 86400
 OWNER = Owner("node-1", "uuid-1", False)
 NODE = NodeMemory((GpuMemory(Card(GPU, 0xE211)),))
-ALL = Query(limit=MOST_EVENTS)
+ALL = Query(limit=MOST_IN_A_PAGE)
 
 
 def event(message="x", **fields):
@@ -52,7 +54,7 @@ def test_the_jobs_of_a_store_of_format_1_open_whole(tmp_path):
     """An exporter wrote the file, from the scenario beside it. Later releases have to pass this unchanged."""
     shutil.copy(ROOT / "tests/released/store-1-jobs.db", tmp_path / "state.db")
     with contextlib.closing(Store(tmp_path, create=True)) as store:
-        [ended], [running] = map(document, store.ended_jobs(JobQuery())), map(document, store.running_jobs())
+        ended, running = map(document, stored_jobs(store))
     assert (running["slurm_job"], running["end"], running["partial"]) == ("42", None, True)
     assert (ended["pod"], ended["owner"], ended["team"], ended["partial"]) == ("train-0", "Job/train", "vision", False)
     assert [gpu["model"] for gpu in ended["gpus"]] == ["Intel(R) Data Center GPU Max 1100"] * 2
@@ -73,7 +75,7 @@ def test_a_store_of_format_1_opens_whole(tmp_path):
     shutil.copy(ROOT / "tests/released/store-1.db", tmp_path / "state.db")
     with contextlib.closing(Store(tmp_path, create=True)) as store:
         store.verify(Owner("node-1", "", True))
-        node, events, acks = store.load("first"), store.events(ALL), store.waiting_acks()
+        node, events, acks = store.load("first"), stored_events(store), store.waiting_acks()
     sick, hot, hung, gone = node.gpus
     assert [(gpu.card.address[5:7], gpu.serial, gpu.faults) for gpu in node.gpus] == [
         ("03", "SIM00000", ("uncorrected_error", "memory")),
@@ -114,20 +116,20 @@ def test_ages_survive_a_reboot_and_a_stepped_clock(boot, uptime, wall, age, stor
     assert time.monotonic() - node.gpus[0].verdict.error_at == pytest.approx(age, abs=30)
     assert node.has_rebooted is (boot == "b")
     store.save(OWNER, boot, node, [])
-    assert len(store.events(ALL)) == 1
+    assert len(stored_events(store)) == 1
 
 
 def test_events_go_after_90_days(store, clocks):
     for day in (0, 2, 91):
         clocks["uptime"] = 1000 + day * DAY
         store.save(OWNER, "a", NODE, [event(f"day {day}")])
-    assert [each.message for each in store.events(ALL)] == ["day 2", "day 91"]
+    assert [each.message for each in stored_events(store)] == ["day 2", "day 91"]
 
 
 def test_the_oldest_events_go_at_32_mib(store, tmp_path):
     for batch in range(40):
         store.save(OWNER, "a", NODE, [event(f"{batch} {number}", lines=("x" * 50_000,)) for number in range(20)])
-    kept = store.events(ALL)
+    kept = stored_events(store)
     assert 28 << 20 < (tmp_path / "state.db").stat().st_size <= 32 << 20
     assert [each.message for each in kept] == [f"{n // 20} {n % 20}" for n in range(800 - len(kept), 800)]
 
@@ -141,16 +143,27 @@ def test_the_oldest_events_go_at_32_mib(store, tmp_path):
         ({"since": "2027-01-15T08:00:10Z"}, "bc"),
         ({"since": "2027-01-15t09:00:11 01:00", "gpu": ""}, "c"),
         ({"since": "2027-01-16"}, ""),
+        ({"until": "2027-01-15T08:00:20Z"}, "ab"),
+        ({"until": "2027-01-15T08:00:20Z", "limit": "1"}, "b"),
     ],
 )
 def test_a_query(parameters, messages, store):
     start = 1_800_000_000  # 2027-01-15T08:00:00Z
     store.save(OWNER, "a", NODE, [event("a"), event("b", time=start + 10), event("c", time=start + 20, gpu="")])
-    assert "".join(each.message for each in store.events(parse_query(parameters))) == messages
+    assert "".join(each.message for each in stored_events(store, parse_query(parameters))) == messages
 
 
 @pytest.mark.parametrize(
-    "bad", [{"limit": "0"}, {"limit": "10001"}, {"gpu": "' OR 1"}, {"since": "May"}, {"sinc": "1"}]
+    "bad",
+    [
+        {"limit": "0"},
+        {"limit": "10001"},
+        {"gpu": "' OR 1"},
+        {"since": "May"},
+        {"sinc": "1"},
+        {"cursor": "7"},
+        {"until": "2h", "since": "1h"},
+    ],
 )
 def test_a_bad_query_is_refused_by_name(bad):
     with pytest.raises(ValueError, match=next(iter(bad))):
@@ -216,14 +229,16 @@ def test_an_event_is_published_after_it_is_stored_unless_the_disk_is_slow(tmp_pa
     with running(tmp_path) as journal:
         journal.record([first], NODE)
         journal.record([])
-        assert (journal.published, journal.documents(ALL)) == ([], {})
+        assert (journal.published, listed(journal.events(ALL))) == ([], [])
         monkeypatch.setattr(stored_journal, "_SLOW_SECONDS", 0)
         eventually(lambda: "has not answered" in journal.status.cause)
         journal.record([second], NODE)
-        assert (journal.published, list(journal.documents(ALL))) == ([first, second], [first.id, second.id])
+        assert journal.published == [first, second]
+        with pytest.raises(StoreError, match="has not answered"):
+            journal.events(ALL)
         may_write.set()
     with contextlib.closing(Store(tmp_path)) as store:
-        assert (store.events(ALL), journal.published) == ([first, second], [first, second])
+        assert (stored_events(store), journal.published) == ([first, second], [first, second])
 
 
 def test_a_second_exporter_remembers_too_and_writes_once_the_first_has_gone(store, tmp_path):
@@ -234,6 +249,6 @@ def test_a_second_exporter_remembers_too_and_writes_once_the_first_has_gone(stor
             assert second.take_memory() == NODE
             second.record([event()], NODE)
             eventually(lambda: len(second.published) == 1)
-            assert ("another exporter" in second.status.cause, store.events(ALL)) == (True, [])
+            assert ("another exporter" in second.status.cause, stored_events(store)) == (True, [])
             first.close()
-            eventually(lambda: second.ask() or store.events(ALL) == second.published)
+            eventually(lambda: second.ask() or stored_events(store) == second.published)

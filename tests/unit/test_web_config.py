@@ -106,6 +106,7 @@ def test_a_renewed_certificate_is_served_once_its_key_is_there_too(listen, autho
     with listen(write(TLS)) as port:
         shutil.move(renewed.certificate, tmp_path / "server.crt")
         assert served_name(port, authority) == "server"
+        assert get(port, "/healthz", tls=authority.client()).status == 200
         shutil.move(renewed.key, tmp_path / "server.key")
         assert served_name(port, authority) == "renewed"
 
@@ -143,14 +144,49 @@ def test_a_changed_password_replaces_the_remembered_one(listen, write):
         assert [get(port, user=user).status for user in (USER, "prometheus:new")] == [401, 200]
 
 
-@pytest.mark.parametrize("text", ["", "{broken", MUTUAL, TLS + USERS], ids=["empty", "broken", "no users", "no CA"])
-def test_a_file_caught_half_written_opens_nothing(listen, authority, write, caplog, text):
+UNUSABLE_CHANGES = {
+    "empty": "",
+    "broken": "{broken",
+    "no users": MUTUAL,
+    "no CA": TLS + USERS,
+    "a user dropped with a typing error": MUTUAL + f"basic_auth_user: {{other: {hashed('x')}}}",
+}
+
+
+@pytest.mark.parametrize("text", UNUSABLE_CHANGES.values(), ids=UNUSABLE_CHANGES)
+def test_a_change_that_cannot_be_used_keeps_everybody_out_until_it_is_mended(listen, authority, write, caplog, text):
     client = authority.client(authority.issue("client"))
     with listen(write(MUTUAL + USERS)) as port:
         write(text)
-        assert get(port, tls=authority.client(), user=USER).status == 403
+        assert [get(port, tls=each, user=USER).status for each in (authority.client(), client)] == [500, 500]
+        assert get(port, "/readyz", tls=authority.client()).status == 200
+        write(MUTUAL + USERS)
         assert [get(port, tls=client, user=user).status for user in (None, USER)] == [401, 200]
-    assert caplog.text.count("stays as it was") == 1
+    assert caplog.text.count("only the probes are answered") == 1
+
+
+def test_a_name_without_a_colon_is_no_user_with_an_empty_password(write):
+    with listening(write(f"basic_auth_users: {{guest: {hashed('')}}}")) as port:
+        assert [get(port, user=user).status for user in ("guest", "guest:")] == [401, 200]
+
+
+@pytest.mark.parametrize("policy", ["RequireAnyClientCert", "RequireClientCert"])
+def test_a_policy_that_demands_any_certificate_lets_nobody_in_without_one(listen, authority, write, policy):
+    with listen(write(MUTUAL.replace("RequireAndVerifyClientCert", policy))) as port:
+        clients = authority.client(), authority.client(authority.issue("client"))
+        assert [get(port, tls=client).status for client in clients] == [403, 200]
+
+
+@pytest.mark.parametrize("names", ["[]", "['']", "[' ']", "[~]", "[' client']", "['client,other']"])
+def test_a_list_of_blank_names_allows_nobody(authority, write, names):
+    with listening(write(MUTUAL + f"  client_allowed_sans: {names}")) as port:
+        assert get(port, tls=authority.client(authority.issue("client", "DNS:client"))).status == 403
+
+
+def test_a_merge_that_overrides_nothing_guards_like_plain_keys(authority, write):
+    merge = "  <<: {client_ca_file: authority.crt, client_auth_type: RequireAndVerifyClientCert}\n"
+    with listening(write(TLS + merge)) as port:
+        assert get(port, tls=authority.client()).status == 403
 
 
 def test_wrong_passwords_hold_up_neither_a_known_scraper_nor_a_probe(write, monkeypatch):
@@ -278,10 +314,10 @@ def test_tls_and_a_password_can_be_turned_on_later(listen, authority, write):
 
 
 def test_a_header_typed_over_several_lines_is_one_and_a_blank_one_is_none(write):
-    text = "http_server_config:\n  headers:\n    X-Frame-Options:\n    Content-Security-Policy: |\n      a;\n      b\n"
+    text = "http_server_config:\n  headers:\n    X-XSS-Protection:\n    Content-Security-Policy: |\n      a;\n      b\n"
     with listening(write(text)) as port:
         headers = get(port).headers
-    assert (headers["Content-Security-Policy"], headers["X-Frame-Options"]) == ("a; b", None)
+    assert (headers["Content-Security-Policy"], headers["X-XSS-Protection"]) == ("a; b", None)
 
 
 def test_without_a_client_ca_the_systems_authorities_count(listen, authority, write, monkeypatch, caplog):
@@ -294,15 +330,11 @@ def test_without_a_client_ca_the_systems_authorities_count(listen, authority, wr
 
 # What the toolkit takes and Python can't do alike: the warning, and the status for a client with no certificate.
 WARNED = {
-    TLS + "  client_auth_type: RequireAnyClientCert": ("admits any certificate", 200),
-    TLS + "  client_auth_type: RequireClientCert": ("admits any certificate", 200),
     MUTUAL.replace("AndVerify", "Any") + "  client_allowed_sans: [a]": ("has to have signed", 403),
-    TLS + "  client_allowed_sans: [a]": ("has no effect without client_auth_type", 200),
-    TLS + "  min_version: TLS10\n  max_version: TLS11": ("TLS before 1.2 is not served", 200),
+    TLS + "  min_version: TLS10": ("TLS before 1.2 is not served", 200),
     TLS + "  curve_preferences: [CurveP384, CurveP256]": ("only CurveP256 is offered", 200),
     TLS + "rate_limit: {interval: 1s}": ("has no burst", 429),
     TLS + f"basic_auth_users: {{a: $2y$18${'a' * 53}}}": ("cost is above 16", 401),
-    TLS + "http_server_config: {headers: {X-Frame-Options: foo}}": ("unless it is deny or sameorigin", 200),
     "tls_server_config: {min_version: TLS13}": ("has no effect without cert_file", 200),
 }
 
@@ -320,10 +352,32 @@ REFUSED = {
     TLS.replace("server.key", "gone.key"): "gone.key can't be read",
     TLS.replace("server.key", "authority.key"): "not a pair",
     TLS.replace("server.key", "'-----BEGIN hunter2'"): "give a path here",
-    TLS + "  client_ca_file: authority.crt": "need client_auth_type",
+    TLS + "  client_ca_file: authority.crt": "a client CA has no effect without client_auth_type",
+    TLS + "  client_allowed_sans: [a]": "client_allowed_sans has no effect without client_auth_type",
+    "tls_server_config: {client_allowed_sans: [a]}": "needs cert_file",
+    TLS + "  client_auth_type: RequireAnyClientCert": "RequireAnyClientCert needs client_ca_file",
+    TLS + "  client_auth_type: RequireClientCert": "RequireClientCert needs client_ca_file",
+    TLS + "  min_version: TLS10\n  max_version: TLS11": "max_version: TLS before 1.2",
+    MUTUAL + "  client_allowed_sans: ''": "client_allowed_sans is blank",
+    MUTUAL + "  client_allowed_sans: ' , '": "client_allowed_sans is blank",
+    MUTUAL + "  client_allowed_sans: !!str": "client_allowed_sans is blank",
+    MUTUAL + "  client_allowed_sans: {}": "client_allowed_sans: expected a list",
+    MUTUAL.replace("authority.crt", "' '"): "client_ca_file is blank",
+    TLS + "  client_auth_type: ' '": "client_auth_type is blank",
+    TLS + "  client_auth_type: []": "client_auth_type: expected one value",
+    TLS + "  min_version: ''": "min_version is blank",
+    TLS + "  cipher_suites: ['']": "cipher_suites is blank",
+    "tls_server_config: {cert_file: [], key_file: []}": "cert_file: expected one value",
+    "rate_limit: {interval: '', burst: 1}": "interval is blank",
+    TLS + "  client_auth_type: NoClientCert\n  <<: {client_auth_type: RequireAnyClientCert}": "once through a merge",
+    f"<<: {{basic_auth_users: {{a: {hashed('x')}}}}}\nbasic_auth_users: {{}}": "'basic_auth_users' is there twice",
+    "<<: {tls_server_config: {client_auth_type: RequireAnyClientCert}}\n" + TLS: "'tls_server_config' is there twice",
+    f"<<: [{{basic_auth_users: {{a: {hashed('x')}}}}}]": "unknown key '<<'",
+    "http_server_config: {headers: {X-Frame-Options: foo}}": "has to be deny or sameorigin",
+    "http_server_config: {headers: {X-Content-Type-Options: ''}}": "has to be nosniff",
     MUTUAL.replace("authority.crt", "authority.key"): "the client CA is not a certificate",
     TLS + "  min_version: TLS111": "choose from TLS10, TLS11, TLS12, TLS13",
-    TLS + "  client_auth_type: RequireAnyClientCert\n  client_allowed_sans: [a]": "can't be done unverified",
+    TLS + "  client_auth_type: RequireAnyClientCert\n  client_allowed_sans: [a]": "can't be taken unverified",
     TLS + "  max_version: TLS12\n  cipher_suites: [TLS_AES_128_GCM_SHA256]": "none for TLS 1.2",
     "rate_limit: {interval: 1 second, burst: 1}": "'1 second' is no duration",
     "rate_limit: {interval: 1s, burst: 1.5}": "'1.5' is no whole number",
@@ -334,7 +388,7 @@ REFUSED = {
     "basic_auth_users: {bob:hunter2}": "the password of 'bob' is not a bcrypt hash",
     "basic_auth_users:\n  alice:hunter2": "expected 'name: value' lines",
     "basic_auth_users:\n  alice: 'hunter2": "line ",
-    'http_server_config: {headers: {A: "b\\r\\nc: d"}}': "not one line of ASCII",
+    "http_server_config: {headers: {X-Own: b}}": "'X-Own' can't be set",
     "http_server_config: {headers: {content-length: 1}}": "can't be set",
 }
 

@@ -1,5 +1,10 @@
-"""`helm test`: the Service has ready exporters, and those asked read a GPU. Arguments: SCHEME HOST PORT PATH."""
+"""
+`helm test`: the Service has ready exporters, and those asked read a GPU.
 
+Its arguments are SCHEME HOST PORT PATH. The variable TOKEN has the bearer token, if the exporters demand one.
+"""
+
+import os
 import socket
 import ssl
 import sys
@@ -13,14 +18,17 @@ def main(scheme: str, host: str, port: str, path: str) -> str | None:
         addresses = sorted({str(found[4][0]) for found in socket.getaddrinfo(host, port)})
     except OSError as error:
         return f"{host} has no ready pod ({error}). Does a node have the GPU label? Does Pod Security admit the pods?"
-    # No secret is sent, and a certificate seldom names a pod's address.
+    headers = {"Authorization": f"Bearer {token}"} if (token := os.environ.get("TOKEN", "").strip()) else {}
+    # A certificate seldom names a pod's address, and these addresses are the Service's own.
     unverified = ssl.create_default_context()
     unverified.check_hostname = False
     unverified.verify_mode = ssl.CERT_NONE
     for address in addresses[:MOST_PODS]:
         url = f"{scheme}://{f'[{address}]' if ':' in address else address}:{port}{path}"
         try:
-            with urllib.request.urlopen(url, timeout=10, context=unverified) as response:
+            with urllib.request.urlopen(
+                urllib.request.Request(url, headers=headers), timeout=10, context=unverified
+            ) as response:
                 lines = response.read().splitlines()
         except OSError as error:
             return f"{url}: {error}"

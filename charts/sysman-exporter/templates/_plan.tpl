@@ -40,6 +40,23 @@ What the values add up to, decided once. Use it as: $plan := include "sysman-exp
 {{- $quota := toString (dig "priorityQuota" "auto" $v.AsMap) -}}
 {{- $onGke := and (contains "-gke" .Capabilities.KubeVersion.Version) (hasPrefix "system-" ($v.priorityClassName | default "")) -}}
 {{- $checkNodes := toString (dig "checkNodes" "auto" $v.AsMap) -}}
+{{- $annotated := or (eq $scrape "true") (and (eq $scrape "auto") (not $serviceMonitor) (not $podMonitor)) -}}
+{{- $monitors := concat (ternary (list $v.prometheus.monitor) list $serviceMonitor) (ternary (list $v.prometheus.podMonitor) list $podMonitor) -}}
+{{- /* Prometheus Operator looks for a Secret only in the monitor's own namespace. */ -}}
+{{- $monitorElsewhere := false -}}
+{{- range $monitors -}}
+{{- if and .namespace (ne .namespace (include "sysman-exporter.namespace" $)) }}{{ $monitorElsewhere = true }}{{ end -}}
+{{- end -}}
+{{- $guarded := not (empty (or $v.basicAuth.users $v.tls.clientCASecretName)) -}}
+{{- $token := $v.scrapeToken | default dict -}}
+{{- $wantsToken := toString (dig "enabled" "auto" $token) -}}
+{{- $canHandToken := and $monitors (not $monitorElsewhere) (not $annotated) (not $guarded) -}}
+{{- $hasToken := or (eq $wantsToken "true") (and (eq $wantsToken "auto") (not (empty (or $token.secretName $canHandToken)))) -}}
+{{- if and $hasToken $monitorElsewhere (not $token.secretName) -}}
+{{- fail "a monitor in another namespace can't read the chart's token: put a Secret in both, and set scrapeToken.secretName" -}}
+{{- end -}}
+tokenSecret: {{ ternary ($token.secretName | default (printf "%s-scrape" (include "sysman-exporter.fullname" .))) "" $hasToken | quote }}
+metricsArePublic: {{ not (or $hasToken $guarded) }}
 stateDirectory: {{ ternary (clean $directory) "" $hasStore | quote }}
 privilegedLevel: {{ $privilegedLevel }}
 {{- if $separate }}
@@ -68,7 +85,7 @@ webConfig: {{ not (empty (or $v.tls.secretName $v.basicAuth.users)) }}
 scheme: {{ empty $v.tls.secretName | ternary "http" "https" }}
 serviceMonitor: {{ $serviceMonitor }}
 prometheusRule: {{ or (eq $rule "true") (and (eq $rule "auto") (.Capabilities.APIVersions.Has "monitoring.coreos.com/v1/PrometheusRule")) }}
-scrapeAnnotations: {{ or (eq $scrape "true") (and (eq $scrape "auto") (not $serviceMonitor) (not $podMonitor)) }}
+scrapeAnnotations: {{ $annotated }}
 {{- end -}}
 
 {{/* Values that would otherwise be ignored in silence. */}}

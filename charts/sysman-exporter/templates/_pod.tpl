@@ -84,6 +84,11 @@ web:
   path: /etc/sysman-exporter/web
   source: {secret: {secretName: {{ $name }}-web}}
 {{- end }}
+{{- with $plan.tokenSecret }}
+scrape-token:
+  path: /etc/sysman-exporter/scrape-token
+  source: {secret: {secretName: {{ quote . }}, items: [{key: token, path: token}]}}
+{{- end }}
 {{- with .tls.secretName }}
 tls:
   path: /etc/sysman-exporter/tls

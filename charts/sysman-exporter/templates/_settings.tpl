@@ -67,6 +67,9 @@ web.user: "{{ . }}:{{ . }}"
 {{- if $plan.webConfig }}
 web.config.file: /etc/sysman-exporter/web/web.yaml
 {{- end }}
+{{- if $plan.tokenSecret }}
+web.token-file: /etc/sysman-exporter/scrape-token/token
+{{- end }}
 {{- if $plan.kubelet }}
 kubelet.socket: /var/lib/kubelet/pod-resources/kubelet.sock
 {{- end }}

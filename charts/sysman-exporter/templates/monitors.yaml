@@ -1,9 +1,16 @@
 {{- /* What a ServiceMonitor's endpoint and a PodMonitor's share. Takes a list: the context, and the monitor's values. */}}
 {{- define "sysman-exporter.endpoint" -}}
 {{- $ := first . }}
-{{- $monitor := last . -}}
+{{- $monitor := last . }}
+{{- $plan := include "sysman-exporter.plan" $ | fromYaml -}}
 port: metrics
-scheme: {{ (include "sysman-exporter.plan" $ | fromYaml).scheme }}
+scheme: {{ $plan.scheme }}
+{{- /* An endpoint can have only one of the two, and a password that the pods demand does as well as the token. */}}
+{{- $sendsToken := and $plan.tokenSecret (not (and $monitor.basicAuth $.Values.basicAuth.users)) }}
+{{- if $sendsToken }}
+authorization: {type: Bearer, credentials: {name: {{ quote $plan.tokenSecret }}, key: token}}
+{{- $monitor = omit $monitor "basicAuth" }}
+{{- end }}
 {{- range $field, $value := pick $monitor "interval" "scrapeTimeout" "honorLabels" "tlsConfig" "basicAuth" }}
 {{- if $value }}
 {{ $field }}: {{ toJson $value }}

@@ -44,6 +44,8 @@ def main() -> None:
     logs.configure(start.log_level, start.log_format)
     if start.has_web_config:
         _load_guards()
+    if start.has_token:
+        import hmac  # noqa: F401
     relay = Relay(start)
     listener = Listener(socket.socket(fileno=start.socket), relay, relay.answer)
     relay.current()

@@ -1,16 +1,17 @@
 """What the routes under /api/v1 answer: a snapshot's GPUs and verdicts, the events and the jobs."""
 
 import json
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from exporter.events import rfc3339, workload_document
-from exporter.jobs import Job
 from exporter.model import GpuView, Snapshot, Status
+from exporter.state.pages import EventPage, JobPage
 
 GPUS_PATH = "/api/v1/gpus"
 EVENTS_PATH = "/api/v1/events"
 JOBS_PATH = "/api/v1/jobs"
+_PIECE_BYTES = 64 << 10
 
 
 def _time(seconds: float | None) -> str | None:
@@ -50,13 +51,23 @@ def gpus(snapshot: Snapshot) -> dict[str, Any]:
     }
 
 
-def events(node: str, documents: Iterable[str]) -> str:
-    """The events are JSON already, and parsing thousands of them would take ten times their size."""
-    return f'{{"node": {json.dumps(node)}, "events": [{", ".join(documents)}]}}'
+def events(node: str, page: EventPage) -> Iterator[bytes]:
+    """The events are JSON already."""
+    return _list(node, "events", page.documents, page.next)
 
 
-def jobs(node: str, records: Iterable[Job]) -> str:
-    """One document at a time, for the same reason."""
+def jobs(node: str, page: JobPage) -> Iterator[bytes]:
     from exporter.workloads.job_report import document
 
-    return f'{{"node": {json.dumps(node)}, "jobs": [{", ".join(json.dumps(document(job)) for job in records)}]}}'
+    return _list(node, "jobs", (json.dumps(document(job)) for job in page.jobs), page.next)
+
+
+def _list(node: str, key: str, documents: Iterable[str], cursor: object) -> Iterator[bytes]:
+    """One JSON object, in pieces."""
+    piece = f'{{"node": {json.dumps(node)}, "next": {json.dumps(cursor and str(cursor))}, "{key}": ['
+    for position, document in enumerate(documents):
+        piece += f", {document}" if position else document
+        if len(piece) >= _PIECE_BYTES:
+            yield piece.encode()
+            piece = ""
+    yield f"{piece}]}}".encode()

@@ -53,7 +53,7 @@ class Users:
             credentials = base64.b64decode(encoded, validate=True)
         except ValueError:
             return False
-        if scheme.lower() != "basic":
+        if scheme.lower() != "basic" or b":" not in credentials:
             return False
         import hashlib
 

@@ -9,6 +9,12 @@ from collections.abc import Iterator
 MOST_CONNECTIONS = 64
 
 
+def cut_off(connection: socket.socket) -> None:
+    """Ends a connection from another thread than its own, and so beneath TLS, which that thread is using."""
+    with contextlib.suppress(OSError):
+        socket.socket.shutdown(connection, socket.SHUT_RDWR)
+
+
 class Connections:
     """The open connections, of which there is a limited number."""
 
@@ -24,8 +30,7 @@ class Connections:
                 counts = Counter(self._peers.values())
                 loser = max(self._peers, key=lambda each: (counts[self._peers[each]], each not in self._served))
                 del self._peers[loser]
-                with contextlib.suppress(OSError):
-                    socket.socket.shutdown(loser, socket.SHUT_RDWR)  # beneath TLS, which its own thread is using
+                cut_off(loser)
             self._peers[connection] = peer
 
     @contextlib.contextmanager

@@ -22,10 +22,20 @@ class WebConfig(NamedTuple):
     headers: dict[str, str] = {}  # noqa: RUF012 - a named tuple's default
     certificate: str = ""  # ours, in PEM
     rate_limit: TokenBucket | None = None
+    token: str | None = None  # empty while its file can't be read, and then no token is right
+    is_closed: bool = False  # the file has changed into one that can't be used, so only the probes are answered
 
     @property
     def guards(self) -> tuple[object, ...]:
         return self.tls, self.needs_certificate, self.allowed_names, self.users
+
+    def is_token(self, authorization: str) -> bool:
+        scheme, _, given = authorization.partition(" ")
+        if not self.token or scheme.lower() != "bearer":
+            return False
+        import hmac  # which loads OpenSSL
+
+        return hmac.compare_digest(given.encode(), self.token.encode())
 
     def admits(self, certificate: Any) -> bool:
         """The handshake has verified it. Its absence is refused here and not there, so that probes get through."""
@@ -52,11 +62,17 @@ class Terms(NamedTuple):
     users: dict[str, object] = {}  # noqa: RUF012
     headers: dict[str, str] = {}  # noqa: RUF012
     rate: tuple[float, int] | None = None
+    token: str | None = None
+    is_closed: bool = False
 
     def config(self) -> WebConfig:
         """Raises ValueError."""
         config = WebConfig(
-            users=Users(self.users), headers=self.headers, rate_limit=self.rate and TokenBucket(*self.rate)
+            users=Users(self.users),
+            headers=self.headers,
+            rate_limit=self.rate and TokenBucket(*self.rate),
+            token=self.token,
+            is_closed=self.is_closed,
         )
         if not self.tls:
             return config

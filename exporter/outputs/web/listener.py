@@ -1,22 +1,25 @@
 """The HTTP server, with limits under which slow clients can't starve a scrape or a probe."""
 
+import contextlib
 import io
 import logging
-import math
 import re
 import socket
 import socketserver
+import struct
 import sys
 import threading
 import time
+from collections.abc import Iterable, Iterator
 from typing import Any, Protocol
 
 from exporter.config.values import quoted
 from exporter.lazy_import import not_yet
-from exporter.outputs.web.basicauth import BusyError
+from exporter.outputs.web import access
+from exporter.outputs.web.bodies import Bodies
 from exporter.outputs.web.connections import Connections
 from exporter.outputs.web.guards import WebConfig, names_in
-from exporter.outputs.web.messages import INTERNAL_ERROR, PROBES, QUERY, Answer, Response, plain
+from exporter.outputs.web.messages import INTERNAL_ERROR, LISTS, PROBES, Answer, BrokenOff, Request, Response, plain
 from exporter.outputs.web.rate_limit import TokenBucket
 
 with not_yet("ssl", "shutil", "html"):
@@ -30,6 +33,8 @@ IDLE_SECONDS = 120.0
 _END_OF_HEAD = re.compile(rb"\r?\n\r?\n")
 _SCHEME_AND_HOST = re.compile(r"(?i)^https?://[^/?]*/?")  # which a request may have, as one to a proxy does
 _BACKLOG = 512
+_SEND_BUFFER_BYTES = 128 << 10  # it counts against the pod's memory, and would else grow to 4 MiB for each client
+_RESET_AT_CLOSE = struct.pack("ii", 1, 0)  # for SO_LINGER
 _REFUSALS_LOGGED = 60.0, 10  # one a minute, after the first ten
 
 
@@ -95,60 +100,109 @@ class Handler(BaseHTTPRequestHandler):
         if self._header("Content-Length") not in ("", "0") or self._header("Transfer-Encoding"):
             self.close_connection = True  # no route takes a body
         config = self.server.web_config.current()
-        with self.server.connections.serving(self.connection):
-            response = self._respond(_SCHEME_AND_HOST.sub("/", self.path).partition("?")[0], config)
-        self.send_response(response.status)
-        for name, value in (config.headers | response.headers | {"Content-Length": str(len(response.body))}).items():
-            self.send_header(name, value)
-        if self.close_connection:
-            self.send_header("Connection", "close")
-        self.end_headers()
-        if self.command == "GET":
-            self._send(response.body)
+        with contextlib.ExitStack() as self._until_sent:
+            with self.server.connections.serving(self.connection):
+                response = self._respond(config)
+            self._write(response._replace(headers=config.headers | response.headers))
 
     do_HEAD = do_GET
 
-    def _respond(self, path: str, config: WebConfig) -> Response:
+    def _respond(self, config: WebConfig) -> Response:
+        path, _, query = _SCHEME_AND_HOST.sub("/", self.path).partition("?")
         try:
-            return (path not in PROBES and self._refusal(config)) or self.server.answer(path, self._header)
-        except BusyError:
-            return plain(429, "too many passwords are being checked", **{"Retry-After": "1"})
+            client = self._client()
+            if path not in PROBES and (refusal := access.refusal(config, client, path)):
+                self._log_certificate(config, client)
+                return refusal
+            wishes = self._header("Accept"), self._header("Accept-Encoding")
+            request = Request(path, *wishes, query, path not in PROBES and access.is_trusted(config, client))
+            return self._list(request) if path in LISTS else self._shared(self.server.answer(request))
         except ConnectionError:
             raise
         except Exception:
             log.exception("a request could not be answered")
             return INTERNAL_ERROR
 
-    def _refusal(self, config: WebConfig) -> Response | None:
+    def _client(self) -> access.Client:
         certificate = self.connection.getpeercert() if hasattr(self.connection, "getpeercert") else None
-        if not config.admits(certificate):
-            names = quoted(", ".join(names_in(certificate or {})))
-            reason = f"none of its names {names} is allowed" if certificate else "it has no certificate"
-            self.server.log_refusal(self.client_address[0], reason)
-            return plain(403, "a client certificate that is allowed is required")
-        if (limit := config.rate_limit) and not limit.take():
-            return plain(429, "too many requests", **{"Retry-After": str(math.ceil(limit.interval))})
-        if not config.users.accept(self._header("Authorization")):
-            return plain(401, "unauthorized", **{"WWW-Authenticate": 'Basic realm="sysman-exporter"'})
-        return None
+        is_behind_proxy = any(name in self.headers for name in access.PROXY_HEADERS)
+        return access.Client(self.client_address[0], is_behind_proxy, certificate, self._header("Authorization"))
 
-    def _send(self, body: bytes) -> None:
-        """The limit is on the whole of it, so sipping bytes gains nothing either."""
-        deadline = time.monotonic() + REQUEST_SECONDS
-        rest = memoryview(body)
-        while rest:
-            if (left := deadline - time.monotonic()) <= 0:
-                raise TimeoutError
-            self.connection.settimeout(left)
-            rest = rest[self.connection.send(rest) :]
+    def _log_certificate(self, config: WebConfig, client: access.Client) -> None:
+        if not config.admits(client.certificate):
+            names = quoted(", ".join(names_in(client.certificate or {})))
+            reason = f"none of its names {names} is allowed" if client.certificate else "it has no certificate"
+            self.server.log_refusal(client.address, reason)
+
+    def _shared(self, response: Response) -> Response:
+        if not isinstance(response.body, bytes):
+            return response
+        self._until_sent.callback(self.server.bodies.release, self.connection)
+        return response._replace(body=self.server.bodies.share(self.connection, response.body))
+
+    def _list(self, request: Request) -> Response:
+        """One at a time, and each read to its end whether or not the client takes it."""
+        if not self.server.list_turn.acquire(timeout=REQUEST_SECONDS):
+            return plain(429, "other lists are being fetched", **{"Retry-After": "1"})
+        self._until_sent.callback(self.server.list_turn.release)
+        response = self.server.answer(request)
+        if not isinstance(response.body, bytes):
+            self._until_sent.callback(_discard, response.body)
+        return response
+
+    def _write(self, response: Response) -> None:
+        body = response.body
+        pieces: Iterable[bytes]
+        if isinstance(body, bytes):
+            framing, pieces = {"Content-Length": str(len(body))}, [body]
+        elif self.request_version == "HTTP/1.1":
+            framing, pieces = {"Transfer-Encoding": "chunked"}, _chunked(body)
+        else:
+            framing, pieces = {}, body
+            self.close_connection = True
+        self.send_response(response.status)
+        for name, value in (response.headers | framing).items():
+            self.send_header(name, value)
+        if self.close_connection:
+            self.send_header("Connection", "close")
+        self.end_headers()
+        try:
+            self._send(pieces if self.command == "GET" else ())
+        except (OSError, BrokenOff):
+            # The client then can't take what it has for the whole, and the kernel lets go of the rest.
+            self.connection.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, _RESET_AT_CLOSE)
+            raise
+
+    def _send(self, pieces: Iterable[bytes]) -> None:
+        """The limit is on all the time for which the client makes us wait, so sipping bytes gains nothing either."""
+        left = REQUEST_SECONDS
+        for piece in pieces:
+            rest = memoryview(piece)
+            while rest:
+                if left <= 0:
+                    raise TimeoutError
+                began = time.monotonic()
+                self.connection.settimeout(left)
+                rest = rest[self.connection.send(rest) :]
+                left -= time.monotonic() - began
 
     def _header(self, name: str) -> str:
-        if name == QUERY:
-            return self.path.partition("?")[2]
         return " ".join(", ".join(map(str, self.headers.get_all(name, ()))).split())
 
     def log_message(self, format: str, *args: Any) -> None:
         """Requests are not logged."""
+
+
+def _chunked(pieces: Iterable[bytes]) -> Iterator[bytes]:
+    for piece in filter(None, pieces):
+        yield b"%x\r\n%s\r\n" % (len(piece), piece)
+    yield b"0\r\n\r\n"
+
+
+def _discard(pieces: Iterator[bytes]) -> None:
+    with contextlib.suppress(BrokenOff):
+        for _ in pieces:
+            pass
 
 
 def bind(address: tuple[str, int]) -> socket.socket:
@@ -176,6 +230,8 @@ class Listener(socketserver.ThreadingTCPServer):
         self.web_config = web_config
         self.answer = answer
         self.connections = Connections()
+        self.bodies = Bodies()
+        self.list_turn = threading.Lock()
         self._refusals = TokenBucket(*_REFUSALS_LOGGED)
         self.socket = address if isinstance(address, socket.socket) else bind(address)
         socketserver.BaseServer.__init__(self, self.socket.getsockname(), Handler)
@@ -200,6 +256,7 @@ class Listener(socketserver.ThreadingTCPServer):
 
     def get_request(self) -> tuple[socket.socket, Any]:
         connection, peer = super().get_request()
+        connection.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, _SEND_BUFFER_BYTES)
         if tls := self.web_config.current().tls:
             connection = tls.wrap_socket(connection, server_side=True, do_handshake_on_connect=False)
         self.connections.add(connection, peer[0])
@@ -211,5 +268,5 @@ class Listener(socketserver.ThreadingTCPServer):
 
     def handle_error(self, request: Any, client_address: Any) -> None:
         """A client that goes away is its own problem."""
-        level = logging.DEBUG if isinstance(sys.exception(), OSError) else logging.ERROR
+        level = logging.DEBUG if isinstance(sys.exception(), OSError | BrokenOff) else logging.ERROR
         log.log(level, "a request failed", exc_info=True)

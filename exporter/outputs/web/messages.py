@@ -1,23 +1,40 @@
 """What passes between the listener and the routes."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 PROBES = ("/healthz", "/readyz")  # open to all, because the kubelet has no credentials
 SNAPSHOTS = ("/metrics", "/", "/api/v1/gpus")
-LISTS = ("/api/v1/events", "/api/v1/jobs")  # only these take a query
-QUERY = ":query"  # the name under which a route gets the URL's query, as if that were a header
+LISTS = ("/api/v1/events", "/api/v1/jobs")  # only these take a query, and only a trusted client gets them
+HOW_TO_BE_TRUSTED = (
+    "Events and jobs are not public. Run `sysman-exporter history` or `jobs` where the exporter runs, ask through"
+    " `kubectl port-forward`, or send the token of --web.token-file, or the web file's password or certificate."
+)
+
+
+class Request(NamedTuple):
+    """What the routes learn of an HTTP request."""
+
+    path: str
+    accept: str = ""
+    accept_encoding: str = ""
+    query: str = ""
+    is_trusted: bool = False  # see `access`
 
 
 class Response(NamedTuple):
-    """An HTTP response."""
+    """An HTTP response. A list's body comes in pieces, which have to be read to their end before the next list."""
 
     status: int
     headers: dict[str, str]
-    body: bytes
+    body: bytes | Iterator[bytes]
 
 
-Answer = Callable[[str, Callable[[str], str]], Response]  # takes the path, and a function that gives each header
+Answer = Callable[[Request], Response]
+
+
+class BrokenOff(Exception):
+    """The rest of a body can't be had. The cause has been logged."""
 
 
 def plain(status: int, text: str, **headers: str) -> Response:

@@ -8,6 +8,7 @@ from exporter import __version__
 from exporter.events import Event
 from exporter.families import FAMILIES
 from exporter.model import GpuView, Snapshot, State
+from exporter.outputs.web.messages import HOW_TO_BE_TRUSTED
 
 _STYLE = (
     "body{font:15px system-ui,sans-serif;margin:2em}table{border-collapse:collapse}"
@@ -46,11 +47,14 @@ def _time(seconds: float) -> str:
     return time.strftime("%Y-%m-%d %H:%M:%S", time.gmtime(seconds))
 
 
-def render(snapshot: Snapshot, events: Sequence[Event] = ()) -> bytes:
+def render(snapshot: Snapshot, events: Sequence[Event] | None) -> bytes:
+    """`events` is None for a client that may not see them."""
     table = _table(_COLUMNS, map(_cells, snapshot.gpus)) if snapshot.gpus else "<p>This node has no Intel GPU.</p>"
     if snapshot.missing:
         table += f"<p>The node lacks {snapshot.missing} of its expected GPUs.</p>"
-    if events:
+    if events is None:
+        table += f"<p>{escape(HOW_TO_BE_TRUSTED)}</p>"
+    elif events:
         rows = ([[_time(event.time)], [event.text], list(event.lines)] for event in events[: -_MOST_EVENTS - 1 : -1])
         table += "<h2>Latest events</h2>" + _table(("UTC", "Event", "The kernel's lines"), rows)
     problem = f"<p>No readings from the driver: {escape(snapshot.problem)}.</p>" if snapshot.problem else ""

@@ -1,9 +1,9 @@
 """
 What a listener in a process of its own asks of the exporter, and what it is told.
 
-A request is five bytes, three of which pick from fixed tables, and a query of bounded length. That is all that the
+A request is six bytes, four of which pick from fixed tables, and a query of bounded length. That is all that the
 exporter takes from the listener. A reply goes the other way as a marshalled tuple, and then its body as it is, since
-unmarshalling would hold that twice.
+unmarshalling would hold that twice. A body that comes in pieces is sent as one such reply for each.
 
 There is a socket for each kind of path, so that neither a sample on demand nor a long list holds up a probe.
 """
@@ -15,7 +15,7 @@ import os
 import socket
 import struct
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from exporter.outputs.negotiation import FORMATS, choose_format, wants_gzip
@@ -25,9 +25,10 @@ from exporter.outputs.web.messages import (
     LISTS,
     NOT_FOUND,
     PROBES,
-    QUERY,
     SNAPSHOTS,
     Answer,
+    BrokenOff,
+    Request,
     Response,
     plain,
 )
@@ -37,7 +38,8 @@ log = logging.getLogger(__name__)
 MOST_QUERY_BYTES = 2048
 _TERMS = "terms"  # in place of a path: asks whether the web configuration has changed
 LANES = ((*PROBES, _TERMS), SNAPSHOTS, LISTS)
-_REQUEST = struct.Struct("!BB?H")  # the path within its lane, the format, gzip, and the length of the query
+_REQUEST = struct.Struct("!BB??H")  # the path within its lane, the format, gzip, trust, and the length of the query
+_PIECE, _END, _BROKEN_OFF = "piece", "end", "broken off"
 _QUEUE_SECONDS = 10.0
 _CONFINED_TOO_FAR = 3  # to load what the exporter has checked. The next listener loads it before it is confined
 
@@ -50,6 +52,7 @@ class Start(NamedTuple):
     log_level: str
     log_format: str
     has_web_config: bool
+    has_token: bool
     socket: int  # this and the lanes are descriptors
     lanes: list[int]
 
@@ -63,33 +66,42 @@ def serve_lane(lane: socket.socket, paths: Sequence[str], answer: Answer, terms:
     told = None
     with lane.makefile("rb") as requests:
         while len(head := requests.read(_REQUEST.size)) == _REQUEST.size:
-            path, format_, compressed, length = _REQUEST.unpack(head)
+            path, format_, compressed, is_trusted, length = _REQUEST.unpack(head)
             if path >= len(paths) or format_ >= len(FORMATS) or length > MOST_QUERY_BYTES * (paths is LISTS):
                 raise BadRequestError
-            headers = {
-                "Accept": FORMATS[format_],
-                "Accept-Encoding": "gzip" * compressed,
-                QUERY: requests.read(length).decode("latin-1"),
-            }
+            query = requests.read(length).decode("latin-1")
             if paths[path] == _TERMS:
                 now = terms()
-                lane.sendall(_packed(() if now is told else tuple(now)))
+                _send(lane, () if now is told else tuple(now))
                 told = now
             else:
-                lane.sendall(_packed_answer(answer, paths[path], headers))
+                encoding = "gzip" if compressed else ""
+                _send_answer(lane, answer, Request(paths[path], FORMATS[format_], encoding, query, is_trusted))
 
 
-def _packed(head: tuple[Any, ...], body: bytes = b"") -> bytes:
-    return marshal.dumps((head, len(body))) + body
+def _send(lane: socket.socket, head: Any, body: bytes = b"") -> None:
+    lane.sendall(marshal.dumps((head, len(body))))
+    if body:
+        lane.sendall(body)
 
 
-def _packed_answer(answer: Answer, path: str, headers: dict[str, str]) -> bytes:
+def _send_answer(lane: socket.socket, answer: Answer, request: Request) -> None:
     try:
-        response = answer(path, headers.__getitem__)
+        status, headers, body = answer(request)
     except Exception:
         log.exception("a request could not be answered")
-        response = INTERNAL_ERROR
-    return _packed((response.status, response.headers), response.body)
+        status, headers, body = INTERNAL_ERROR
+    if isinstance(body, bytes):
+        _send(lane, (status, headers, False), body)
+        return
+    _send(lane, (status, headers, True))
+    try:
+        for piece in body:
+            _send(lane, _PIECE, piece)
+    except BrokenOff:
+        _send(lane, _BROKEN_OFF)
+    else:
+        _send(lane, _END)
 
 
 class _Lane:
@@ -101,16 +113,28 @@ class _Lane:
         self._socket = socket.socket(fileno=descriptor)
         self._replies = self._socket.makefile("rb")
 
-    def ask(
-        self, path: str, format_: str = FORMATS[0], compressed: bool = False, query: bytes = b""
-    ) -> tuple[Any, bytes]:
+    def ask(self, request: Request) -> tuple[Any, bytes]:
         """The reply's tuple and body."""
+        format_ = FORMATS.index(choose_format(request.accept))
+        query = request.query.encode("latin-1")
+        wishes = format_, wants_gzip(request.accept_encoding)
+        self._socket.sendall(
+            _REQUEST.pack(self._paths.index(request.path), *wishes, request.is_trusted, len(query)) + query
+        )
+        return self._receive()
+
+    def pieces(self) -> Iterator[bytes]:
+        """Of the last reply's body. They need no lock, since the listener asks for one list at a time."""
+        while (reply := self._receive())[0] == _PIECE:
+            yield reply[1]
+        if reply[0] != _END:
+            raise BrokenOff
+
+    def _receive(self) -> tuple[Any, bytes]:
         with contextlib.suppress(EOFError):
-            head = _REQUEST.pack(self._paths.index(path), FORMATS.index(format_), compressed, len(query))
-            self._socket.sendall(head + query)
-            reply, length = marshal.load(self._replies)
+            head, length = marshal.load(self._replies)
             if len(body := self._replies.read(length)) == length:
-                return reply, body
+                return head, body
         raise ConnectionError("the exporter has ended")
 
 
@@ -121,31 +145,30 @@ class Relay:
         self._lanes: dict[str, _Lane] = {}
         for descriptor, paths in zip(start.lanes, LANES, strict=True):
             self._lanes |= dict.fromkeys(paths, _Lane(descriptor, paths))
-        self._has_web_config = start.has_web_config
+        self._has_guards = start.has_web_config or start.has_token
         self._config = WebConfig()
 
     def current(self) -> WebConfig:
-        if self._has_web_config:
+        if self._has_guards:
             lane = self._lanes[_TERMS]
             with lane.lock:
-                if changed := lane.ask(_TERMS)[0]:
+                if changed := lane.ask(Request(_TERMS))[0]:
                     try:
                         self._config = Terms(*changed).config()
                     except (OSError, ValueError):
                         os._exit(_CONFINED_TOO_FAR)
         return self._config
 
-    def answer(self, path: str, header: Callable[[str], str]) -> Response:
-        if path == _TERMS or not (lane := self._lanes.get(path)):
+    def answer(self, request: Request) -> Response:
+        if request.path == _TERMS or not (lane := self._lanes.get(request.path)):
             return NOT_FOUND
-        query = header(QUERY).encode("latin-1") if path in LISTS else b""
-        if len(query) > MOST_QUERY_BYTES:
+        request = request if request.path in LISTS else request._replace(query="")
+        if len(request.query) > MOST_QUERY_BYTES:
             return plain(414, f"a query has at most {MOST_QUERY_BYTES} bytes")
-        format_, compressed = choose_format(header("Accept")), wants_gzip(header("Accept-Encoding"))
         if not lane.lock.acquire(timeout=_QUEUE_SECONDS):
             return plain(429, "too many requests are waiting", **{"Retry-After": str(round(_QUEUE_SECONDS))})
         try:
-            (status, headers), body = lane.ask(path, format_, compressed, query)
-            return Response(status=status, body=body, headers=headers)
+            (status, headers, has_pieces), body = lane.ask(request)
+            return Response(status, headers, lane.pieces() if has_pieces else body)
         finally:
             lane.lock.release()

@@ -1,33 +1,36 @@
 """What each path answers."""
 
 import json
-from collections.abc import Callable
-from typing import TypeVar
+import logging
+from collections.abc import Iterator
 from urllib.parse import parse_qsl
 
 from exporter.outputs.prometheus import Renderer
-from exporter.outputs.web.allowance import ALLOWANCE_SECONDS, Allowance
-from exporter.outputs.web.messages import NOT_FOUND, QUERY, Response, plain
+from exporter.outputs.web import api
+from exporter.outputs.web.messages import LISTS, NOT_FOUND, BrokenOff, Request, Response, plain
 from exporter.sampling.loop import Loop
+from exporter.state.errors import StoreError
 from exporter.state.journal import Journal
 from exporter.state.query import parse_job_query, parse_query
 
-Q = TypeVar("Q")
+log = logging.getLogger(__name__)
+
+_JSON = {"Content-Type": "application/json"}
 
 
 class Routes:
-    """Answers each path from a loop's snapshots."""
+    """Answers each path from a loop's snapshots, and from the journal."""
 
-    def __init__(self, loop: Loop, journal: Journal | None = None) -> None:
-        self._journal = journal or Journal()
+    def __init__(self, loop: Loop, journal: Journal) -> None:
+        self._journal = journal
         self._loop = loop
         self._renderer = Renderer()
-        self._allowance = Allowance()
 
-    def answer(self, path: str, header: Callable[[str], str]) -> Response:
+    def answer(self, request: Request) -> Response:
         loop = self._loop
+        path = request.path
         if path == "/metrics":
-            return Response(200, *self._renderer.render(loop.latest(), header("Accept"), header("Accept-Encoding")))
+            return Response(200, *self._renderer.render(loop.latest(), request.accept, request.accept_encoding))
         if path == "/healthz":
             return plain(200, "ok") if loop.healthy else plain(503, "sampling has stopped")
         if path == "/readyz":
@@ -35,36 +38,29 @@ class Routes:
         if path == "/":
             from exporter.outputs.web import page
 
-            return Response(
-                200, {"Content-Type": "text/html; charset=utf-8"}, page.render(loop.snapshot, self._journal.recent())
-            )
-        if path == "/api/v1/gpus":
-            from exporter.outputs.web import api
+            events = self._journal.recent() if request.is_trusted else None
+            return Response(200, {"Content-Type": "text/html; charset=utf-8"}, page.render(loop.snapshot, events))
+        if path == api.GPUS_PATH:
+            return Response(200, _JSON, json.dumps(api.gpus(loop.latest())).encode())
+        return self._list(path, dict(parse_qsl(request.query))) if path in LISTS else NOT_FOUND
 
-            return Response(200, {"Content-Type": "application/json"}, json.dumps(api.gpus(loop.latest())).encode())
-        if path == "/api/v1/events":
-            from exporter.outputs.web import api
-
-            return self._list(
-                header(QUERY),
-                parse_query,
-                lambda node, query: api.events(node, self._journal.documents(query).values()),
-            )
-        if path == "/api/v1/jobs":
-            from exporter.outputs.web import api
-
-            return self._list(
-                header(QUERY), parse_job_query, lambda node, query: api.jobs(node, self._journal.jobs(query))
-            )
-        return NOT_FOUND
-
-    def _list(self, query_text: str, parse: Callable[[dict[str, str]], Q], write: Callable[[str, Q], str]) -> Response:
+    def _list(self, path: str, parameters: dict[str, str]) -> Response:
+        node = (self._loop.snapshot if "cursor" in parameters else self._loop.latest()).node
         try:
-            query = parse(dict(parse_qsl(query_text)))
+            if path == api.EVENTS_PATH:
+                pieces = api.events(node, self._journal.events(parse_query(parameters)))
+            else:
+                pieces = api.jobs(node, self._journal.jobs(parse_job_query(parameters)))
         except ValueError as error:
             return plain(400, str(error))
-        node = self._loop.latest().node
-        body = self._allowance.build(lambda: write(node, query).encode())
-        if body is None:
-            return plain(429, "too many events or jobs are being fetched", **{"Retry-After": str(ALLOWANCE_SECONDS)})
-        return Response(200, {"Content-Type": "application/json"}, body)
+        except StoreError as error:
+            return plain(503, f"the store can't be read: {error}")
+        return Response(200, _JSON, _until_the_store_fails(pieces))
+
+
+def _until_the_store_fails(pieces: Iterator[bytes]) -> Iterator[bytes]:
+    try:
+        yield from pieces
+    except StoreError as error:
+        log.warning("a list was broken off: %s", str(error))
+        raise BrokenOff from None

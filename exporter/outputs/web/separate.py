@@ -102,6 +102,7 @@ class SeparateListener:
             settings.log_level,
             settings.log_format,
             bool(self._web_config.path),
+            bool(self._web_config.token_path),
             self.socket.fileno(),
             lanes,
         )

@@ -1,7 +1,7 @@
 """
 The part tls_server_config of the web configuration. It is imported only if there is one.
 
-Where Python can't do as the toolkit does, it goes on with a warning, unless that would be less safe.
+Where Python can't do as the toolkit does, it lets fewer clients in, or refuses the file.
 """
 
 import contextlib
@@ -133,9 +133,11 @@ def _versions(tls: Mapping[str, str], warn: Warn) -> tuple[int, int]:
     highest = _one_of("max_version", tls.get("max_version", "").strip() or "TLS13", _VERSIONS)
     if lowest > highest:
         raise ValueError("min_version is above max_version")
+    if highest < _TLS12:
+        raise ValueError("max_version: TLS before 1.2 is not served")
     if lowest < _TLS12:
         warn("TLS before 1.2 is not served")
-    return max(lowest, _TLS12), max(highest, _TLS12)
+    return max(lowest, _TLS12), highest
 
 
 def _ciphers(suites: tuple[str, ...]) -> str:
@@ -168,19 +170,16 @@ def _clients(
     policy = tls.get("client_auth_type", "").strip() or "NoClientCert"
     asked, demanded, verified = _one_of("client_auth_type", policy, _CLIENT_AUTH)
     if not asked:
-        if authority is not None:
-            raise ValueError("a client CA and its clients need client_auth_type: RequireAndVerifyClientCert")
-        if names:
-            warn("client_allowed_sans has no effect without client_auth_type: RequireAndVerifyClientCert")
-        return None, False, frozenset()
-    if not verified and not names:
-        if demanded:
-            warn(f"{policy} admits any certificate, so none is asked for; RequireAndVerifyClientCert checks them")
+        if authority is not None or names:
+            given = "client_allowed_sans" if names else "a client CA"
+            raise ValueError(f"{given} has no effect without client_auth_type: RequireAndVerifyClientCert")
+        return None, False, names
+    if not (verified or demanded or names):
         return None, False, names
     if not verified:
         if authority is None:
-            raise ValueError(f"client_allowed_sans needs client_ca_file, since {policy} can't be done unverified")
-        warn(f"{policy} can't be done unverified, so the client CA has to have signed the allowed names")
+            raise ValueError(f"{policy} needs client_ca_file here, since a certificate can't be taken unverified")
+        warn(f"{policy} can't be done unverified, so the client CA has to have signed each client's certificate")
     if authority is None:
         warn("there is no client_ca_file, so client certificates are checked against the system's authorities")
         if not (system := ssl.get_default_verify_paths().cafile):

@@ -1,12 +1,19 @@
 """Real pods, given their GPUs by the real kubelet, show on the right simulated GPU in a real Prometheus."""
 
-import re
-
 import pytest
 import yaml
 
 from tests.lab.cluster import CHART, IMAGE_VALUES, Namespace, helm, restart
-from tests.lab.objects import DRA_GPUS, ONE_SHARE, annotated_prometheus, claim_of, plugin_gpu, pod, prometheus_of
+from tests.lab.objects import (
+    DRA_GPUS,
+    ONE_SHARE,
+    annotated_prometheus,
+    claim_of,
+    plugin_gpu,
+    pod,
+    prometheus_of,
+    scrape_rules,
+)
 from tests.support.exporter import eventually
 
 CLAIM = claim_of("second-dra-gpu", DRA_GPUS["card3"])
@@ -55,16 +62,13 @@ def test_holders_come_survive_a_kubelet_restart_and_go(release):
 def test_the_monitors_relabelling_gives_the_holder_as_namespace_and_pod(release):
     """No Prometheus Operator runs here, so the test turns the PodMonitor into a scrape job as the operator would."""
 
-    def plain(rules):
-        return [{re.sub("[A-Z]", r"_\g<0>", key).lower(): value for key, value in rule.items()} for rule in rules]
-
     values = "--set=prometheus.podMonitor.enabled=true,prometheus.workloadLabels=true"
     monitor = yaml.safe_load(helm("template", CHART, *IMAGE_VALUES, values, "--show-only=templates/monitors.yaml"))
     [endpoint] = monitor["spec"]["podMetricsEndpoints"]
     assert monitor["spec"]["selector"]["matchLabels"].keys() <= release.pod["metadata"]["labels"].keys()
     sources = {"namespace": "namespace", "pod": "pod_name", "container": "pod_container_name"}
     operators = [{"target_label": label, "source_labels": [f"__meta_kubernetes_{s}"]} for label, s in sources.items()]
-    job = operators + plain(endpoint["relabelings"]), plain(endpoint["metricRelabelings"])
+    job = operators + scrape_rules(endpoint["relabelings"]), scrape_rules(endpoint["metricRelabelings"])
 
     with prometheus_of("holders", *job) as prometheus, Namespace("relabelled") as tenants:
         tenants.apply(pod("requester", ONE_SHARE))

@@ -7,7 +7,7 @@ import yaml
 
 import exporter
 from tests.lab.cluster import CHART, NODE, command, get, kubectl
-from tests.lab.objects import prometheus_of
+from tests.lab.objects import monitor_prometheus
 from tests.lab.servers import LAB_DIR
 from tests.support.exporter import ROOT, eventually
 
@@ -48,7 +48,7 @@ class TestWithTheOperator:
             made = get("--namespace", NAMESPACE, "servicemonitors,prometheusrules")
             assert [each["metadata"]["labels"]["release"] for each in made] == ["kube-prometheus-stack"] * 2
 
-            with prometheus_of(NAMESPACE, []) as prometheus:
+            with monitor_prometheus(NAMESPACE) as prometheus:
                 states = eventually(lambda: prometheus.query(query) or False, timeout=60, pause=1)
             assert {point.labels["hw_state"]: point.value for point in states if point.value} == {"ok": 4}
         finally:

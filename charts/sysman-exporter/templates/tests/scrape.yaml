@@ -1,7 +1,7 @@
 {{- if .Values.service.enabled }}
 {{- $plan := include "sysman-exporter.plan" . | fromYaml }}
 {{- $name := include "sysman-exporter.fullname" . }}
-{{- $locked := or .Values.tls.clientCASecretName .Values.basicAuth.users }}
+{{- $locked := or .Values.tls.clientCASecretName (and .Values.basicAuth.users (not $plan.tokenSecret)) }}
 apiVersion: v1
 kind: Pod
 metadata:
@@ -20,4 +20,9 @@ spec:
         - -c
         - | {{- .Files.Get "files/scrape.py" | trim | nindent 10 }}
       args: [{{ $plan.scheme }}, {{ $name }}.{{ include "sysman-exporter.namespace" . }}.svc, "{{ .Values.service.port }}", {{ empty $locked | ternary "/metrics" "/readyz" }}]
+      {{- with $plan.tokenSecret }}
+      env:
+        - name: TOKEN
+          valueFrom: {secretKeyRef: {name: {{ quote . }}, key: token}}
+      {{- end }}
 {{- end }}
