@@ -66,12 +66,15 @@ class Recall:
     def due(
         self, gpus: Mapping[str, TrackedGpu], log_place: LogPlace | None, now: float, *, at_once: bool
     ) -> NodeMemory | None:
-        """What to store now, if anything. A new GPU or counter can't wait, nor can what the health socket says."""
+        """
+        What to store now, if anything. A new GPU or counter can't wait, nor can what the health socket says. Nor can
+        a new error, which the next exporter would count again after a kill.
+        """
         if not self.is_done:
             return None
         facts = ((gpu.serial, gpu.ledger.counts, gpu.view.silence, gpu.view.memory_bytes) for gpu in gpus.values())
         outline = [self._inventory.chosen, bool(log_place), *facts]
-        at_once |= outline != self._outline
+        at_once |= outline != self._outline or any(gpu.ledger.has_counted for gpu in gpus.values())
         if not at_once and now - self._looked_at < _WRITE_SECONDS:
             return None
         self._outline = outline

@@ -83,7 +83,7 @@ class NodeSampler:
     def skips(self) -> bool:
         """
         Whether the sample that is due can be left out, because the node is vacant: every GPU sleeps, is well and has
-        no holder. A card that wakes or a line in the kernel's log ends that at once. A new pod or card has to wait.
+        no holder. A card that wakes, a new holder or a line in the kernel's log ends that at once.
         """
         now = time.monotonic()
         interval = self._settings.interval
@@ -94,10 +94,16 @@ class NodeSampler:
             and self._history.is_quiet
             and self._resting.all_sleep_on(now)
             and self.supervisor.sleeps_through()
+            and not self._has_new_holder()
         )
         if skips:
             self._skipped_at = now
         return skips
+
+    def _has_new_holder(self) -> bool:
+        self.tenants.ask()
+        holders = self.tenants.holders([gpu.card for gpu in self._gpus.values()], self.inventory.gone)
+        return any(address in self._gpus for address in holders)
 
     def _pass_skipped_time(self) -> None:
         """So that no reading has aged, and that no new holder pays for it."""

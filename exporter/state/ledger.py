@@ -191,6 +191,11 @@ class Ledger:
         if gain := self.gains.pop(cell, 0.0) + amount:
             self.gains[cell] = gain
 
+    @property
+    def has_counted(self) -> bool:
+        """Whether a counter of events has risen in this sample."""
+        return any(gain and isinstance(cell.total, CountTotal) for cell, gain in self.gains.items())
+
     def baselines(self) -> tuple[Baseline, ...]:
         own = (
             Baseline(cell.metric.name, cell.labels, cell.total.baseline)

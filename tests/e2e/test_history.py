@@ -104,6 +104,16 @@ def test_an_old_error_is_no_fault_and_one_from_an_absence_is_new_and_follows_its
         eventually(lambda: [event["gpu"] for event in exporter.events("replaced")] == [THIRD])
 
 
+def test_a_corrected_error_is_not_counted_again_after_a_kill(serve):
+    error = {"gpu": 0, "error": {"type": "corrected", "category": "cache", "count": 7}}
+    with serve("max1550", error | {"at": 2}, boot="one") as exporter:
+        exporter.until(lambda series: series.sum("hw_errors_total") == 7)
+        settled(exporter)
+        exporter.process.kill()
+    with serve("max1550", error, error, boot="one") as exporter:
+        assert settled(exporter).sum("hw_errors_total") == 7
+
+
 def test_a_gpu_that_hung_is_still_unresponsive_while_the_driver_s_start_blocks_on_it(serve):
     with serve("b60x2", {"at": 1.5, "gpu": 1, "fault": "hang"}) as exporter:
         exporter.until(lambda series: faults(series) == [(SECOND, "unresponsive")])
