@@ -70,7 +70,7 @@ def soak(samples: int) -> Iterator[Row]:
             due = time.monotonic() + INTERVAL
             snapshot = sampler.sample(patient=True)
             if number % 3 == 0:
-                renderer.render(snapshot, "", "gzip")
+                renderer.gzipped(snapshot)
             if number % 12 == 0:
                 endings.points(snapshot)
                 endings.delivered(snapshot)

@@ -27,7 +27,7 @@ from exporter.config.settings import Settings
 from exporter.config.values import UsageError
 from exporter.events import Document
 from exporter.kernel import gpu_lines, kmsg
-from exporter.outputs.prometheus import Renderer
+from exporter.outputs.prometheus import as_text
 from exporter.state.errors import StoreError
 
 SETTINGS = (*doctor.SETTINGS, "state.directory", "path.kmsg")
@@ -81,7 +81,7 @@ class _Contents:
         else:
             with local.settled(self._settings, driver_timeout.seconds(self._arguments, "1m")) as reading:
                 node, findings = doctor.examine_here(*reading, self._settings, self._arguments)
-            metrics = Renderer().render(reading[1])[1]
+            metrics = as_text(reading[1])
         if self._anonymous:
             node["node"] = "(name)"
             findings = [finding for finding in findings if finding.name not in ("exporter", "state")]

@@ -7,7 +7,7 @@ import sys
 from exporter.commands import local
 from exporter.config import driver_timeout
 from exporter.config.settings import SAMPLING, Settings
-from exporter.outputs.prometheus import Renderer, sample
+from exporter.outputs.prometheus import as_text, sample
 
 SETTINGS = (*SAMPLING, "holder-labels", "kubernetes.pod-labels", "sidecar", "sidecar.container")
 DEFAULTS = {"interval": "1s", "idle.interval": "0", "log.level": "error"}
@@ -27,5 +27,5 @@ def run(settings: Settings, arguments: argparse.Namespace) -> int:
             series = [sample(series, float(value))._asdict() for series, value in snapshot.values.items()]
             print(json.dumps({"time": snapshot.time, "node": snapshot.node, "series": series}, indent=1))
         else:
-            sys.stdout.buffer.write(Renderer().render(snapshot)[1])
+            sys.stdout.buffer.write(as_text(snapshot))
     return local.fail(cause) if cause else 0

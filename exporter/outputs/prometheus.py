@@ -2,7 +2,8 @@
 A snapshot in Prometheus's formats.
 
 prometheus-client writes each series. It is slow at that, so what it wrote before a series's
-value is kept for as long as the series lives.
+value is kept for as long as the series lives. A large node's text has tens of megabytes, so it is made in pieces,
+and is held only compressed.
 """
 
 import threading
@@ -12,7 +13,7 @@ from typing import Any, NamedTuple
 
 from exporter.lazy_import import not_yet
 from exporter.model import Metric, Series, Snapshot, prometheus_name
-from exporter.outputs.negotiation import choose_format, wants_gzip
+from exporter.outputs.negotiation import FORMATS, choose_format
 
 _FOR_CLIENTS = ("mimetypes", "random", "calendar")  # of HTTP and mail, whose modules it brings
 _UNUSED = (
@@ -22,7 +23,8 @@ with not_yet("ssl", "hashlib", "tempfile", "shutil", "gzip", "html", "wsgiref.si
     from prometheus_client import exposition, metrics_core
     from prometheus_client.utils import floatToGoString
 
-_MOST_FORMATS = 3  # clients choose them, so the cache is bounded
+_PIECE = 2000  # strings that are joined at a time
+_GZIP = 31  # for zlib's `wbits`
 
 
 class Sample(NamedTuple):
@@ -62,79 +64,97 @@ class Collector:
 class Format:
     """One content type."""
 
-    def __init__(self, encode: Callable[[Any], bytes]) -> None:
-        self._encode = encode
-        self._end = encode(Collector({})).decode()
+    def __init__(self, accept: str) -> None:
+        self.content_type = exposition.choose_encoder(accept)[1]
+        # Our names need no escaping, and Go's client leaves such names alone. Python's would double each underscore.
+        self._encode: Callable[[Any], bytes] = exposition.choose_encoder(accept.replace("dots", "underscores"))[0]
+        self.end = self._encode(Collector({})).decode()
         self._headers: dict[Metric, str] = {}
+
+    def lines(self, members: list[Series]) -> list[str]:
+        """Of one metric: its header's, and then one for each series, with the value 0.0."""
+        return self._encode(Collector(dict.fromkeys(members, 0.0))).decode().removesuffix(self.end).split("\n")[:-1]
+
+    def header(self, series: Series) -> str:
+        if series.metric not in self._headers:
+            self._headers[series.metric] = "\n".join(self.lines([series])[:-1])
+        return self._headers[series.metric]
+
+
+class Lines:
+    """The series' lines, which are the same in every format."""
+
+    def __init__(self) -> None:
         self._prefixes: dict[Series, str] = {}
         self._layout: list[Series] = []  # as the snapshot has them
         self._order: list[Series] = []  # as they are written
         self._values: list[float | None] = []
-        self._parts = [self._end]  # what precedes each value, and the value
-        self._snapshot: Snapshot | None = None
-        self._bodies: dict[bool, bytes] = {}
+        self._parts: list[str] = []  # what precedes each value, and the value
+        self._spans: list[tuple[Series, int, int]] = []  # each metric's first series, and where its parts are
 
-    def body(self, snapshot: Snapshot, compressed: bool) -> bytes:
-        if snapshot is not self._snapshot:
-            self._snapshot = snapshot
-            self._bodies = {}
-        if compressed not in self._bodies:
-            text = self._render(snapshot.values)
-            self._bodies[compressed] = zlib.compress(text, level=1, wbits=31) if compressed else text
-        return self._bodies[compressed]
-
-    def _render(self, values: Mapping[Series, float]) -> bytes:
+    def text(self, values: Mapping[Series, float], format_: Format) -> Iterator[bytes]:
         if (layout := list(values)) != self._layout:
-            self._lay_out(layout)
+            self._lay_out(layout, format_)
         parts = self._parts
         before = self._values
         self._values = [values[series] for series in self._order]
         for position, value in enumerate(self._values):
             if value != before[position]:
                 parts[2 * position + 1] = floatToGoString(value)  # type: ignore[no-untyped-call]
-        return "".join(parts).encode()
+        piece: list[str] = []
+        for first, start, end in self._spans:
+            piece.append(format_.header(first))
+            for position in range(start, end, _PIECE):
+                piece += parts[position : min(position + _PIECE, end)]
+                if len(piece) >= _PIECE:
+                    yield "".join(piece).encode()
+                    piece = []
+            piece.append("\n")
+        yield "".join([*piece, format_.end]).encode()
 
-    def _lay_out(self, layout: list[Series]) -> None:
+    def _lay_out(self, layout: list[Series], format_: Format) -> None:
         known = self._prefixes
-        self._learn([series for series in layout if series not in known])
+        for members in by_metric(series for series in layout if series not in known).values():
+            for series, line in zip(members, format_.lines(members)[-len(members) :], strict=True):
+                known[series] = "\n" + line.removesuffix("0.0")
         self._prefixes = {series: known[series] for series in layout}
         self._layout = layout
         self._order = []
         self._parts = []
-        for metric, members in by_metric(layout).items():
-            first = len(self._parts)
+        self._spans = []
+        for members in by_metric(layout).values():
+            start = len(self._parts)
             for series in members:
                 self._parts += (self._prefixes[series], "")
-            self._parts[first] = ("\n" if first else "") + self._headers[metric] + self._parts[first]
+            self._spans.append((members[0], start, len(self._parts)))
             self._order += members
-        self._parts.append(("\n" if layout else "") + self._end)
         self._values = [None] * len(layout)
-
-    def _learn(self, new: list[Series]) -> None:
-        for metric, members in by_metric(new).items():
-            text = self._encode(Collector(dict.fromkeys(members, 0.0))).decode()
-            lines = text.removesuffix(self._end).split("\n")[:-1]
-            self._headers[metric] = "\n".join(lines[: -len(members)])
-            for series, line in zip(members, lines[-len(members) :], strict=True):
-                self._prefixes[series] = "\n" + line.removesuffix("0.0")
 
 
 class Renderer:
     """Renders each snapshot once for each format that is asked for."""
 
     def __init__(self) -> None:
-        self._formats: dict[str, Format] = {}
+        self._formats = {accept: Format(accept) for accept in FORMATS}
+        self._lines = Lines()
+        self._snapshot: Snapshot | None = None
+        self._bodies: dict[Format, bytes] = {}
         self._lock = threading.Lock()
 
-    def render(self, snapshot: Snapshot, accept: str = "", accept_encoding: str = "") -> tuple[dict[str, str], bytes]:
-        """The headers and the body."""
-        encode, content_type = exposition.choose_encoder(choose_format(accept))
-        compressed = wants_gzip(accept_encoding)
+    def gzipped(self, snapshot: Snapshot, accept: str = "") -> tuple[str, bytes]:
+        """The content type and the body."""
+        format_ = self._formats[choose_format(accept)]
         with self._lock:
-            chosen = self._formats.pop(content_type, None) or Format(encode)
-            self._formats[content_type] = chosen
-            if len(self._formats) > _MOST_FORMATS:
-                del self._formats[next(iter(self._formats))]
-            body = chosen.body(snapshot, compressed)
-        headers = {"Content-Type": content_type, "Vary": "Accept, Accept-Encoding"}
-        return headers | ({"Content-Encoding": "gzip"} if compressed else {}), body
+            if snapshot is not self._snapshot:
+                self._snapshot = snapshot
+                self._bodies = {}
+            if format_ not in self._bodies:
+                pieces = self._lines.text(snapshot.values, format_)
+                packer = zlib.compressobj(level=1, wbits=_GZIP)
+                self._bodies[format_] = b"".join([*map(packer.compress, pieces), packer.flush()])
+            return format_.content_type, self._bodies[format_]
+
+
+def as_text(snapshot: Snapshot) -> bytes:
+    """For a command that prints one snapshot."""
+    return b"".join(Lines().text(snapshot.values, Format(FORMATS[0])))

@@ -10,7 +10,7 @@ import pytest
 from exporter import app
 from exporter.config import scenario
 from exporter.config.settings import Settings
-from exporter.outputs.prometheus import Renderer
+from exporter.outputs.prometheus import as_text
 from tests.support.exporter import Series
 
 INTERVAL = 0.2
@@ -32,14 +32,14 @@ def run_until(tmp_path):
         path = tmp_path / "node.yaml"
         path.write_text(json.dumps({"node": "b60", "pods": pods, "events": [ASLEEP, *events]}))
         parts = app.Parts(Settings(simulate=scenario.load(str(path)), interval=INTERVAL, idle_interval=idle_interval))
-        kernel_log, steps, renderer = parts.kernel_log(), [], Renderer()
+        kernel_log, steps = parts.kernel_log(), []
         with contextlib.closing(parts.sampler(None, kernel_log)) as sampler, app.running([kernel_log]):
             sampler.sample(patient=True)
             deadline = time.monotonic() + seconds
             while time.monotonic() < deadline:
                 time.sleep(INTERVAL)
                 began = time.monotonic()
-                series = None if sampler.skips() else Series(renderer.render(sampler.sample())[1].decode())
+                series = None if sampler.skips() else Series(as_text(sampler.sample()).decode())
                 steps.append(Step(began, time.monotonic(), series))
                 if series and is_last(series):
                     break
@@ -88,12 +88,13 @@ def test_no_sample_is_left_out(run_until, node):
     ("node", "shows"),
     [
         ({"pods": [{"name": "late", "gpus": 0, "at": LATE}]}, lambda series: series.value("hw_gpu_suspended") == 0),
+        ({"pods": [{"name": "late", "gpus": 0, "load": 0, "at": LATE}]}, lambda series: series.find(HELD)),
         (
             {"events": [{"gpu": 0, "incident": "hang", "at": LATE}]},
             lambda series: series.sum("hw_gpu_kernel_events_total"),
         ),
     ],
-    ids=["a card wakes", "the kernel logs"],
+    ids=["a card wakes", "a pod comes, and leaves its GPU asleep", "the kernel logs"],
 )
 def test_news_ends_it(run_until, monkeypatch, node, shows):
     monkeypatch.setattr("exporter.sampling.sampler._MOST_SKIPS", 1000)  # so that nothing else does

@@ -103,7 +103,7 @@ def test_a_system_without_seccomp_or_landlock_is_served_and_told(log):
 def test_a_listener_that_sends_what_is_no_request_is_replaced(log):
     first = "from exporter.outputs.web import relay; ask = relay._Lane.ask\n"
     first += "def junk(lane, request):\n"
-    first += "    lane._socket.send(b'\\xff' * 6 * (request.path == '/'))\n    return ask(lane, request)\n"
+    first += "    lane._socket.send(b'\\xff' * 5 * (request.path == '/'))\n    return ask(lane, request)\n"
     first += "relay._Lane.ask = junk"
     with listening_apart(first=first) as port:
         with pytest.raises(ConnectionError):
@@ -141,10 +141,9 @@ def test_a_request_that_waits_holds_up_no_other_kind():
 
 
 NEARLY_A_REQUEST = st.builds(
-    struct.Struct("!BBBBH").pack,
+    struct.Struct("!BBBH").pack,
     st.integers(0, 3),
     st.integers(0, 11),
-    st.integers(0, 2),
     st.integers(0, 2),
     st.sampled_from([0, 9, 2049]),
 )
@@ -153,7 +152,7 @@ NEARLY_A_REQUEST = st.builds(
 @given(st.sampled_from(relay.LANES), st.lists(NEARLY_A_REQUEST | st.binary(), max_size=5))
 def test_whatever_it_sends_the_routes_see_only_their_own_paths_and_headers(paths, pieces):
     def answer(request):
-        seen.append((request.path in paths, request.accept in FORMATS, request.accept_encoding in ("", "gzip")))
+        seen.append((request.path in paths, request.accept in FORMATS))
         seen.append((len(request.query) <= (relay.MOST_QUERY_BYTES if request.path in LISTS else 0),))
         return plain(200, "")
 

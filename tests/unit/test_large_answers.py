@@ -1,7 +1,9 @@
 """What the listener holds for slow clients, and lists that it sends in pieces."""
 
 import contextlib
+import gzip
 import http.client
+import random
 import socket
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -45,6 +47,20 @@ def test_beyond_16_mib_of_other_answers_the_largest_lose_their_clients(pairs):
     bodies.release(pairs[4][0])
     bodies.share(pairs[5][0], bytes(2 * MIB))
     assert not any(is_cut_off(pairs[number][1]) for number in (1, 3, 4, 5))
+
+
+@pytest.mark.parametrize("text", [b"", random.Random(0).randbytes(MIB).hex().encode()], ids=["empty", "large"])
+def test_an_answer_that_is_held_compressed_is_unpacked_for_who_wants_it_so(listen, text):
+    packed = gzip.compress(text)
+    with (
+        listen(answer=lambda _: Response(200, {"Content-Encoding": "gzip"}, packed)) as port,
+        contextlib.closing(http.client.HTTPConnection("127.0.0.1", port, timeout=20)) as connection,
+    ):
+        for wish, encoding, body in (("identity", None, text), ("gzip", "gzip", packed), ("br", None, text)):
+            connection.request("GET", "/metrics", headers={"Accept-Encoding": wish})
+            response = connection.getresponse()
+            assert (response.getheader("Content-Encoding"), response.length) == (encoding, len(body))
+            assert response.read() == body
 
 
 def in_pieces(request):

@@ -9,7 +9,8 @@ from prometheus_client import exposition
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 
 from exporter.model import GpuView, Kind, Metric, Series, Snapshot, Status, Workload
-from exporter.outputs.prometheus import Renderer
+from exporter.outputs.negotiation import FORMATS, wants_gzip
+from exporter.outputs.prometheus import Renderer, as_text
 from exporter.outputs.web import page
 from tests.support.exporter import Series as Scrape
 
@@ -51,20 +52,21 @@ def series(metric, text):
     return Series(metric, (("pci.bdf", "0000:03:00.0"), ("k8s.pod.label.a.io/b", text)), 0.0)
 
 
-@pytest.mark.parametrize("accepts", [*([accept] for accept in ACCEPTS), ACCEPTS], ids=[*ACCEPTS, "all in turn"])
-def test_bytes_equal_the_librarys_while_series_come_and_go(accepts):
+@pytest.mark.parametrize("accepts", [*([accept] for accept in ACCEPTS), FORMATS], ids=[*ACCEPTS, "all in turn"])
+def test_bytes_equal_the_librarys_while_series_come_and_go(accepts, monkeypatch):
+    monkeypatch.setattr("exporter.outputs.prometheus._PIECE", 7)
     chance, renderer, values = random.Random(1), Renderer(), {}
     everything = [series(metric, text) for metric in METRICS.values() for text in ODD]
     for step in range(60):
         chosen = chance.sample(everything, chance.choice([0, 1, 3, 30])) if step % 3 == 0 else values
         values = {one: chance.choice([values.get(one, 0.0), chance.choice(NUMBERS)]) for one in chosen}
         snapshot = Snapshot(step, "node", values)
-        for accept in accepts:
-            encode, content_type = exposition.choose_encoder(accept)
+        for accept in chance.sample(accepts, len(accepts)):
+            content_type = exposition.choose_encoder(accept)[1]
+            encode = exposition.choose_encoder(accept.partition(";escaping")[0])[0]  # our names need none
             expected = encode(Reference(values))
-            headers, body = renderer.render(snapshot, accept)
-            assert (headers["Content-Type"], body) == (content_type, expected)
-            assert gzip.decompress(renderer.render(snapshot, accept, "gzip")[1]) == expected
+            given_type, body = renderer.gzipped(snapshot, accept)
+            assert (given_type, gzip.decompress(body)) == (content_type, expected)
 
 
 OLD_TEXT, NEW_TEXT = "text/plain; version=0.0.4", "text/plain; version=1.0.0"
@@ -87,7 +89,7 @@ OPENMETRICS = "application/openmetrics-text; version=1.0.0"
     ],
 )
 def test_the_weightiest_format_that_we_have_is_served(accept, kind):
-    assert Renderer().render(Snapshot(0, "node", {}), accept)[0]["Content-Type"].startswith(f"{kind}; charset=utf-8")
+    assert Renderer().gzipped(Snapshot(0, "node", {}), accept)[0].startswith(f"{kind}; charset=utf-8")
 
 
 @pytest.mark.parametrize(
@@ -95,18 +97,18 @@ def test_the_weightiest_format_that_we_have_is_served(accept, kind):
     [("GZIP", True), ("br, gzip;q=0.1", True), ("gzip;q=0", False), ("gzip;q=0.5, identity", False), ("br", False)],
 )
 def test_gzip_is_used_where_it_is_preferred(encodings, packed):
-    assert ("Content-Encoding" in Renderer().render(Snapshot(0, "node", {}), "", encodings)[0]) == packed
+    assert wants_gzip(encodings) == packed
 
 
 def test_odd_text_comes_back_from_a_parser():
     values = {series(METRICS["hw_power_watts"], text): 1.0 for text in ODD}
-    scrape = Scrape(Renderer().render(Snapshot(0, "node", values))[1].decode())
+    scrape = Scrape(as_text(Snapshot(0, "node", values)).decode())
     assert [sample.labels["k8s_pod_label_a_io_b"] for sample in scrape.samples] == ODD
 
 
 def test_a_snapshot_is_rendered_once():
     renderer, snapshot = Renderer(), Snapshot(0, "node", {series(METRICS["hw_power_watts"], "a"): 1.0})
-    assert renderer.render(snapshot, "", "gzip")[1] is renderer.render(snapshot, "", "gzip")[1]
+    assert renderer.gzipped(snapshot)[1] is renderer.gzipped(snapshot)[1]
 
 
 def test_the_page_escapes_what_drivers_and_pods_say():

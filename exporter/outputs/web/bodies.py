@@ -2,11 +2,26 @@
 
 import socket
 import threading
+import zlib
+from collections.abc import Iterator
 
 from exporter.outputs.web.connections import cut_off
 
 _SMALL_BYTES = 256 << 10
 _MOST_BYTES = 16 << 20  # besides the newest answer
+_PACKED_PIECE_BYTES = 4 << 10
+
+
+def unpacked(gzipped: bytes) -> Iterator[bytes]:
+    """In pieces, so that no client has a copy of its own."""
+    unpacker = zlib.decompressobj(wbits=31)
+    for start in range(0, len(gzipped), _PACKED_PIECE_BYTES):
+        yield unpacker.decompress(gzipped[start : start + _PACKED_PIECE_BYTES])
+
+
+def unpacked_length(gzipped: bytes) -> int:
+    """It is the last field of the format (RFC 1952)."""
+    return int.from_bytes(gzipped[-4:], "little")
 
 
 class Bodies:

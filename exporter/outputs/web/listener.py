@@ -15,8 +15,9 @@ from typing import Any, Protocol
 
 from exporter.config.values import quoted
 from exporter.lazy_import import not_yet
+from exporter.outputs.negotiation import wants_gzip
 from exporter.outputs.web import access
-from exporter.outputs.web.bodies import Bodies
+from exporter.outputs.web.bodies import Bodies, unpacked, unpacked_length
 from exporter.outputs.web.connections import Connections
 from exporter.outputs.web.guards import WebConfig, names_in
 from exporter.outputs.web.messages import INTERNAL_ERROR, LISTS, PROBES, Answer, BrokenOff, Request, Response, plain
@@ -114,8 +115,8 @@ class Handler(BaseHTTPRequestHandler):
             if path not in PROBES and (refusal := access.refusal(config, client, path)):
                 self._log_certificate(config, client)
                 return refusal
-            wishes = self._header("Accept"), self._header("Accept-Encoding")
-            request = Request(path, *wishes, query, path not in PROBES and access.is_trusted(config, client))
+            is_trusted = path not in PROBES and access.is_trusted(config, client)
+            request = Request(path, self._header("Accept"), query, is_trusted)
             return self._list(request) if path in LISTS else self._shared(self.server.answer(request))
         except ConnectionError:
             raise
@@ -138,7 +139,11 @@ class Handler(BaseHTTPRequestHandler):
         if not isinstance(response.body, bytes):
             return response
         self._until_sent.callback(self.server.bodies.release, self.connection)
-        return response._replace(body=self.server.bodies.share(self.connection, response.body))
+        body = self.server.bodies.share(self.connection, response.body)
+        if "Content-Encoding" not in response.headers or wants_gzip(self._header("Accept-Encoding")):
+            return response._replace(body=body)
+        headers = {name: value for name, value in response.headers.items() if name != "Content-Encoding"}
+        return Response(response.status, headers | {"Content-Length": str(unpacked_length(body))}, unpacked(body))
 
     def _list(self, request: Request) -> Response:
         """One at a time, and each read to its end whether or not the client takes it."""
@@ -155,6 +160,8 @@ class Handler(BaseHTTPRequestHandler):
         pieces: Iterable[bytes]
         if isinstance(body, bytes):
             framing, pieces = {"Content-Length": str(len(body))}, [body]
+        elif "Content-Length" in response.headers:
+            framing, pieces = {}, body
         elif self.request_version == "HTTP/1.1":
             framing, pieces = {"Transfer-Encoding": "chunked"}, _chunked(body)
         else:

@@ -17,13 +17,16 @@ class Request(NamedTuple):
 
     path: str
     accept: str = ""
-    accept_encoding: str = ""
     query: str = ""
     is_trusted: bool = False  # see `access`
 
 
 class Response(NamedTuple):
-    """An HTTP response. A list's body comes in pieces, which have to be read to their end before the next list."""
+    """
+    An HTTP response. The listener unpacks a gzipped body for a client that does not take it so.
+
+    A list's body comes in pieces, which have to be read to their end before the next list.
+    """
 
     status: int
     headers: dict[str, str]

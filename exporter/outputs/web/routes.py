@@ -30,7 +30,9 @@ class Routes:
         loop = self._loop
         path = request.path
         if path == "/metrics":
-            return Response(200, *self._renderer.render(loop.latest(), request.accept, request.accept_encoding))
+            content_type, body = self._renderer.gzipped(loop.latest(), request.accept)
+            headers = {"Content-Type": content_type, "Content-Encoding": "gzip", "Vary": "Accept, Accept-Encoding"}
+            return Response(200, headers, body)
         if path == "/healthz":
             return plain(200, "ok") if loop.healthy else plain(503, "sampling has stopped")
         if path == "/readyz":
