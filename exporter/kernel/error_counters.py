@@ -1,7 +1,6 @@
 """The RAS counts of Intel's out-of-tree i915, which has one file in sysfs for each kind of error."""
 
 import re
-from collections import Counter
 from typing import NamedTuple
 
 from exporter.kernel.files import Folder
@@ -36,18 +35,20 @@ class ErrorCounters:
         places = [(gt.folder / "error_counter", gt.tile) for gt in gts]
         places += [(function / "drm" / card.name / "error_counter", gt.tile) for gt in gts[:1]]
         self._files = [
-            (folder, name, ErrorKind(tile, "correctable" in name, category))
+            (folder.keep_open(name), folder, name, ErrorKind(tile, "correctable" in name, category))
             for folder, tile in places
             for name in folder.names()
             if (category := _category(name))
         ]
+        self._zeros = {kind: 0 for *_, kind in self._files}
         self.exist = bool(self._files)
 
-    def read(self) -> Counter[ErrorKind]:
+    def read(self) -> dict[ErrorKind, int]:
         """The counts since the kernel driver took the card. Raises OSError."""
-        counts: Counter[ErrorKind] = Counter()
-        for folder, name, kind in self._files:
-            counts[kind] += folder.number(name)
+        counts = self._zeros.copy()
+        for read, folder, name, kind in self._files:  # a Max has some 170
+            if (text := read()) != "0":
+                counts[kind] += folder.as_number(name, text)
         return counts
 
 
