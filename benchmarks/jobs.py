@@ -15,8 +15,8 @@ from benchmarks.measure import MIB, Row, Scraper, descendants
 from benchmarks.node import LISTENER
 from exporter.jobs import GpuUse, Job
 from exporter.model import Workload
-from exporter.state.query import JobQuery
-from exporter.state.store import Store
+from exporter.store.database import Store
+from exporter.store.query import JobQuery
 from tests.support.exporter import Exporter, run
 
 RECORDS, DAYS = 100_000, 80

@@ -20,10 +20,10 @@ from exporter.jobs import GpuUse, Job
 from exporter.kernel.machine import this_machine
 from exporter.model import Workload
 from exporter.outputs.negotiation import FORMATS
-from exporter.state import job_table
-from exporter.state.memory import NodeMemory
-from exporter.state.query import JobQuery
-from exporter.state.store import Owner, Store
+from exporter.store import job_table
+from exporter.store.database import Owner, Store
+from exporter.store.query import JobQuery
+from exporter.store.saved_state import SavedNode
 from tests.support.exporter import COMMAND, ROOT, Exporter, environment
 
 GPUS = [f"0000:{0x13 + 0x10 * card:02x}:00.0" for card in range(8)]
@@ -67,7 +67,7 @@ def fill(folder: str) -> None:
         return new_event(time.time(), GPUS[0], EventKind.HANG, "a hang")._replace(lines=lines, readings=readings)
 
     with contextlib.closing(Store(folder, create=True)) as store:
-        store.save(Owner(NODE, "", False), boot, NodeMemory(), [hang() for _ in range(8000)])
+        store.save(Owner(NODE, "", False), boot, SavedNode(), [hang() for _ in range(8000)])
         store.save_jobs(boot, [_job(number, chance) for number in range(made)], None)
     if _stored_jobs(folder) == made:
         raise ValueError("the store is not full")

@@ -16,12 +16,12 @@ from typing import Any
 
 from benchmarks.measure import MIB, Row
 from exporter import app
-from exporter.config import scenario
 from exporter.config.settings import Settings
 from exporter.kernel import files
-from exporter.outputs.otlp import Endings
+from exporter.outputs.otlp.metric_pusher import Endings
 from exporter.outputs.prometheus import Renderer
 from exporter.sampling.sampler import NodeSampler
+from exporter.simulator import scenario
 from exporter.workloads import attribution
 
 INTERVAL = 0.005
@@ -46,7 +46,7 @@ def _spec(seconds: float) -> dict[str, Any]:
 
 
 def _levels(sampler: NodeSampler, series: int) -> dict[str, float] | None:
-    if not (worker := sampler.supervisor.current):
+    if not (worker := sampler.gatherer.supervisor.workers.current):
         return None
     return {
         "main memory": files.resident_bytes() / MIB,
@@ -65,7 +65,7 @@ def soak(samples: int) -> Iterator[Row]:
     quarters: list[dict[str, list[float]]] = [{name: [] for name in _ALLOWED} for _ in range(4)]
     # Restarts take far longer than these samples, so the script has to outlast the plan.
     seconds, started = 3 * samples * INTERVAL + 120, time.monotonic()
-    with closing(app.Parts(Settings(simulate=_spec(seconds), interval=INTERVAL)).sampler()) as sampler:
+    with closing(app.Parts(Settings(scenario=_spec(seconds), interval=INTERVAL)).sampler()) as sampler:
         for number in range(samples):
             due = time.monotonic() + INTERVAL
             snapshot = sampler.sample(patient=True)
@@ -77,7 +77,7 @@ def soak(samples: int) -> Iterator[Row]:
                 for name, level in (_levels(sampler, len(snapshot.values)) or {}).items():
                     quarters[4 * number // samples][name].append(level)
             time.sleep(max(due - time.monotonic(), 0))
-        restarts = sum(sampler.supervisor.restarts.values())
+        restarts = sum(sampler.gatherer.supervisor.restarts.values())
     if time.monotonic() - started > seconds:
         raise TimeoutError("the pods and faults ran out before the samples did; try an idle machine")
     for name, allowed in _ALLOWED.items():

@@ -2,7 +2,7 @@
 Puts the exporter together from its settings. Only this module chooses between a real and a simulated node, and between
 running for a node and as a sidecar.
 
-To add a service, write a class with `start` and `stop`, and add it to the list in `Exporter`. One that is
+To add a service, write a class with `start` and `stop`, and add it to the list in `Exporter` or `Outputs`. One that is
 optional is imported where it is turned on, so that it takes no memory elsewhere.
 """
 
@@ -12,11 +12,15 @@ import math
 import os
 import time
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from typing import TYPE_CHECKING, Any, Protocol
 
 from exporter import __version__
 from exporter.config.settings import Settings
 from exporter.config.values import UsageError
+from exporter.evidence.gatherer import Gatherer
+from exporter.evidence.log_watch import LogWatch
+from exporter.evidence.tenants import AllocationSource, SidecarTenants, Tenants
 from exporter.families import FAMILIES
 from exporter.families.base import Node
 from exporter.jobs import Job
@@ -27,19 +31,19 @@ from exporter.kernel.sysfs import Sysfs
 from exporter.kubernetes.api import KubernetesApi, has_credentials
 from exporter.kubernetes.kubelet import Kubelet
 from exporter.kubernetes.pods import Directory
-from exporter.lazy_import import load_grpc
-from exporter.model import NODE, Workload
-from exporter.outputs.otlp_settings import OtlpSettings, otlp_settings
+from exporter.model import NODE, Snapshot, Status, Workload
+from exporter.outputs.otlp.settings import OtlpSettings, otlp_settings
 from exporter.outputs.web.listener import Listener
 from exporter.outputs.web.routes import Routes
 from exporter.outputs.web.webconfig import WebConfigFile
-from exporter.sampling.log_watch import LogWatch
 from exporter.sampling.loop import Loop
 from exporter.sampling.sampler import NodeSampler
-from exporter.state.journal import Journal
+from exporter.sampling.snapshot_maker import OutputState
+from exporter.sampling.snapshots import Snapshots
+from exporter.store.journal import Journal
+from exporter.supervision.process import WorkerProcess
 from exporter.worker.node import real_node, start_driver
 from exporter.worker.protocol import Options, hang_seconds
-from exporter.workloads.tenants import AllocationSource, SidecarTenants, Tenants
 
 if TYPE_CHECKING:
     from exporter.geopm.board import Board
@@ -117,21 +121,21 @@ class RealBackend:
         return owner_since(self._procfs, pid, seconds)
 
 
-def _backend(settings: Settings, simulation: dict[str, Any] | None) -> Backend:
-    if not simulation:
+def choose_backend(settings: Settings) -> Backend:
+    """A simulation's clock starts here."""
+    if not settings.scenario:
         return RealBackend(settings)
     from exporter.simulator.backend import SimulatedBackend
-    from exporter.simulator.world import World
 
-    return SimulatedBackend(World({"epoch": time.monotonic(), **simulation}), RealBackend(settings).machine())
+    return SimulatedBackend(settings.scenario, RealBackend(settings).machine())
 
 
 class Parts:
-    """What a sampler is made of, and the services that it depends on. A simulation's clock starts here."""
+    """What a sampler is made of, and the services that it depends on."""
 
-    def __init__(self, settings: Settings, backend: Backend | None = None) -> None:
+    def __init__(self, settings: Settings) -> None:
         self.settings = settings
-        self.backend = backend or _backend(settings, settings.simulate)
+        self.backend = choose_backend(settings)
         self.services: list[Service] = []
         self.uses_api_server = False
         self.options = Options(
@@ -156,8 +160,9 @@ class Parts:
             self.tenants: Tenants = SidecarTenants(own)
             self.instance = f"{own.namespace}/{own.pod}"  # a node has one exporter, but any number of sidecars
         else:
-            self.tenants = Tenants(*self._pod_sources(), settings.kubernetes_ignore_pods, own)
-            self.tenants.team_label = settings.billing_team_label
+            self.tenants = Tenants(
+                *self._pod_sources(), settings.kubernetes_ignore_pods, own, settings.billing_team_label
+            )
             self.instance = settings.node_name
 
     def _pod_sources(self) -> tuple[AllocationSource | None, Directory | None]:
@@ -175,7 +180,11 @@ class Parts:
         return kubelet, watcher
 
     def sampler(self, journal: Journal | None = None, kernel_log: LogWatch | None = None) -> NodeSampler:
-        return NodeSampler(self.settings, self.options, self.backend.sysfs, self.tenants, journal, kernel_log)
+        journal = journal or Journal()
+        start_worker = partial(WorkerProcess, clock=time)
+        sysfs = self.backend.sysfs
+        gatherer = Gatherer(self.settings, self.options, sysfs, self.tenants, journal, kernel_log, start_worker, time)
+        return NodeSampler(self.settings, self.options, gatherer, journal, time)
 
     def kernel_log(self) -> LogWatch | None:
         if not (self.settings.path_kmsg and self.options.mode.reads_gpus):
@@ -190,11 +199,13 @@ class Parts:
             if settings.health_error_hold == math.inf:
                 log.warning("nothing can be acknowledged without state.directory, so errors last until a restart")
             return Journal()
-        from exporter.state.store import Owner  # SQLite is loaded only where it is used
-        from exporter.state.stored_journal import StoredJournal
+        from exporter.store.database import Owner  # SQLite is loaded only where it is used
+        from exporter.store.disk_thread import DiskThread
+        from exporter.store.stored_journal import StoredJournal
 
         uuid, boot = self.backend.machine()
-        return StoredJournal(settings.state_directory, Owner(settings.node_name, uuid, bool(settings.simulate)), boot)
+        owner = Owner(settings.node_name, uuid, bool(settings.scenario))
+        return StoredJournal(settings.state_directory, owner, boot, time, DiskThread)
 
 
 class CannotListen(Exception):
@@ -206,7 +217,7 @@ class Exporter:
 
     def __init__(self, settings: Settings, on_failure: Callable[[], None]) -> None:
         """`on_failure` is called if sampling ends. Raises UsageError and CannotListen."""
-        otlp = otlp_settings(os.environ)
+        otlp = otlp_settings(os.environ, "METRICS")
         otlp_logs = otlp_settings(os.environ, "LOGS")
         web_config = WebConfigFile(settings.web_config_file, settings.web_token_file)
         problems = [each.problem for each in (otlp, otlp_logs) if each]
@@ -225,22 +236,25 @@ class Exporter:
             )
         journal = self.journal = parts.journal()
         journal.job_subscribers.append(_log_job)
+        snapshots = self.snapshots = Snapshots(settings)
         kernel_log = parts.kernel_log()
-        sampler = parts.sampler(journal, kernel_log)
-        self.loop = Loop(sampler, settings, on_end=on_failure)
         self.services = parts.services
         if kernel_log:
             self.services.append(kernel_log)
         if address := settings.web_listen_address:
-            self.services.append(_listener(address, settings, web_config, Routes(self.loop, journal)))
+            self.services.append(_listener(address, settings, web_config, Routes(snapshots, journal)))
+        outputs = Outputs(snapshots, journal)
         if settings.kubernetes_report_health:
-            self.services.append(_node_health(settings, sampler, self.loop, journal))
-        if otlp or otlp_logs:
-            resource = _resource(settings.node_name, parts.instance)
-            self.services += _otlp(otlp, otlp_logs, resource, sampler, self.loop, journal)
-        self.services += [journal, self.loop]  # these stop before the outputs, which then have their last word
-        if settings.health_socket:  # it stops first of all, since its clients do not survive being cut off
-            self.services.append(_health_socket(settings, sampler, self.loop, journal))
+            self.services.append(outputs.node_health(settings, parts.tenants.directory))
+        resource = _resource(settings.node_name, parts.instance)
+        self.services += [outputs.otlp(each, resource) for each in (otlp, otlp_logs) if each]
+        socket = [outputs.health_socket(settings)] if settings.health_socket else []
+        loop = Loop(
+            parts.sampler(journal, kernel_log), settings, snapshots, outputs.observers, outputs.state, on_failure
+        )
+        # The socket stops first of all, since its clients do not survive being cut off. The other outputs stop after
+        # the loop and the journal, and then have their last word.
+        self.services += [journal, loop, *socket]
 
 
 def _log_job(job: Job) -> None:
@@ -249,56 +263,54 @@ def _log_job(job: Job) -> None:
     log.info("%s", summary(job))
 
 
-def _node_health(settings: Settings, sampler: NodeSampler, loop: Loop, journal: Journal) -> Service:
-    from exporter.outputs.node_health import NodeHealth
+class Outputs:
+    """Makes the outputs that push, and knows how each is doing."""
 
-    directory = sampler.tenants.directory
-    node_health = NodeHealth(KubernetesApi(), settings.node_name, directory, settings.kubernetes_usable_condition)
-    loop.listeners.append(node_health.observe)
-    journal.subscribers.append(node_health.tell)
-    journal.job_subscribers.append(node_health.report_job)
-    sampler.sources["apiserver"] = lambda: node_health.up
-    return node_health
+    def __init__(self, snapshots: Snapshots, journal: Journal) -> None:
+        self._snapshots = snapshots
+        self._journal = journal
+        self.observers: list[Callable[[Snapshot], None]] = []
+        self._sources: list[tuple[str, Callable[[], Status | bool | None]]] = []
+        self._socket_clients: Callable[[], int] = lambda: 0
 
+    def state(self) -> OutputState:
+        return OutputState([(name, ask()) for name, ask in self._sources], self._socket_clients())
 
-def _otlp(
-    metrics: OtlpSettings | None,
-    logs: OtlpSettings | None,
-    resource: dict[str, str],
-    sampler: NodeSampler,
-    loop: Loop,
-    journal: Journal,
-) -> Iterator[Service]:
-    from exporter.outputs.otlp import OtlpOutput, Pusher
-    from exporter.outputs.otlp_events import EventPusher
+    def node_health(self, settings: Settings, directory: Directory | None) -> Service:
+        from exporter.outputs.node_health import NodeHealth
 
-    if any(each and each.protocol == "grpc" for each in (metrics, logs)):
-        load_grpc()
-    pushers: list[Pusher | EventPusher] = []
-    sampler.sources["otlp"] = lambda: min((each.up for each in pushers if each.up is not None), default=None)
-    if metrics:
-        output = OtlpOutput(metrics, resource, loop)
-        pushers.append(output.pusher)
-        yield output
-    if logs:
-        event_pusher = EventPusher(logs, resource, loop.ready)
-        journal.subscribers.append(event_pusher.tell)
-        journal.job_subscribers.append(event_pusher.tell)
-        pushers.append(event_pusher)
-        yield event_pusher
+        reporter = NodeHealth(KubernetesApi(), settings.node_name, directory, settings.kubernetes_usable_condition)
+        self.observers.append(reporter.observe)
+        self._journal.subscribers.append(reporter.tell)
+        self._journal.job_subscribers.append(reporter.report_job)
+        self._sources.append(("apiserver", lambda: reporter.up))
+        return reporter
 
+    def otlp(self, settings: OtlpSettings, resource: dict[str, str]) -> Service:
+        from exporter.outputs.otlp.event_pusher import EventPusher
+        from exporter.outputs.otlp.metric_pusher import MetricPusher
 
-def _health_socket(settings: Settings, sampler: NodeSampler, loop: Loop, journal: Journal) -> Service:
-    from exporter.outputs.health_socket.server import HealthSocket
+        pusher: MetricPusher | EventPusher
+        if settings.signal == "METRICS":
+            pusher = MetricPusher(settings, resource, self._snapshots)
+        else:
+            pusher = EventPusher(settings, resource, self._snapshots.ready)
+            self._journal.subscribers.append(pusher.tell)
+            self._journal.job_subscribers.append(pusher.tell)
+        self._sources.append(("otlp", lambda: pusher.up))
+        return pusher
 
-    if not settings.state_directory:
-        log.warning("without state.directory, a restart can put a withdrawn GPU back in service")
-    socket = HealthSocket(settings.health_socket)
-    loop.listeners.append(socket.observe)
-    journal.subscribers.append(socket.tell)
-    sampler.sources["socket"] = lambda: socket.status
-    sampler.socket_clients = socket.clients
-    return socket
+    def health_socket(self, settings: Settings) -> Service:
+        from exporter.outputs.health_socket.server import HealthSocket
+
+        if not settings.state_directory:
+            log.warning("without state.directory, a restart can put a withdrawn GPU back in service")
+        socket = HealthSocket(settings.health_socket)
+        self.observers.append(socket.observe)
+        self._journal.subscribers.append(socket.tell)
+        self._sources.append(("socket", lambda: socket.status))
+        self._socket_clients = socket.clients
+        return socket
 
 
 def _listener(address: tuple[str, int], settings: Settings, web_config: WebConfigFile, routes: Routes) -> Service:
@@ -341,23 +353,19 @@ def running(services: Sequence[Service]) -> Iterator[None]:
             service.stop(deadline)
 
 
-def worker_options(settings: Settings) -> Options:
-    return Parts(settings).options
+def open_node(settings: Settings) -> Node:
+    """
+    Opens the driver in this process, for a command that calls it itself, as it does even in a sidecar.
 
-
-def open_node(options: Options) -> Node:
-    """Opens the driver in this process. That blocks on a card that hangs, and works only once."""
-    node = _backend(Settings(), options.simulation).node(options)
+    That blocks on a card that hangs, and works only once.
+    """
+    parts = Parts(settings)
+    node = parts.backend.node(parts.options._replace(sidecar=False))
     start_driver(node)
     return node
-
-
-def open_whole_node(settings: Settings) -> Node:
-    """For a command that calls the driver itself, as it does even in a sidecar."""
-    return open_node(worker_options(settings)._replace(sidecar=False))
 
 
 def open_board(settings: Settings) -> "Board":
     from exporter.geopm.board import Board
 
-    return Board(open_whole_node(settings), settings.gpus)
+    return Board(open_node(settings), settings.gpus)

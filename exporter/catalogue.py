@@ -1,13 +1,14 @@
 """Every metric that the exporter can publish."""
 
 from exporter.families import FAMILIES
+from exporter.history import gpu_events
 from exporter.model import Metric
-from exporter.sampling import chronicle, own_metrics
+from exporter.sampling import own_metrics
 from exporter.workloads import metrics as workload_metrics
 
 GROUPS: dict[str, tuple[Metric, ...]] = {
     **{name: family.metrics for name, family in FAMILIES.items()},
-    "kmsg": (chronicle.KERNEL_EVENTS,),
+    "kmsg": (gpu_events.KERNEL_EVENTS,),
     "workloads": workload_metrics.ALL,
     "exporter": own_metrics.ALL,
 }

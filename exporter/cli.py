@@ -80,6 +80,12 @@ def build_parser(name: str | None) -> Parser:
     return parser
 
 
+def _read_scenario(text: str) -> object:
+    from exporter.simulator import scenario
+
+    return scenario.load(text.strip())
+
+
 def _run(arguments: list[str]) -> int:
     name, arguments = _split(sources.normalise_flags(arguments))
     command = _command(name)
@@ -90,7 +96,7 @@ def _run(arguments: list[str]) -> int:
         known = [flag.removeprefix("--") for flag in parser._option_string_actions if flag.startswith("--")]
         hint = nearest(word.lstrip("-"), known, "--") if word.startswith("-") else ""
         raise UsageError(f"unknown {'flag' if word.startswith('-') else 'argument'} {quoted(word)}{hint}")
-    settings = sources.gather(flags, os.environ, getattr(command, "DEFAULTS", {}))
+    settings = sources.gather(flags, os.environ, getattr(command, "DEFAULTS", {}), _read_scenario)
     logs.configure(settings.log_level, settings.log_format)
     return int(command.run(settings, flags))
 

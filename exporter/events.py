@@ -11,6 +11,7 @@ from exporter.model import Action, Fault, Health, Workload
 Document = dict[str, Any]
 Reading = Mapping[str, float]  # a GPU's main values at one moment, and `time`
 
+RECENT_SECONDS = 60.0  # an event has the readings and the kernel's lines of this long before it
 _WORKLOAD_KEYS = ("namespace", "pod", "container", "slurm_job")
 
 
@@ -100,8 +101,12 @@ class Event(NamedTuple):
         }
 
 
+def new_id() -> str:
+    return os.urandom(8).hex()
+
+
 def new_event(time: float, gpu: str, kind: EventKind, message: str) -> Event:
-    return Event(os.urandom(8).hex(), time, gpu, kind, message)
+    return Event(new_id(), time, gpu, kind, message)
 
 
 def from_document(document: Document) -> Event:

@@ -10,11 +10,7 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable, Iterator
-
-from exporter.lazy_import import not_yet
-
-with not_yet("ipaddress"):
-    from urllib.parse import unquote
+from urllib.parse import unquote
 
 SUMMARY_SECONDS = 600.0
 VERDICT = {"verdict": True}  # as a record's `extra`: it is never held back, and is the last to be dropped

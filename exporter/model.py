@@ -3,7 +3,7 @@
 import re
 from collections.abc import Mapping
 from enum import Enum, IntEnum, StrEnum
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 Labels = tuple[tuple[str, str], ...]
 
@@ -18,6 +18,7 @@ POD_LABEL = "k8s.pod.label."
 OWNERS = {kind: f"k8s.{kind.lower()}.name" for kind in ("Deployment", "ReplicaSet", "StatefulSet", "DaemonSet", "Job")}
 OWNER = "k8s.owner"
 TEAM = "hw.gpu.team"
+CLAIM = "k8s.resourceclaim.name"
 
 _UNIT_WORDS = {
     "J": "joules",
@@ -31,7 +32,7 @@ _UNIT_WORDS = {
 
 
 class Kind(Enum):
-    """What a metric is, and for a counter what its reader hands over (see `state.totals`)."""
+    """What a metric is, and for a counter what its reader hands over (see `readings.totals`)."""
 
     GAUGE = "gauge"
     UPDOWN = "up-down counter"
@@ -168,18 +169,9 @@ class Status(NamedTuple):
     by_choice: bool = False  # the usual install leaves out the privilege that it lacks
     own_trouble: bool = False  # the exporter is short of something, and the GPU may be fine
 
-    def packed(self) -> tuple[Any, ...]:
-        """Without enumerations, which can't be sent to another process."""
-        return tuple(str(field) if isinstance(field, str) else field for field in self)
-
-    @classmethod
-    def unpacked(cls, fields: tuple[Any, ...]) -> "Status":
-        status = cls(*fields)
-        return status._replace(state=State(status.state), source=Source(status.source), need=Need(status.need))
-
 
 class Health(StrEnum):
-    """A GPU's verdict."""
+    """The state that a GPU's verdict gives it."""
 
     OK = "ok"
     DEGRADED = "degraded"
@@ -188,7 +180,7 @@ class Health(StrEnum):
 
 
 class Fault(StrEnum):
-    """A reason why a GPU is unwell. `health.verdict` says what each means."""
+    """A reason why a GPU is unwell. `health.faults` says what each means."""
 
     GONE = "gone"
     UNRESPONSIVE = "unresponsive"
@@ -205,7 +197,7 @@ FAILURES = (Fault.GONE, Fault.UNRESPONSIVE, Fault.WEDGED, Fault.SURVIVABILITY)  
 
 
 class Silence(StrEnum):
-    """How much it means that a GPU is unresponsive. `health.silence` decides."""
+    """How much it means that a GPU is unresponsive. `health.verdict` decides."""
 
     NONE = ""
     BRIEF = "brief"
@@ -214,7 +206,7 @@ class Silence(StrEnum):
 
 
 class Severity(IntEnum):
-    """The health socket's levels, with their numbers on the wire. `health.advice` says what each does."""
+    """The health socket's levels, with their numbers on the wire. `health.severities` says what each does."""
 
     UNKNOWN = 0
     OK = 1
@@ -251,12 +243,12 @@ class Expectation(StrEnum):
     IN_USE = "in use"  # it has worked lately: hold its engine counters
     IDLE = "idle"  # it has not: open no engine counter unless it shows use
     DROWSY = "drowsy"  # it is idle, and is left alone so that it can fall asleep
-    ASLEEP = "asleep"  # it has slept since the last sample, and it is its turn to be read
+    ASLEEP_AND_DUE = "asleep and due"  # it has slept since the last sample, and it is its turn to be read
     RESTING = "resting"  # it has slept since the last sample, and is left alone
 
     @property
     def asleep(self) -> bool:
-        return self in (Expectation.ASLEEP, Expectation.RESTING)
+        return self in (Expectation.ASLEEP_AND_DUE, Expectation.RESTING)
 
 
 class Card(NamedTuple):
@@ -293,22 +285,39 @@ class Workload(NamedTuple):
         return tuple(pair for pair in named if pair[1]) or (("hw.gpu.workload", "other"),)
 
 
+class Verdict(NamedTuple):
+    """How one GPU is doing. `health.verdict` decides, and every bill, output and command repeats it."""
+
+    state: Health
+    faults: tuple[Fault, ...] = ()
+    why: str = ""  # the particulars of its faults, or why nothing is known
+    action: Action | None = None
+    since: float | None = None  # the Unix time since which it has had a fault
+    is_up: bool = False  # it gives readings
+    is_unresponsive: bool = False  # also where another failure explains that, and is the fault
+    silence: Silence = Silence.NONE
+    is_settled: bool = True  # else it is new to this exporter, and a source that may show a fault is still awaited
+    has_failed_for_good: bool = False
+    parent_failure: tuple[Fault, ...] = ()  # of a virtual function whose physical one has failed, the faults of that
+
+    @property
+    def stops_work(self) -> bool:
+        return self.state is Health.FAILED or bool(self.parent_failure)
+
+    @property
+    def faults_for_holders(self) -> tuple[Fault, ...]:
+        return self.parent_failure or self.faults
+
+
 class GpuView(NamedTuple):
     """What a snapshot says of one GPU, besides its series."""
 
     address: str
     info: Mapping[str, str]  # the labels of hw.gpu.info
-    up: bool
-    state: Health
-    faults: tuple[Fault, ...]
+    verdict: Verdict
     families: Mapping[str, Status]
     holders: tuple[Workload, ...]
-    why: str = ""  # the particulars of its faults, or why nothing is known
-    action: Action | None = None
-    since: float | None = None  # the Unix time since which it has had a fault
-    silence: Silence = Silence.NONE
-    memory_bytes: int = 0  # of all its tiles, as last read; 0 if it never was
-    is_settled: bool = True  # else it is new to this exporter, and a source that may show a fault is still awaited
+    memory_bytes: int  # of all its tiles, as last read; 0 if it never was
 
     @property
     def parent(self) -> str:

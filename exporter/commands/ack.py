@@ -18,8 +18,8 @@ from exporter.config.settings import ALWAYS, Settings
 from exporter.config.values import UsageError, quoted
 from exporter.events import EventKind, new_event
 from exporter.model import Fault
-from exporter.state.errors import StoreError
-from exporter.state.store import Store
+from exporter.store.database import Store
+from exporter.store.errors import StoreError
 
 SETTINGS = (*ALWAYS, "state.directory")
 
@@ -46,7 +46,7 @@ def run(settings: Settings, arguments: argparse.Namespace) -> int:
         raise UsageError("ack needs the exporter's --state.directory; one that has none forgets when it restarts")
     event = new_event(time.time(), address, EventKind.ACKNOWLEDGED, f"{address} was acknowledged")
     event = event._replace(note=_note(arguments.note))
-    boot = app.Parts(settings).backend.machine().boot
+    boot = app.choose_backend(settings).machine().boot
     try:
         with contextlib.closing(Store(settings.state_directory)) as store:
             faults = {gpu.card.address: gpu.faults for gpu in store.load(boot).gpus}

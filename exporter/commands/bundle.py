@@ -28,7 +28,7 @@ from exporter.config.values import UsageError
 from exporter.events import Document
 from exporter.kernel import gpu_lines, kmsg
 from exporter.outputs.prometheus import as_text
-from exporter.state.errors import StoreError
+from exporter.store.errors import StoreError
 
 SETTINGS = (*doctor.SETTINGS, "state.directory", "path.kmsg")
 DEFAULTS = doctor.DEFAULTS
@@ -56,7 +56,7 @@ class _Contents:
 
     def gather(self) -> None:
         settings = self._settings
-        backend = app.Parts(settings).backend
+        backend = app.choose_backend(settings)
         cards = backend.sysfs.cards()
         copies, self.remarks = card_files.copy_cards(backend.sysfs, [card for card in cards if not card.parent])
         self.files |= {f"cards/{name}": content for name, content in copies.items()}

@@ -8,8 +8,7 @@ import argparse
 
 from exporter.commands import remote, running
 from exporter.config.settings import ASKING, Settings
-from exporter.families.device import UP
-from exporter.families.health import FAULT, MISSING, STATUS
+from exporter.families import health
 from exporter.model import Health
 
 SETTINGS = ASKING
@@ -23,30 +22,25 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(settings: Settings, arguments: argparse.Namespace) -> int:
     try:
-        exporter = running.named_or_local(settings, arguments)
-        samples = exporter.scrape()
+        node = running.named_or_local(settings, arguments).gpus()
     except remote.RemoteError as error:
         print(error)
         return UNKNOWN
-    faults: dict[str, list[str]] = {}
-    for sample in samples:
-        if sample.name == FAULT.prometheus:
-            faults.setdefault(sample.labels["pci_bdf"], []).append(sample.labels["hw_gpu_fault_reason"])
-        elif sample.name == MISSING.prometheus and sample.value:
-            faults["node"] = [f"lacks {sample.value:g} of its expected GPUs"]
+    gpus = node["gpus"]
+    faults = [f"{gpu['address']}: {', '.join(gpu['faults'])}" for gpu in gpus if gpu["faults"]]
+    if node["missing"]:
+        faults.append(f"node: lacks {node['missing']} of its expected GPUs")
     if faults:
-        print("; ".join(f"{address}: {', '.join(reasons)}" for address, reasons in faults.items()))
+        print("; ".join(faults))
         return FAULTY
-    up = {sample.labels["pci_bdf"]: sample.value for sample in samples if sample.name == UP.prometheus}
-    unknown = {address: not value for address, value in up.items()}  # an older exporter has no such state
-    for sample in samples:
-        if sample.name == STATUS.prometheus and sample.labels.get("hw_state") == Health.UNKNOWN:
-            unknown[sample.labels["pci_bdf"]] = bool(sample.value)
-    if unread := [address for address, is_unknown in unknown.items() if is_unknown]:
-        print(f"no readings from {', '.join(unread)}")
+    if not node["versions"]:
+        print("the exporter has not taken a sample yet")
         return UNKNOWN
-    if not any(sample.name == STATUS.prometheus for sample in samples):
-        print("the family health is off" if up else "the exporter has found no GPU")
+    if not gpus or health.FAMILY.name not in node["families"]:
+        print("the family health is off" if gpus else "the exporter has found no GPU")
         return UNKNOWN
-    print(f"{len(up)} of {len(up)} GPUs healthy")
+    if unknown := [gpu["address"] for gpu in gpus if gpu["state"] == Health.UNKNOWN]:
+        print(f"no readings from {', '.join(unknown)}")
+        return UNKNOWN
+    print(f"{len(gpus)} of {len(gpus)} GPUs healthy")
     return HEALTHY

@@ -11,13 +11,15 @@ import argparse
 import json
 import sys
 from collections.abc import Collection, Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from exporter import app
 from exporter.commands import local, remote, running
 from exporter.config import driver_timeout
 from exporter.config.driver_timeout import DriverTimeout
 from exporter.config.settings import ASKING, SAMPLING, Settings
+from exporter.events import Document
+from exporter.evidence.tenants import AllocationSource
 from exporter.families import FAMILIES, health
 from exporter.families.base import small_bar
 from exporter.kernel import privileges
@@ -25,6 +27,7 @@ from exporter.kubernetes.kubelet import STANDARD_SOCKET, Kubelet
 from exporter.model import Health, Need, Snapshot, State
 from exporter.outputs.web import api
 from exporter.sampling.sampler import NodeSampler
+from exporter.supervision.inventory import Inventory
 from exporter.top.view import printable
 
 SETTINGS = (*SAMPLING, *ASKING, "health.expected-gpus")
@@ -55,10 +58,8 @@ REMEDIES: dict[str, str] = {
 }
 _NO_GPU = "sysfs shows no Intel GPU to read; --simulate max1550x4 makes some up"
 
-Document = dict[str, Any]  # what /api/v1/gpus gives, or a part of that
 
-
-class Finding(NamedTuple):
+class Check(NamedTuple):
     """One line of the report. Its state is a family's, or one of unknown, off, absent and warning."""
 
     name: str
@@ -79,145 +80,142 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     driver_timeout.add_argument(parser, "1m")
 
 
-def _finding(name: str, status: Document) -> Finding:
+def _check(name: str, status: Document) -> Check:
     remedy = REMEDIES.get(status["need"]) or "See the kernel's log (dmesg)." * (status["state"] == State.FAILING)
-    return Finding(name, status["state"], status["source"], status["cause"], remedy, status["by_choice"])
+    return Check(name, status["state"], status["source"], status["cause"], remedy, status["by_choice"])
 
 
-def _driver(node: Document) -> Iterator[Finding]:
+def _driver(node: Document) -> Iterator[Check]:
     versions = node["versions"]
     if (driver := node["sources"].get("driver")) is None:
-        yield Finding("driver", "off", cause="only the kernel is read, since --ze-loader is none (chart: levelZero)")
+        yield Check("driver", "off", cause="only the kernel is read, since --ze-loader is none (chart: levelZero)")
         return
     if driver["need"] == Need.LOADER:
-        yield _finding("loader", driver | {"state": State.FAILING})
-        yield Finding("driver", "unknown", cause="it is found through the loader")
+        yield _check("loader", driver | {"state": State.FAILING})
+        yield Check("driver", "unknown", cause="it is found through the loader")
     elif driver["state"] == State.OK:
-        yield Finding("loader", State.OK, versions.get("loader_version", ""))
-        yield Finding("driver", State.OK, versions.get("driver_version", ""))
+        yield Check("loader", State.OK, versions.get("loader_version", ""))
+        yield Check("driver", State.OK, versions.get("driver_version", ""))
     else:
-        yield Finding(
+        yield Check(
             "loader", State.OK if "loader_version" in versions else "unknown", versions.get("loader_version", "")
         )
-        yield _finding("driver", driver | {"state": State.FAILING})
+        yield _check("driver", driver | {"state": State.FAILING})
 
 
-def _kubelet(sampler: NodeSampler) -> Finding:
-    kubelet = sampler.tenants.kubelet
+def _kubelet(kubelet: AllocationSource | None) -> Check:
     remedy = REMEDIES[Need.KUBELET]
     if not isinstance(kubelet, Kubelet):
-        return Finding("kubelet", State.OK, "simulated") if kubelet else Finding("kubelet", "off")
+        return Check("kubelet", State.OK, "simulated") if kubelet else Check("kubelet", "off")
     if kubelet.up is None and not kubelet.asked:
-        return Finding("kubelet", "absent", "", f"{STANDARD_SOCKET} can't be seen, so GPUs have no holders", remedy)
+        return Check("kubelet", "absent", "", f"{STANDARD_SOCKET} can't be seen, so GPUs have no holders", remedy)
     if kubelet.up:
-        return Finding("kubelet", State.OK)
-    return Finding("kubelet", State.FAILING, "", kubelet.cause or "no answer", remedy)
+        return Check("kubelet", State.OK)
+    return Check("kubelet", State.FAILING, "", kubelet.cause or "no answer", remedy)
 
 
-def _this_machine(sampler: NodeSampler, hung: Collection[str], *, uses_driver: bool) -> Iterator[Finding]:
+def _this_machine(inventory: Inventory, hung: Collection[str], *, uses_driver: bool) -> Iterator[Check]:
     """What this process can see for itself. A card that hangs is not touched."""
-    sysfs = sampler.inventory.sysfs
-    cards = [card for card in sampler.inventory.chosen if card.address not in hung]
+    sysfs = inventory.sysfs
+    cards = [card for card in inventory.choose(()) if card.address not in hung]
     bound = [card for card in cards if card.render and not card.parent and uses_driver]
     if closed := [f"/dev/dri/{card.render}: {error.strerror}" for card in bound if (error := sysfs.open_error(card))]:
-        yield Finding("device files", State.FORBIDDEN, "", ", ".join(closed), REMEDIES[Need.DEVICE])
+        yield Check("device files", State.FORBIDDEN, "", ", ".join(closed), REMEDIES[Need.DEVICE])
     elif cards and uses_driver:
-        yield Finding("device files", State.OK, ", ".join(card.render for card in bound))
+        yield Check("device files", State.OK, ", ".join(card.render for card in bound))
     for card in cards:
         if size := small_bar(sysfs, card):
             cause = f"the host sees only {size >> 20} MiB of the memory of {card.address}"
-            yield Finding("small BAR", "warning", "", cause, REMEDIES[Need.BAR])
+            yield Check("small BAR", "warning", "", cause, REMEDIES[Need.BAR])
     granted = privileges.current()
-    yield Finding("user", State.OK, str(granted.uid))
-    yield Finding("capabilities", State.OK, ", ".join(sorted(granted.capabilities)) or "none that matter")
+    yield Check("user", State.OK, str(granted.uid))
+    yield Check("capabilities", State.OK, ", ".join(sorted(granted.capabilities)) or "none that matter")
 
 
 def examine_here(
     sampler: NodeSampler, snapshot: Snapshot, lacks: str, settings: Settings, arguments: argparse.Namespace
-) -> tuple[Document, list[Finding]]:
+) -> tuple[Document, list[Check]]:
     """From what `local.settled` gives."""
-    checks = _this_machine(sampler, sampler.supervisor.hung, uses_driver=bool(settings.ze_loader))
-    findings = [*DriverTimeout(arguments)(lambda: list(checks)), _kubelet(sampler)]
-    return api.gpus(snapshot), findings + [Finding("readings", State.FAILING, cause=lacks)] * bool(lacks)
+    gatherer = sampler.gatherer
+    checks = _this_machine(gatherer.inventory, gatherer.supervisor.hung, uses_driver=bool(settings.ze_loader))
+    lines = [*DriverTimeout(arguments)(lambda: list(checks)), _kubelet(gatherer.tenants.kubelet)]
+    return api.gpus(snapshot), lines + [Check("readings", State.FAILING, cause=lacks)] * bool(lacks)
 
 
-def examine(
-    exporter: remote.Remote, settings: Settings, arguments: argparse.Namespace
-) -> tuple[Document, list[Finding]]:
+def examine(exporter: remote.Remote, settings: Settings, arguments: argparse.Namespace) -> tuple[Document, list[Check]]:
     """Raises RemoteError."""
-    node = running.gpus(exporter)
-    findings = [Finding("exporter", State.OK, exporter.name)]
+    node = exporter.gpus()
+    lines = [Check("exporter", State.OK, exporter.name)]
     if not arguments.url:
-        sampler = app.Parts(settings).sampler()
-        sampler.inventory.refresh()
-        sampler.inventory.choose(())
+        inventory = Inventory(app.choose_backend(settings).sysfs, settings.gpus)
+        inventory.refresh()
         unwell = [gpu["address"] for gpu in node["gpus"] if not gpu["up"]]
-        checks = _this_machine(sampler, unwell, uses_driver="driver" in node["sources"])
-        findings += DriverTimeout(arguments)(lambda: list(checks))
+        checks = _this_machine(inventory, unwell, uses_driver="driver" in node["sources"])
+        lines += DriverTimeout(arguments)(lambda: list(checks))
     for name, status in node["sources"].items():
         if name not in ("driver", "sysfs"):
             remedy = REMEDIES.get(status["need"] or name, "") if status["state"] != State.OK else ""
-            findings.append(Finding(name, status["state"], "", status["cause"], remedy, status["by_choice"]))
+            lines.append(Check(name, status["state"], "", status["cause"], remedy, status["by_choice"]))
     if "kubelet" not in node["sources"]:
-        findings.append(Finding("kubelet", "off"))
-    return node, findings
+        lines.append(Check("kubelet", "off"))
+    return node, lines
 
 
-def _families(gpu: Document, enabled: Collection[str]) -> Iterator[Finding]:
+def _families(gpu: Document, enabled: Collection[str]) -> Iterator[Check]:
     for name, family in FAMILIES.items():
         if name in gpu["families"]:
-            yield _finding(name, gpu["families"][name])
+            yield _check(name, gpu["families"][name])
         elif name not in enabled:
-            yield Finding(name, "off", remedy="Add it to --families.enable (chart: families.enable)." * family.opt_in)
+            yield Check(name, "off", remedy="Add it to --families.enable (chart: families.enable)." * family.opt_in)
         elif "hw.parent" not in gpu["info"]:
-            yield Finding(name, "unknown", cause="the GPU gives no readings")
+            yield Check(name, "unknown", cause="the GPU gives no readings")
 
 
 class _Printer:
-    """Prints findings, with each cause and each remedy only where it first comes."""
+    """Prints lines, with each cause and each remedy only where it first comes."""
 
     def __init__(self) -> None:
         self._causes: dict[str, str] = {}
         self._remedies: set[str] = set()
 
-    def print(self, findings: list[Finding], place: str = "") -> None:
-        for finding in findings:
-            cause = finding.cause
+    def print(self, lines: list[Check], place: str = "") -> None:
+        for line in lines:
+            cause = line.cause
             if cause in self._causes:
                 cause = f"as {self._causes[cause].removesuffix(place)}"
             elif cause:
-                self._causes[cause] = finding.name + place
-            detail = ": ".join(filter(None, (finding.source, cause)))
-            print(printable(f"  {finding.name:13} {finding.state:12} {detail}".rstrip()))
-            if finding.remedy and finding.remedy not in self._remedies:
-                self._remedies.add(finding.remedy)
-                print(f"  {'':26} -> {finding.remedy}")
+                self._causes[cause] = line.name + place
+            detail = ": ".join(filter(None, (line.source, cause)))
+            print(printable(f"  {line.name:13} {line.state:12} {detail}".rstrip()))
+            if line.remedy and line.remedy not in self._remedies:
+                self._remedies.add(line.remedy)
+                print(f"  {'':26} -> {line.remedy}")
 
 
 def _model(gpu: Document) -> str:
     return str(gpu["info"].get("hw.model", gpu["info"].get("pci.device_id", "")))
 
 
-def _print_text(node: Document, checks: list[Finding], families: list[list[Finding]]) -> None:
+def _print_text(node: Document, checks: list[Check], families: list[list[Check]]) -> None:
     printer = _Printer()
     print(printable(f"Node {node['node']}"))
     printer.print(checks)
-    for gpu, findings in zip(node["gpus"], families, strict=True):
+    for gpu, lines in zip(node["gpus"], families, strict=True):
         state = ": ".join(filter(None, (gpu["state"], ", ".join(gpu["faults"]))))
-        is_said = any(finding.cause == gpu["why"] for finding in checks + findings)
+        is_said = any(line.cause == gpu["why"] for line in checks + lines)
         why = f" ({gpu['why']})" if gpu["why"] and not is_said else ""
-        action = f"; action: {gpu['action']}" if gpu.get("action") else ""
+        action = f"; action: {gpu['action']}" if gpu["action"] else ""
         print("\n" + printable(f"GPU {gpu['address']} {_model(gpu)!r}: {state}{why}{action}"))
-        printer.print(findings, f" of {gpu['address']}")
+        printer.print(lines, f" of {gpu['address']}")
     for address, reason in node["left_out"].items():
         print("\n" + printable(f"GPU {address}: {reason}, which is no fault"))
 
 
-def _print_json(node: Document, checks: list[Finding], families: list[list[Finding]]) -> None:
+def _print_json(node: Document, checks: list[Check], families: list[list[Check]]) -> None:
     gpus = [
-        {name: gpu.get(name) for name in ("address", "state", "up", "faults", "why", "action")}
-        | {"model": _model(gpu), "families": [finding._asdict() for finding in findings]}
-        for gpu, findings in zip(node["gpus"], families, strict=True)
+        {name: gpu[name] for name in ("address", "state", "up", "faults", "why", "action")}
+        | {"model": _model(gpu), "families": [line._asdict() for line in lines]}
+        for gpu, lines in zip(node["gpus"], families, strict=True)
     ]
     report = {"node": node["node"], "checks": [check._asdict() for check in checks], "gpus": gpus}
     print(json.dumps(report | {"left_out": node["left_out"]}, indent=1))
@@ -237,19 +235,19 @@ def run(settings: Settings, arguments: argparse.Namespace) -> int:
     return report(node, further, remark, arguments.format)
 
 
-def report(node: Document, further: list[Finding], remark: str, style: str) -> int:
+def report(node: Document, further: list[Check], remark: str, style: str) -> int:
     """Prints it, and gives the exit status."""
     checks = [*_driver(node), *further]
-    if missing := node.get("missing"):
-        checks.append(Finding("GPUs", State.FAILING, cause=f"the node lacks {missing} of its expected GPUs"))
+    if missing := node["missing"]:
+        checks.append(Check("GPUs", State.FAILING, cause=f"the node lacks {missing} of its expected GPUs"))
     if remark:
-        checks.append(Finding("exporter", "warning", cause=f"it was not asked: {remark}"))
+        checks.append(Check("exporter", "warning", cause=f"it was not asked: {remark}"))
     if (sysfs := node["sources"].get("sysfs")) and sysfs["state"] != State.OK:
-        checks.append(Finding("sysfs", State.FAILING, cause=sysfs["cause"]))
+        checks.append(Check("sysfs", State.FAILING, cause=sysfs["cause"]))
     elif not node["gpus"]:
-        checks.append(Finding("device files" if "driver" in node["sources"] else "sysfs", State.FAILING, cause=_NO_GPU))
+        checks.append(Check("device files" if "driver" in node["sources"] else "sysfs", State.FAILING, cause=_NO_GPU))
     families = [list(_families(gpu, node["families"])) for gpu in node["gpus"]]
     (_print_json if style == "json" else _print_text)(node, checks, families)
     has_verdicts = health.FAMILY.name in node["families"]
     is_unwell = any(gpu["state"] != Health.OK if has_verdicts else not gpu["up"] for gpu in node["gpus"])
-    return int(is_unwell or any(finding.needs_mending for findings in (checks, *families) for finding in findings))
+    return int(is_unwell or any(line.needs_mending for lines in (checks, *families) for line in lines))

@@ -18,10 +18,10 @@ from exporter.config.settings import Settings
 from exporter.config.values import UsageError, quoted
 from exporter.events import Document
 from exporter.outputs.web import api
-from exporter.state.errors import StoreError
-from exporter.state.pages import StaleCursor, event_page, job_page
-from exporter.state.query import JobQuery, Query, parse_job_query, parse_query
-from exporter.state.store import Store
+from exporter.store.database import Store
+from exporter.store.errors import StoreError
+from exporter.store.pages import StaleCursor, event_page, job_page
+from exporter.store.query import JobQuery, Query, parse_job_query, parse_query
 
 Parameters = Mapping[str, str]
 Q = TypeVar("Q")
@@ -102,7 +102,7 @@ def from_exporter(exporter: remote.Remote, kind: Kind, parameters: Parameters, m
     def fetch(asked: Parameters) -> Document:
         page = exporter.page(f"{kind.path}?{urlencode(asked)}")
         if "next" not in page:
-            raise remote.RemoteError(f"{exporter.name} is too old for this command; use its own", 200)
+            raise remote.RemoteError(f"{exporter.name} is {remote.TOO_OLD}", 200)
         return page
 
     return Listing(kind, fetch, parameters, most)

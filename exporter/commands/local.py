@@ -16,7 +16,7 @@ _MOST_CRASHES = 3
 
 
 def _is_hopeless(sampler: NodeSampler, deadline: float) -> bool:
-    return time.monotonic() > deadline or sampler.supervisor.restarts["crash"] >= _MOST_CRASHES
+    return time.monotonic() > deadline or sampler.gatherer.supervisor.restarts["crash"] >= _MOST_CRASHES
 
 
 @contextlib.contextmanager
@@ -24,11 +24,12 @@ def started(settings: Settings, seconds: float = _START_SECONDS) -> Iterator[tup
     """A sampler, and the first snapshot for which its driver has started, if it does within that time."""
     parts = app.Parts(settings)
     with app.running(parts.services), contextlib.closing(parts.sampler()) as sampler:
+        supervisor = sampler.gatherer.supervisor
         deadline = time.monotonic() + seconds
         snapshot = sampler.sample(patient=True)
         while not _is_hopeless(sampler, deadline):
-            worker = sampler.supervisor.current
-            if worker and sampler.supervisor.answered and not worker.is_starting:
+            worker = supervisor.workers.current
+            if worker and supervisor.answered and not worker.is_starting:
                 break
             time.sleep(_PAUSE_SECONDS)
             snapshot = sampler.sample(patient=True)
@@ -46,12 +47,13 @@ def settled(settings: Settings, seconds: float) -> Iterator[tuple[NodeSampler, S
     """A sampler, a snapshot in which each GPU has been read twice, and what that still lacks after so many seconds."""
     deadline = time.monotonic() + seconds
     with started(settings, seconds) as (sampler, snapshot):
+        supervisor = sampler.gatherer.supervisor
         while snapshot.gpus:
             snapshot = second_sample(sampler, settings)
-            if sampler.supervisor.hung.issuperset(sampler.lacking(2)) or _is_hopeless(sampler, deadline):
+            if supervisor.hung.issuperset(supervisor.lacking(2)) or _is_hopeless(sampler, deadline):
                 break
-        hung = sampler.supervisor.hung
-        late = [address for address in sampler.lacking(2) if address not in hung]
+        hung = supervisor.hung
+        late = [address for address in supervisor.lacking(2) if address not in hung]
         lacks = [f"a call to {', '.join(sorted(hung))} does not return"] if hung else []
         lacks += [f"{', '.join(late)} could not be read in time; a longer --timeout may help"] if late else []
         yield sampler, snapshot, "; ".join(lacks)
@@ -61,7 +63,7 @@ def why_nothing(snapshot: Snapshot) -> str:
     """Why there is no reading from the driver, or nothing if there is one."""
     if snapshot.problem or not snapshot.gpus:
         return snapshot.problem or "no GPU is left to read"
-    return "" if any(gpu.up for gpu in snapshot.gpus) else "no GPU gives a reading"
+    return "" if any(gpu.verdict.is_up for gpu in snapshot.gpus) else "no GPU gives a reading"
 
 
 def fail(cause: str) -> int:

@@ -22,7 +22,7 @@ def run(settings: Settings, arguments: argparse.Namespace) -> int:
     with local.settled(settings, driver_timeout.seconds(arguments, "1m")) as (sampler, snapshot, lacks):
         cause = local.why_nothing(snapshot) if sampler.mode.reads_gpus else ""
         cause = "; ".join(filter(None, (cause, lacks)))
-    if not cause or any(gpu.up for gpu in snapshot.gpus):  # hwmon may give something without the driver
+    if not cause or any(gpu.verdict.is_up for gpu in snapshot.gpus):  # hwmon may give something without the driver
         if arguments.format == "json":
             series = [sample(series, float(value))._asdict() for series, value in snapshot.values.items()]
             print(json.dumps({"time": snapshot.time, "node": snapshot.node, "series": series}, indent=1))

@@ -18,6 +18,7 @@ from exporter.config.settings import Settings
 from exporter.config.values import UsageError
 from exporter.http_client import one_line, retry_after
 from exporter.outputs.prometheus import Sample
+from exporter.outputs.web.api import GPUS_PATH
 from exporter.outputs.web.token_file import read_token
 
 _TIMEOUT = 8.0
@@ -25,6 +26,7 @@ _LIST_TIMEOUT = 20.0  # longer than the exporter waits for its turn and then for
 _MOST_BYTES = 256 << 20
 _MOST_REASON_BYTES = 1000
 _LONGEST_PATIENCE = 60.0  # for a list, whose pages can use up a rate limit or wait behind other lists
+TOO_OLD = "too old for this command; run the command in its own pod"
 _CREDENTIALS = "--web.token-file, --credentials-file, or --cert-file and --key-file"
 
 
@@ -139,6 +141,15 @@ class Remote:
                 return found
         raise RemoteError(f"{self.name} is not a sysman-exporter")
 
+    def gpus(self) -> dict[str, Any]:
+        """What /api/v1/gpus gives. Raises RemoteError."""
+        try:
+            return self.document(GPUS_PATH)
+        except RemoteError as error:
+            if error.status == 404:
+                raise RemoteError(f"{self.name} is no sysman-exporter, or is {TOO_OLD}", 404) from None
+            raise
+
     def scrape(self) -> list[Sample]:
         """Raises RemoteError."""
         try:
@@ -146,6 +157,9 @@ class Remote:
         except (ValueError, IndexError):
             families = []
         samples = [Sample(one.name, one.labels, one.value) for family in families for one in family.samples]
-        if not any(sample.name == "sysman_exporter_build_info" for sample in samples):
+        versions = [one.labels.get("version", "") for one in samples if one.name == "sysman_exporter_build_info"]
+        if not versions:
             raise RemoteError(f"{self.name} is not a sysman-exporter that has taken a sample")
+        if versions[0].startswith("0.1."):  # it calls a GPU ok of which it knows nothing
+            raise RemoteError(f"{self.name} is {TOO_OLD}", 404)
         return samples

@@ -3,19 +3,11 @@
 import argparse
 import contextlib
 import socket
-from typing import Any
 
 from exporter.commands import remote
 from exporter.config.settings import ALWAYS, DECLARATIONS, Settings
 from exporter.config.values import UsageError
-from exporter.families import FAMILIES
-from exporter.families.device import INFO, UP
-from exporter.families.health import FAULT, STATUS
-from exporter.model import Health, prometheus_name
-from exporter.outputs.prometheus import Sample
-from exporter.outputs.web import api
 from exporter.outputs.web.webconfig import WebConfigFile
-from exporter.sampling.own_metrics import BUILD_INFO, FAMILY_STATUS, SOURCE_UP
 
 # The flags that say nothing of what to read.
 _NEUTRAL = (*ALWAYS, "interval", "web.config.file", "web.token-file", "web.user", "state.directory", "path.kmsg")
@@ -70,55 +62,3 @@ def find(settings: Settings, arguments: argparse.Namespace) -> tuple[remote.Remo
         return None, str(error)
     is_simulated = any(sample.labels.get("hw_gpu_simulated") == "true" for sample in samples)
     return exporter if is_simulated or not settings.simulate else None, ""
-
-
-def gpus(exporter: remote.Remote) -> dict[str, Any]:
-    """What /api/v1/gpus gives. Raises RemoteError."""
-    try:
-        return exporter.document(api.GPUS_PATH)
-    except remote.RemoteError as error:
-        if error.status != 404:
-            raise
-    return _from_metrics(exporter.scrape())
-
-
-def _from_metrics(samples: list[Sample]) -> dict[str, Any]:
-    """An older exporter has no such route. Its metrics say the same, without the causes."""
-
-    def labels_of(name: str, address: str | None = None) -> list[dict[str, str]]:
-        return [one.labels for one in samples if (one.name, one.labels.get("pci_bdf")) == (name, address) and one.value]
-
-    def status(state: str, source: str = "") -> dict[str, Any]:
-        cause = "" if state == "ok" else "this older exporter gives the cause only in its log"
-        return {"state": state, "source": source, "cause": cause, "need": "", "by_choice": False}
-
-    def gpu(address: str, *, up: bool) -> dict[str, Any]:
-        state = next((labels["hw_state"] for labels in labels_of(STATUS.prometheus, address)), Health.UNKNOWN)
-        info = next(iter(labels_of(INFO.prometheus, address)), {})
-        families = {
-            labels["family"]: status(labels["state"], labels.get("source", ""))
-            for labels in labels_of(FAMILY_STATUS.prometheus, address)
-        }
-        for name in families.keys() & FAMILIES.keys():
-            families[name]["by_choice"] = FAMILIES[name].of_processes and families[name]["state"] == "forbidden"
-        return {
-            "address": address,
-            "state": Health.UNKNOWN if state == Health.OK and not up else state,
-            "faults": [labels["hw_gpu_fault_reason"] for labels in labels_of(FAULT.prometheus, address)],
-            "why": "",
-            "up": up,
-            "info": {name: info[prometheus_name(name)] for name in INFO.labels if prometheus_name(name) in info},
-            "families": families,
-        }
-
-    found = [gpu(one.labels["pci_bdf"], up=bool(one.value)) for one in samples if one.name == UP.prometheus]
-    versions = next(iter(labels_of(BUILD_INFO.prometheus)), {})
-    sources = [one for one in samples if one.name == SOURCE_UP.prometheus]
-    return {
-        "node": versions.get("k8s_node_name", ""),
-        "versions": versions,
-        "sources": {one.labels["source"]: status("ok" if one.value else "failing") for one in sources},
-        "families": [name for each in found for name in each["families"]],
-        "left_out": {},
-        "gpus": found,
-    }

@@ -43,7 +43,7 @@ def run(settings: Settings, arguments: argparse.Namespace) -> int:
             return 1
         with app.running(exporter.services):
             os.read(stop_asked, 1)
-            failed = not exporter.loop.healthy
+            failed = not exporter.snapshots.healthy
             deadline = time.monotonic() + app.SAVE_SECONDS
         exporter.journal.finish(deadline)
         log.info("stopped")

@@ -24,7 +24,7 @@ from exporter.families import stalls
 from exporter.families.base import FAILURES, Device, Node, Unavailable
 from exporter.levelzero.streams import Stream
 from exporter.model import Card, State
-from exporter.sampling.inventory import Inventory
+from exporter.supervision.inventory import Inventory
 
 T = TypeVar("T")
 Counts = dict[int, Counter[str]]  # by address, the samples of each reason and the active ones
@@ -183,7 +183,7 @@ def _print(profile: dict[str, Any]) -> None:
 
 def run(settings: Settings, arguments: argparse.Namespace) -> int:
     wait = DriverTimeout(arguments)
-    node = wait(lambda: app.open_whole_node(settings))
+    node = wait(lambda: app.open_node(settings))
     try:
         device = Device(node, _choose(node, arguments.gpu))
     except Unavailable as error:

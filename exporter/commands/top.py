@@ -23,7 +23,7 @@ from exporter.commands import listing, local, remote, running
 from exporter.config.settings import ASKING, SAMPLING, Settings
 from exporter.model import Snapshot
 from exporter.outputs.prometheus import sample
-from exporter.state.query import parse_job_query
+from exporter.store.query import parse_job_query
 from exporter.top import screen, view
 from exporter.top.frame import Frame, Frames
 from exporter.top.screen import News

@@ -5,16 +5,13 @@ import math
 import os
 import re
 from collections.abc import Callable
+from dataclasses import dataclass, field, fields
 from typing import Any, NamedTuple
 
 from exporter.config import prices, values
 from exporter.families import FAMILIES, health
 from exporter.kernel import kmsg
-from exporter.lazy_import import not_yet
 from exporter.model import Fault
-
-with not_yet("inspect"):  # which takes 1 MiB, and serves only classes without a docstring
-    from dataclasses import dataclass, field, fields
 
 VARIABLE_PREFIX = "SYSMAN_EXPORTER_"
 LOG_LEVELS = ("debug", "info", "warn", "warning", "error")
@@ -58,14 +55,6 @@ class Declaration(NamedTuple):
 def _setting(name: str, parse: Callable[[str], Any], default: str | None, help_: str, also: str = "") -> Any:
     value = None if default is None else parse(default)
     return field(default=value, metadata={"declaration": Declaration(name, parse, default, help_, also)})
-
-
-def _simulation(text: str) -> dict[str, Any] | None:
-    if not text.strip():
-        return None
-    from exporter.config.scenario import load
-
-    return load(text.strip())
 
 
 def _optional_name(text: str) -> str:
@@ -173,8 +162,8 @@ class Settings:
         "gpus", values.gpus, "all", "PCI addresses, or indexes in address order, with ranges.")
     ze_loader: str = _setting(
         "ze-loader", _loader, "libze_loader.so.1", "The Level Zero loader to load, or none to read the kernel alone.")
-    simulate: dict[str, Any] | None = _setting(
-        "simulate", _simulation, "", "Read a made-up node such as max1550x4, or a scenario file.")
+    simulate: str = _setting(
+        "simulate", str.strip, "", "Read a made-up node such as max1550x4, or a scenario file.")
     node_name: str = _setting(
         "node-name", _optional_name, "", "The node's name, by default the host name.", "NODE_NAME")
     pod_name: str = _setting(
@@ -243,6 +232,7 @@ class Settings:
     web_token_file: str = _setting(
         "web.token-file", _path, "", "A file with a bearer token, which other hosts then need. The commands send it.")
     # fmt: on
+    scenario: dict[str, Any] | None = None  # no setting: the node that `simulate` names
     simulates_watch: bool = True  # no setting: a simulated node has its pod watch unless that is turned off
 
     def __post_init__(self) -> None:

@@ -1,7 +1,7 @@
 """Gathers the settings: a flag beats its variable, which beats the file."""
 
 import argparse
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from typing import Any
 
 from exporter.config import values, xpum, yamlfile
@@ -44,8 +44,13 @@ def normalise_flags(arguments: list[str]) -> list[str]:
     return normal
 
 
-def gather(flags: argparse.Namespace, environment: Mapping[str, str], defaults: Mapping[str, str]) -> Settings:
-    """`defaults` are a command's own. Raises UsageError."""
+def gather(
+    flags: argparse.Namespace,
+    environment: Mapping[str, str],
+    defaults: Mapping[str, str],
+    read_scenario: Callable[[str], object],
+) -> Settings:
+    """`defaults` are a command's own, and `read_scenario` is the simulator's. Raises UsageError."""
     given: Given = {}
     for name, declaration in DECLARATIONS.items():
         if texts := getattr(flags, f"setting {name}", None):
@@ -60,6 +65,8 @@ def gather(flags: argparse.Namespace, environment: Mapping[str, str], defaults: 
     given |= xpum.settings_from(environment, given)
     given = {name: (text, "the default") for name, text in defaults.items()} | given
     parsed = {DECLARATIONS[name].attribute: _parse(DECLARATIONS[name], *given[name]) for name in given}
+    if parsed.get("simulate"):
+        parsed["scenario"] = _parse(DECLARATIONS["simulate"]._replace(parse=read_scenario), *given["simulate"])
     settings = Settings(**parsed, simulates_watch=parsed.get("kubernetes_watch_pods", True))
     _check(settings)
     return settings

@@ -6,8 +6,8 @@ from collections.abc import Callable, Iterable
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, TypeVar, cast
 
+from exporter.families.activity_evidence import ActivityEvidence
 from exporter.families.products import XE_HPC, product
-from exporter.families.use import Use
 from exporter.kernel import files, gt, pci
 from exporter.kernel.files import Folder
 from exporter.kernel.privileges import Privileges
@@ -146,7 +146,7 @@ class Device:
         self.statuses: dict[str, Status] = {}
         self.usage: Usage | None = None
         self.client_load: ClientLoad | None = None  # None unless every client can be seen, with its busy time
-        self.use = Use()
+        self.activity = ActivityEvidence()
         self.rested_seconds = 0.0  # for how long before this sample it was left asleep
         self.clock_states: dict[int, ClockState] = {}  # by handle: frequency's, for throttle
         # For a family with a thread of its own: told its name before that thread calls the driver, and "" after.

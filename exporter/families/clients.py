@@ -3,8 +3,8 @@
 import time
 from typing import NamedTuple
 
+from exporter.families.activity_evidence import AWAKE_THROUGHOUT
 from exporter.families.base import ClientLoad, Device, Family, OwnerUsage, Reader, Readings, Unavailable, Usage
-from exporter.families.use import AWAKE_THROUGHOUT
 from exporter.kernel import fdinfo
 from exporter.kernel.client_folders import ClientFolders
 from exporter.model import Need, Source, State, Status
@@ -53,10 +53,6 @@ class Known:
         if self.behind >= _MOST_MISSES:
             self.busy = {name: engine.busy for name, engine in client.engines.items()}
         return seconds
-
-    def advance(self, client: fdinfo.Client, ticks_per_second: float) -> dict[str, float]:
-        """The same by task, as a mean over the task's engines."""
-        return _by_task(self.gains(client, ticks_per_second), _capacities(client), float("inf"))
 
 
 def _capacities(client: fdinfo.Client) -> dict[str, int]:
@@ -236,12 +232,12 @@ class Clients(Reader):
         sees_all = gap is None or (self._folders is not None and not device.node.sees_one_pod)
         if found and self._timed and elapsed and certain:
             worked = any(tally.all_seconds.values())
-            device.use.clients_worked = worked if sees_all else worked or None
-        device.use.has_no_client = sees_all and not (
+            device.activity.clients_worked = worked if sees_all else worked or None
+        device.activity.has_no_client = sees_all and not (
             found or self._silent or device.node.sees_one_pod or device.card.parent
         )
         lumpy = time.monotonic() < self._lumpy_until or (
-            device.use.clients_worked is False and (device.use.awake_share or 0.0) > AWAKE_THROUGHOUT
+            device.activity.clients_worked is False and (device.activity.awake_share or 0.0) > AWAKE_THROUGHOUT
         )
         complete = gap is None and certain and all(one.has_owner for one in found.values())
         device.usage = tally.usage(elapsed, complete=complete, timed=self._timed, lumpy=lumpy)
@@ -254,7 +250,7 @@ class Clients(Reader):
             device.client_load = ClientLoad(elapsed, tally.load(elapsed) if certain else None, source)
         if gap:
             return gap._replace(state=State.OK, source=source) if device.usage.owners else gap
-        if lumpy or (device.use.clients_worked is False and device.use.outran_clients):
+        if lumpy or (device.activity.clients_worked is False and device.activity.outran_clients):
             return Status(State.OK, source, _LUMPS, Need.LUMPS)
         return Status(State.OK, source)
 

@@ -39,7 +39,7 @@ class EachEngine(Reader):
         ratios, _ = self._activity.ratios()
         out.update({series: ratios[index] for index, series in self._series.items() if ratios[index] is not None})
         if known := [ratio for ratio in ratios if ratio is not None]:
-            self.device.use.counted_share = max(known)
+            self.device.activity.counted_share = max(known)
         return self._activity.status
 
 

@@ -38,7 +38,6 @@ _TASKS = {
         },
     ),
 }
-_CLEARLY_BUSY = 0.1
 _UPPER_BOUND = Status(
     State.OK, Source.C6, "utilization is the time out of C6, an upper bound, and there is no busy time", indirect=True
 )
@@ -79,17 +78,8 @@ class Engines(Reader):
                 out[utilization] = ratio = max(known) if busiest else sum(known) / len(known)
                 out[busy_time] = ratio * elapsed
         if known := [ratio for ratio in ratios if ratio is not None]:
-            _hold_against_clients(self.device, max(known))
+            self.device.activity.counted_share = max(known)
         return self._activity.status
-
-
-def _hold_against_clients(device: Device, busiest: float) -> None:
-    """Work that no client shows will come in a lump, so until then the clients must not read 0."""
-    use = device.use
-    use.counted_share = busiest
-    use.outran_clients = busiest > _CLEARLY_BUSY and use.clients_worked is False
-    if use.outran_clients and device.usage:
-        device.usage = device.usage._replace(lumpy=True)
 
 
 def _idle_series(device: Device) -> list[int]:
@@ -116,7 +106,7 @@ class ClientSum(Reader):
         device = self.device
         if (load := device.client_load) is None:
             raise Unavailable(State.UNSUPPORTED, "not every client can be seen")
-        if device.use.serves_guests or not device.card.render:
+        if device.activity.serves_guests or not device.card.render:
             raise Unavailable(State.UNSUPPORTED, "a virtual machine's work shows in no client")
         if load.seconds is not None:
             self._tasks.update(load.seconds)
@@ -142,7 +132,7 @@ class TimeAwake(Reader):
 
     def read(self, out: Readings) -> Status:
         shares: dict[int | None, float] = {}
-        for each, share in self.device.use.awake_by_gt.items():
+        for each, share in self.device.activity.awake_by_gt.items():
             shares[each.tile] = max(shares.get(each.tile, 0.0), share)
         out.update({self.device.series(UTILIZATION, "general", tile=tile): share for tile, share in shares.items()})
         return _UPPER_BOUND

@@ -1,4 +1,4 @@
-"""Opens a GPU's engine counters only once it is in use. `use` says why, and the main process has them closed."""
+"""Opens a GPU's engine counters only once it is in use. The main process has them closed again."""
 
 from collections.abc import Callable, Collection
 
@@ -25,7 +25,7 @@ class WhileInUse(Reader):
             and device.physical.address in device.node.handles
             and device.node.sysfs.has_engine_counters(device.card)
         )
-        self._waits = self._can_count and not device.use.needs_counters
+        self._waits = self._can_count and not device.activity.needs_counters
         if self._waits:
             device.require_perf("engine counters")
             self._zeros = dict.fromkeys(idle_series(device), 0.0)
@@ -35,11 +35,11 @@ class WhileInUse(Reader):
     def _open(self) -> Reader:
         self._waits = False
         self._reader = self._open_reader(self.device)
-        self.device.use.holds_counters |= self._can_count
+        self.device.activity.holds_counters |= self._can_count
         return self._reader
 
     def read(self, out: Readings) -> Status | None:
-        if self._waits and not self.device.use.needs_counters:
+        if self._waits and not self.device.activity.needs_counters:
             out.update(self._zeros)
             return STANDBY
         return (self._reader or self._open()).read(out)

@@ -93,7 +93,7 @@ class Pcie(Reader):
             self._counts_traffic = bool(self.ze.get("zesDevicePciGetProperties", handle).haveBandwidthCounters)
         if not (handle and self._counts_traffic):
             return []
-        if not (self._traffic and self.device.use.expectation.asleep):  # a sleeping link has carried nothing
+        if not (self._traffic and self.device.activity.expectation.asleep):  # a sleeping link has carried nothing
             self._traffic = {}
             stats = self.ze.get("zesDevicePciGetStats", handle)
             for series, count in zip(self._io, (stats.rxCounter, stats.txCounter), strict=True):

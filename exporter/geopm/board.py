@@ -12,7 +12,7 @@ from exporter.geopm.signals import AGGREGATIONS, BOARD, CHIP, GPU, Signal
 from exporter.levelzero.api import LevelZeroError
 from exporter.levelzero.constants import DeviceFlag
 from exporter.model import State
-from exporter.sampling.inventory import Inventory
+from exporter.supervision.inventory import Inventory
 
 log = logging.getLogger(__name__)
 

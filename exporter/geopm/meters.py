@@ -9,7 +9,7 @@ from exporter.families.base import FAILURES, Device, Flow, Reader, Readings, Una
 from exporter.families.throttle import Throttle
 from exporter.levelzero.constants import EngineGroup
 from exporter.model import TILE, State, Status
-from exporter.state.totals import FlowTotal
+from exporter.readings.totals import FlowTotal
 
 Key = tuple[str, ...]  # a metric's name and its labels' values, or a meter's own words
 

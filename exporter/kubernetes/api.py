@@ -1,7 +1,6 @@
 """The API server, in raw JSON: the client's generated models and API classes would more than double our memory."""
 
 import contextlib
-import functools
 import json
 import logging
 import os
@@ -11,7 +10,6 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from exporter import http_client
-from exporter.lazy_import import not_yet
 
 log = logging.getLogger(__name__)
 
@@ -19,7 +17,6 @@ _TIMEOUT = (5, 30)  # to connect, and between bytes
 _WATCH_GRACE_SECONDS = 10.0  # for the server to end a watch whose time is up
 _KEEP_ALIVE = {"idle": 15, "interval": 5, "count": 3}  # TCP's probes, which find a peer that has vanished in 30 s
 _NOT_JSON = "the API server's answer is not JSON"
-_UNUSED_PARTS = ("dynamic", "watch", "stream", "leaderelection", "informer")
 _connecting = threading.Lock()  # for all clients, since only one thread may import the library
 
 
@@ -44,14 +41,6 @@ def has_credentials() -> bool:
     )
 
 
-@functools.cache
-def _library() -> tuple[Any, Any, Any]:
-    with not_yet(*(f"kubernetes.{name}" for name in _UNUSED_PARTS)):
-        from kubernetes import client, config
-        from kubernetes.utils import keepalive
-    return client, config, keepalive
-
-
 def _load_credentials(config: Any, configuration: Any) -> None:
     try:
         config.load_incluster_config(configuration)  # reads the token again each minute
@@ -67,7 +56,9 @@ def _load_credentials(config: Any, configuration: Any) -> None:
 
 
 def _new_client() -> Any:
-    client, config, keepalive = _library()
+    from kubernetes import client, config
+    from kubernetes.utils import keepalive
+
     configuration = client.Configuration()
     _load_credentials(config, configuration)
     if not configuration.verify_ssl:

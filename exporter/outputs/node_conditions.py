@@ -2,13 +2,12 @@
 
 import time
 from collections.abc import Callable, Iterable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
+from exporter.events import Document
 from exporter.health.conditions import CONDITION, Condition, condition_of, usable_condition_of
 from exporter.kubernetes.api import KubernetesApi
 from exporter.model import Snapshot
-
-Document = dict[str, Any]
 
 
 class _Current(NamedTuple):
@@ -49,8 +48,10 @@ class NodeConditions:
             condition = rule(snapshot)
             if (last := current.get(name)) is None:
                 # A fault may be about to show, which the node already knows of from the last exporter.
-                if condition.status == "False" or all(gpu.is_settled for gpu in snapshot.gpus):
-                    faults_since = [gpu.since for gpu in snapshot.gpus if gpu.since and name == CONDITION]
+                if condition.status == "False" or all(gpu.verdict.is_settled for gpu in snapshot.gpus):
+                    faults_since = [
+                        gpu.verdict.since for gpu in snapshot.gpus if gpu.verdict.since and name == CONDITION
+                    ]
                     current[name] = _Current(condition, min(faults_since, default=snapshot.time), has_changed=False)
             elif condition.status == last.condition.status:
                 current[name] = last._replace(condition=condition)

@@ -8,11 +8,11 @@ from typing import Any
 
 from exporter.backlog import Backlog
 from exporter.events import Event, EventKind
-from exporter.health.verdict import describe
+from exporter.health.faults import describe
 from exporter.jobs import Job
 from exporter.kubernetes.api import ApiError, KubernetesApi
 from exporter.kubernetes.pods import Directory
-from exporter.model import GpuView, Health, Snapshot, State, Workload
+from exporter.model import GpuView, Health, Snapshot, State, Verdict, Workload
 from exporter.outputs.node_conditions import NodeConditions, timestamp
 from exporter.workloads.findings import TROUBLES, findings
 
@@ -44,7 +44,7 @@ def _pods(gpu: GpuView) -> set[tuple[str, str]]:
 class NodeHealth:
     """Follows the snapshots and the events, and sends Events and the node's conditions from a thread of its own."""
 
-    def __init__(self, api: KubernetesApi, node: str, directory: Directory | None, usable_condition: str = "") -> None:
+    def __init__(self, api: KubernetesApi, node: str, directory: Directory | None, usable_condition: str) -> None:
         self._api = api
         self._node = node
         self._directory = directory
@@ -76,8 +76,12 @@ class NodeHealth:
             if address not in before or gpu.holders == before[address].holders:
                 continue
             views = (self._gpus[name] for name in (gpu.parent, address) if name in before and name in self._gpus)
-            if unwell := [view for view in views if view.faults and view.faults == before[view.address].faults]:
-                message = f"This pod was given a GPU that was already unwell. {'; '.join(map(describe, unwell))}"
+            if unwell := [
+                describe(view.address, view.verdict)
+                for view in views
+                if view.verdict.faults and view.verdict.faults == before[view.address].verdict.faults
+            ]:
+                message = f"This pod was given a GPU that was already unwell. {'; '.join(unwell)}"
                 for namespace, name in sorted(_pods(gpu) - _pods(before[address])):
                     subject = {"kind": "Pod", "namespace": namespace, "name": name}
                     self._queue(snapshot.time, "Warning", "GPUUnhealthy", message, subject, by_tenant=True)
@@ -87,7 +91,7 @@ class NodeHealth:
         if event.kind is EventKind.VERDICT:
             # A GPU that can't be read has not been seen to recover.
             if event.state and event.state is not Health.UNKNOWN and event.faults != event.faults_before:
-                text = describe(GpuView(event.gpu, {}, True, event.state, event.faults, {}, (), event.why))
+                text = describe(event.gpu, Verdict(event.state, event.faults, event.why))
                 reason = "GPUUnhealthy" if event.faults else "GPUHealthy"
                 self._queue_all(event, reason, text, dict.fromkeys(event.holders, text))
         elif event.kind in REASONS:

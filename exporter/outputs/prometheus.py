@@ -11,17 +11,11 @@ import zlib
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
-from exporter.lazy_import import not_yet
+from prometheus_client import exposition, metrics_core
+from prometheus_client.utils import floatToGoString
+
 from exporter.model import Metric, Series, Snapshot, prometheus_name
 from exporter.outputs.negotiation import FORMATS, choose_format
-
-_FOR_CLIENTS = ("mimetypes", "random", "calendar")  # of HTTP and mail, whose modules it brings
-_UNUSED = (
-    f"prometheus_client.{name}" for name in ("metrics", "gc_collector", "platform_collector", "process_collector")
-)
-with not_yet("ssl", "hashlib", "tempfile", "shutil", "gzip", "html", "wsgiref.simple_server", *_FOR_CLIENTS, *_UNUSED):
-    from prometheus_client import exposition, metrics_core
-    from prometheus_client.utils import floatToGoString
 
 _PIECE = 2000  # strings that are joined at a time
 _GZIP = 31  # for zlib's `wbits`

@@ -1,13 +1,14 @@
 """What the exporter says about itself."""
 
 import sys
-import time
 from collections.abc import Mapping
+from time import process_time
 
 from exporter import __version__
+from exporter.evidence.values import WorkerEvidence
 from exporter.kernel import files
 from exporter.model import ADDRESS, NODE, Kind, Labels, Metric
-from exporter.state.series import Counters, Gauges, Values
+from exporter.readings.series import Counters, Gauges, Values
 
 BUILD_INFO = Metric(
     "sysman_exporter.build.info",
@@ -77,26 +78,26 @@ class OwnMetrics:
         self,
         into: Values,
         versions: Mapping[str, str],
-        sources: Mapping[str, bool | None],
-        restarts: Mapping[str, int],
-        worker: tuple[float, int],
+        sources: Mapping[str, bool],
+        worker: WorkerEvidence,
+        time: float,
     ) -> None:
-        """A source that is None is not in use. `worker` is all workers' CPU time, and this one's memory."""
-        memory = {"main": files.resident_bytes(), "worker": worker[1]}
+        memory = {"main": files.resident_bytes(), "worker": worker.memory_bytes}
         self._gauges.replace(
             [
                 (BUILD_INFO, tuple(versions.items()), 1.0),
-                *((SOURCE_UP, (("source", name),), float(up)) for name, up in sources.items() if up is not None),
+                *((SOURCE_UP, (("source", name),), float(up)) for name, up in sources.items()),
                 *((MEMORY, (("process", name),), size) for name, size in memory.items() if size),
-            ]
+            ],
+            time,
         )
         totals: dict[tuple[Metric, Labels], float] = {
-            (CPU_TIME, (("process", "main"),)): time.process_time(),
-            (CPU_TIME, (("process", "worker"),)): worker[0],
-            **{(RESTARTS, (("reason", reason),)): count for reason, count in restarts.items()},
+            (CPU_TIME, (("process", "main"),)): process_time(),
+            (CPU_TIME, (("process", "worker"),)): worker.cpu_seconds,
+            **{(RESTARTS, (("reason", reason),)): count for reason, count in worker.restarts.items()},
         }
         for key, total in totals.items():
             self._counters.add(*key, total - self._totals.get(key, 0.0))
         self._totals = totals
         into.update(self._gauges.values)
-        self._counters.publish(into)
+        self._counters.publish(into, time)

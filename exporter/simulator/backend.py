@@ -1,5 +1,6 @@
 """The simulator in the place of the real node (see `app.Backend`)."""
 
+import time
 from collections.abc import Sequence
 from typing import Any
 
@@ -14,14 +15,13 @@ from exporter.simulator.worker import simulated_node
 from exporter.simulator.world import World
 from exporter.worker.protocol import Options
 
-_NO_MACHINE = Machine("", "")
-
 
 class SimulatedBackend:
     """A made-up driver, kernel, kubelet and API server."""
 
-    def __init__(self, world: World, machine: Machine = _NO_MACHINE) -> None:
+    def __init__(self, scenario: dict[str, Any], machine: Machine) -> None:
         """`machine` is the real one, whose boot is the simulated node's too unless the scenario names another."""
+        world = World({"epoch": time.monotonic(), **scenario})
         self._machine = machine._replace(boot=world.spec.get("boot") or machine.boot)
         self._world = world
         self.sysfs: Sysfs = SimulatedSysfs(world)

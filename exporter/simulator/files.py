@@ -6,9 +6,9 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from exporter.config.simulated_models import KERNEL_REASONS
 from exporter.kernel.files import Folder
 from exporter.simulator.gpu import JOULES_AT_START, MEDIA_MHZ, PACKAGE_SHARE, TILES_SHARE, SimulatedGpu
+from exporter.simulator.models import KERNEL_REASONS
 from exporter.simulator.pods import Pod
 
 # A folder is a dictionary and a file is its text. A function gives either, as it is now.

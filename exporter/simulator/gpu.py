@@ -12,7 +12,7 @@ import time
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from exporter.config.simulated_models import TASK_CLASSES, THROTTLE_BITS, Model
+from exporter.simulator.models import TASK_CLASSES, THROTTLE_BITS, Model
 from exporter.simulator.pods import Pod, chance, made_up
 
 MEDIA_MHZ = (400.0, 1500.0)

@@ -3,8 +3,8 @@
 import time
 from typing import Any
 
-from exporter.config.simulated_models import MODELS
 from exporter.simulator.gpu import SimulatedGpu
+from exporter.simulator.models import MODELS
 from exporter.simulator.pods import Pod
 
 

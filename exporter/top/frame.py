@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from statistics import fmean
 
 from exporter.families import device, engines, frequency, health, memory, power, temperature, throttle
-from exporter.model import CONTAINER, NAMESPACE, NODE, POD, TILE, Health, Metric, Workload, prometheus_name
+from exporter.model import CONTAINER, NAMESPACE, NODE, POD, TILE, Metric, Workload, prometheus_name
 from exporter.outputs.prometheus import Sample
 from exporter.sampling.own_metrics import SOURCE_UP
 from exporter.workloads import metrics as workload_metrics
@@ -177,9 +177,6 @@ class Frames:
         limits = (samples.value(max, power.LIMIT, hw_limit_type=kind) for kind in ("sustained", "default", "burst"))
         row.watts_limit = next(filter(None, limits), None)
         row.state = next(iter(samples.active(health.STATUS, "hw_state")), "")
-        has_own_word = samples.find(health.STATUS, hw_state=Health.UNKNOWN)  # an older exporter has not
-        if not has_own_word and samples.value(max, device.UP) == 0 and row.state in ("", Health.OK):
-            row.state = "unread"
         energy.update(samples)
         watts = {} if row.watts is None else {name: share * row.watts for name, share in energy.shares.items()}
         info = next((sample.labels for sample in samples.find(device.INFO)), {})

@@ -9,12 +9,12 @@ from typing import NamedTuple
 from rich.cells import cell_len, set_cell_size
 from rich.text import Text
 
-from exporter.health.verdict import MEANINGS
+from exporter.health.faults import MEANINGS
 from exporter.model import Fault
 from exporter.top.frame import Frame, GpuRows, Row
 
 _STATE_STYLES = {"ok": "green", "degraded": "bold yellow", "failed": "bold red", "unknown": "bold red"}
-_STATE_STYLES["unread"] = _STATE_STYLES["unknown"]  # an older exporter's GPU without readings
+
 _MODEL_PADDING = re.compile(r"Intel|\((R|TM)\)|Data Center GPU|Graphics")
 # The columns after the bar, as heading and width. The last two are aligned to the left.
 _FIGURES = {"BUSY": 4, "MEM GiB": 7, "WATTS": 7, "TEMP": 4, "MHz": 4}

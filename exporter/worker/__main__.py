@@ -1,5 +1,6 @@
 """Runs a worker on the real node."""
 
+from exporter.worker.node import real_node
 from exporter.worker.worker import main
 
-main()
+main(real_node)

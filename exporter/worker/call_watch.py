@@ -14,12 +14,13 @@ from collections.abc import Mapping
 from types import FrameType
 from typing import NamedTuple
 
+from exporter import kernel, levelzero
 from exporter.kernel import files
 
 PR_SET_DUMPABLE = 4
 LOOKS = 10  # within the time after which a call counts as hung
 
-_CALLING_PACKAGES = ("exporter.levelzero.", "exporter.kernel.")
+_CALLING_PACKAGES = (f"{levelzero.__name__}.", f"{kernel.__name__}.")  # `make lint` keeps the calls in these
 _FUTEX = "202"  # on x86-64
 _IOCTL = "16"
 
@@ -44,7 +45,7 @@ class Wait:
 
 
 class CallWatch:
-    """Follows some threads, each under the name of its job."""
+    """Follows some threads, each under the name of its task."""
 
     def __init__(self, hang_seconds: float) -> None:
         self.period = hang_seconds / LOOKS

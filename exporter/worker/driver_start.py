@@ -72,11 +72,11 @@ class DriverStart:
     def greeting(self) -> Greeting:
         node = self._node
         if self.is_running and node.not_started:
-            return Greeting(node.not_started.packed(), [], ("", ""), starting=True)
+            return Greeting(node.not_started, [], ("", ""), starting=True)
         if not self._options.driver_off:
             node.not_started = None
         versions = node.ze.loader_version(), _driver_version()
-        return Greeting(node.problem and node.problem.packed(), list(node.handles), versions)
+        return Greeting(node.problem, list(node.handles), versions)
 
 
 def _driver_version() -> str:

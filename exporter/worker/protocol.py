@@ -1,19 +1,20 @@
 """
 What the main process and the worker say to each other, over two pipes.
 
-The main process sends `Options` and gets a `Greeting`; then each `Request` gets a `Reply`. They travel as plain tuples.
+The main process sends `Options` and gets a `Greeting`; then each `Request` gets a `Reply`. They are pickled, which
+is safe between these two processes, and would not be with the listener.
 """
 
-import marshal
 import os
+import pickle
 import select
 import time
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from exporter.families.base import Flow, Readings, Usage
-from exporter.model import NODE_MODE, SIDECAR_MODE, Labels, Mode
+from exporter.families.base import Readings, Usage
+from exporter.model import NODE_MODE, SIDECAR_MODE, Card, Expectation, Labels, Mode, Status
 
-PlainStatus = tuple[Any, ...]
 MARKER_SLOTS = 4096
 SWEEP_BYTE = 0
 BURST_BYTE = 1
@@ -35,11 +36,11 @@ class Options(NamedTuple):
     # A shared file that tells, after a crash, what was being read. Each GPU has two bytes, for the sweep and for a
     # family's own thread; each is a family's position, counted from 1.
     marker: int
-    module: str = "exporter.worker"  # what the worker process runs
-    hang_seconds: float = 10.0  # see `hang_seconds`
+    module: str  # what the worker process runs
+    hang_seconds: float  # see `hang_seconds`
+    perf_events: bool  # whether any may be opened
     hidden: dict[str, str] = {}  # noqa: RUF012 - the cards to keep from the driver, each with the cause
     driver_off: str = ""  # why the driver is not to be started
-    perf_events: bool = False  # whether any may be opened
 
     @property
     def mode(self) -> Mode:
@@ -53,7 +54,7 @@ class Options(NamedTuple):
 class Greeting(NamedTuple):
     """What a worker found when it started the driver."""
 
-    problem: PlainStatus | None
+    problem: Status | None
     listed: list[str]
     versions: tuple[str, str]  # of the loader and the driver
     starting: bool = False  # a later reply will bring the real one
@@ -63,11 +64,11 @@ class Request(NamedTuple):
     """An order to take one sample of each GPU."""
 
     wait: float
-    cards: list[tuple[int, tuple[Any, ...]]] | None  # marker slot and card; None if they are as before
+    cards: list[tuple[int, Card]] | None  # marker slot and card; None if they are as before
     set_aside: list[tuple[str, str]]  # address and family
-    expectations: dict[str, str] = {}  # noqa: RUF012 - by address, the value of an `Expectation`
-    only_unread: bool = False  # a GPU that has given one report is left alone
-    slept_until: float = 0.0  # the last sample in which every GPU rested, and for which no request came
+    expectations: Mapping[str, Expectation]  # by address
+    only_unread: bool  # a GPU that has given one report is left alone
+    slept_until: float  # the last sample in which every GPU rested, and for which no request came
 
 
 class Report(NamedTuple):
@@ -80,28 +81,21 @@ class Report(NamedTuple):
     definitions: list[tuple[str, Labels]]
     values: Readings
     slow_values: Readings | None
-    statuses: dict[str, PlainStatus]  # those that changed
+    statuses: dict[str, Status]  # those that changed
     usage: Usage | None
-    worked: bool | None = None  # see `Use.worked`
-    began: float | None = None  # by the monotonic clock, which all processes share
-    failing: bool = False  # it is not alive because its calls give errors
-    own_trouble: str = ""  # it is not alive because the worker lacks something
-    asked_everything: bool = True  # else the driver had not started, or was kept from this GPU
-    unchanged: tuple[str, ...] = ()  # the families that were not read, because the card has slept
-
-    def packed(self) -> tuple[Any, ...]:
-        """As plain tuples, which is all that marshal takes."""
-        values = {number: tuple(value) if type(value) is Flow else value for number, value in self.values.items()}
-        usage: Any = self.usage
-        if self.usage:
-            usage = (*self.usage[:3], {owner: tuple(use) for owner, use in self.usage.owners.items()}, *self.usage[4:])
-        return tuple(self._replace(values=values, usage=usage))  # type: ignore[arg-type]
+    has_unseen_work: bool  # the engines have done work for which no client has gained busy time
+    worked: bool | None  # see `ActivityEvidence.worked`
+    began: float  # by the monotonic clock, which all processes share
+    failing: bool  # it is not alive because its calls give errors
+    own_trouble: str  # it is not alive because the worker lacks something
+    asked_everything: bool  # else the driver had not started, or was kept from this GPU
+    unchanged: tuple[str, ...]  # the families that were not read, because the card has slept
 
 
 class Reply(NamedTuple):
     """The samples that have been taken since the last reply, and the worker's own state."""
 
-    reports: list[tuple[Any, ...]]
+    reports: list[Report]
     stuck: list[str]  # GPUs with a call that has not returned for `hang_seconds`
     in_use: list[str]  # GPUs that some process has open
     cpu_seconds: float
@@ -109,7 +103,7 @@ class Reply(NamedTuple):
     counting: tuple[str, ...] = ()  # GPUs whose engine counters are open
     slow: tuple[str, ...] = ()  # GPUs that are late but moving, or were left out because they are slow
     start_stalled: float = 0.0  # for how long the driver's start has been in one call
-    greeting: tuple[Any, ...] | None = None  # once a late start has ended
+    greeting: Greeting | None = None  # once a late start has ended
 
 
 def hang_seconds(interval: float) -> float:
@@ -132,8 +126,8 @@ class Channel:
         self._poll = select.poll()
         self._poll.register(reading, select.POLLIN)
 
-    def send(self, message: tuple[Any, ...], timeout: float | None = None) -> None:
-        body = marshal.dumps(tuple(message))
+    def send(self, message: object, timeout: float | None = None) -> None:
+        body = pickle.dumps(message)
         rest = memoryview(len(body).to_bytes(4) + body)
         while rest:
             try:
@@ -155,6 +149,6 @@ class Channel:
             if not (chunk := os.read(self._reading, 65536)):
                 raise EOFError
             self._buffer += chunk
-        message = marshal.loads(self._buffer[4:end])
+        message = pickle.loads(self._buffer[4:end])
         del self._buffer[:end]
         return message

@@ -3,12 +3,12 @@
 import time
 from collections.abc import Callable, Collection
 
+from exporter.families.activity_evidence import clock_runs
 from exporter.families.base import SYSMAN, Device, Family, Reader, Readings
-from exporter.families.use import clock_runs
 from exporter.kernel import files
 from exporter.kernel.gt import Gt
 from exporter.model import Expectation, Source, State, Status
-from exporter.worker.protocol import PlainStatus, Report, slow_period
+from exporter.worker.protocol import Report, slow_period
 from exporter.worker.sweep import StealableLock
 
 _QUARANTINED = Status(
@@ -84,19 +84,19 @@ class GpuReader:
         self.passed_at = time.monotonic()
         return True
 
-    def sample(self, expectation: Expectation = Expectation.IN_USE) -> Report:
+    def sample(self, expectation: Expectation) -> Report:
         device = self.device
         started = time.monotonic()
         device.rested_seconds = max(self.passed_at - self._read_at, 0.0) if self.samples else 0.0
         self._read_at = started
         asked_everything = not device.node.not_started and device.physical.address not in device.node.hidden
         self._gts = self._gts or device.gts()
-        device.use.begin(expectation, device.folder, self._gts)
-        is_asleep = expectation is Expectation.ASLEEP and self.samples > 1
+        device.activity.begin(expectation, device.folder, self._gts)
+        is_asleep = expectation is Expectation.ASLEEP_AND_DUE and self.samples > 1
         slow_values: Readings | None = {} if self._reads_slow_values(started, is_asleep=is_asleep) else None
         self.samples += 1
         values: Readings = {}
-        changed: dict[str, PlainStatus] = {}
+        changed: dict[str, Status] = {}
         vital_states: set[State] = set()
         unchanged = []
         device.usage = device.client_load = None
@@ -121,7 +121,7 @@ class GpuReader:
                 vital_states.add(status.state)
             if status != device.statuses.get(family.name):
                 device.statuses[family.name] = status
-                changed[family.name] = status.packed()
+                changed[family.name] = status
         self._mark(0)
         first = self._defined
         self._defined = len(device.definitions)
@@ -132,21 +132,22 @@ class GpuReader:
         # The driver calls a file that it can't read unsupported.
         refuses = State.FAILING in vital_states or (self._was_alive and State.UNSUPPORTED in vital_states)
         return Report(
-            device.card.address,
-            alive,
-            self._duration,
-            first,
-            device.definitions[first:],
-            values,
-            slow_values,
-            changed,
-            device.usage,
-            device.use.worked,
-            started,
-            refuses and not alive and not own_trouble,
-            own_trouble,
-            asked_everything,
-            tuple(unchanged),
+            address=device.card.address,
+            alive=alive,
+            duration=self._duration,
+            first_number=first,
+            definitions=device.definitions[first:],
+            values=values,
+            slow_values=slow_values,
+            statuses=changed,
+            usage=device.usage,
+            has_unseen_work=device.activity.outruns_clients,
+            worked=device.activity.worked,
+            began=started,
+            failing=refuses and not alive and not own_trouble,
+            own_trouble=own_trouble,
+            asked_everything=asked_everything,
+            unchanged=tuple(unchanged),
         )
 
     def _reads_slow_values(self, now: float, *, is_asleep: bool) -> bool:
@@ -198,7 +199,7 @@ class GpuReader:
 
     @property
     def wants_polls(self) -> bool:
-        is_in_use = bool(self._polled) and self.device.use.worked is not False
+        is_in_use = bool(self._polled) and self.device.activity.worked is not False
         return is_in_use and not self._is_slow and time.monotonic() >= self._no_polls_until
 
     def poll(self) -> None:

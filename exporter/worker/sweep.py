@@ -1,7 +1,7 @@
 """
-Runs one job a GPU so that a call that hangs costs only its own GPU.
+Runs one task a GPU so that a call that hangs costs only its own GPU.
 
-One thread works through the jobs, which is cheaper than a thread each. Whenever it makes no progress, another takes
+One thread works through the tasks, which is cheaper than a thread each. Whenever it makes no progress, another takes
 over the rest. No GPU ever has two threads in it.
 """
 
@@ -10,17 +10,17 @@ import time
 from collections import deque
 from collections.abc import Callable
 
-Job = tuple[str, Callable[[], None]]
+Task = tuple[str, Callable[[], None]]
 
 _LONGEST_STANDSTILL = 0.1
 
 
 class Sweeper:
-    """The threads that run the jobs."""
+    """The threads that run the tasks."""
 
     def __init__(self) -> None:
         self.busy: set[str] = set()
-        self._jobs: deque[Job] = deque()
+        self._tasks: deque[Task] = deque()
         self._awaited: set[str] = set()
         self._lock = threading.Lock()
         self._work = threading.Condition(self._lock)
@@ -29,37 +29,37 @@ class Sweeper:
         self._threads: dict[str, threading.Thread] = {}
 
     def threads(self) -> dict[str, threading.Thread]:
-        """The thread of each job that is running."""
+        """The thread of each task that is running."""
         with self._lock:
             return {name: thread for name, thread in self._threads.items() if name}
 
-    def run(self, jobs: list[Job], wait: float) -> None:
-        """Start each job whose name is not busy, and wait that long at most for them to end."""
+    def run(self, tasks: list[Task], wait: float) -> None:
+        """Start each task whose name is not busy, and wait that long at most for them to end."""
         deadline = time.monotonic() + wait
-        patience = min(_LONGEST_STANDSTILL, wait / (len(jobs) + 1))
+        patience = min(_LONGEST_STANDSTILL, wait / (len(tasks) + 1))
         with self._lock:
-            jobs = [job for job in jobs if job[0] not in self.busy]
-            self._awaited = {name for name, _ in jobs}
+            tasks = [task for task in tasks if task[0] not in self.busy]
+            self._awaited = {name for name, _ in tasks}
             self.busy |= self._awaited
-            self._jobs += jobs
-            waiting = len(self._jobs)
+            self._tasks += tasks
+            waiting = len(self._tasks)
             while self._awaited and (left := deadline - time.monotonic()) > 0:
-                if waiting and len(self._jobs) == waiting:
+                if waiting and len(self._tasks) == waiting:
                     self._hire()
-                waiting = len(self._jobs)
+                waiting = len(self._tasks)
                 self._done.wait(min(patience, left) if waiting else left)
 
-    def repeat(self, jobs: list[Job], moments: list[float]) -> None:
+    def repeat(self, tasks: list[Task], moments: list[float]) -> None:
         """
-        Run the jobs at each of these times, until the next `run`. Nobody watches over that, which halves the
-        wake-ups: a job that hangs holds up the others' repeats, and the next `run` goes on without it.
+        Run the tasks at each of these times, until the next `run`. Nobody watches over that, which halves the
+        wake-ups: a task that hangs holds up the others' repeats, and the next `run` goes on without it.
         """
         awaited = self._awaited
 
         def go() -> None:
             for moment in moments:
                 time.sleep(max(moment - time.monotonic(), 0))
-                for name, job in jobs:
+                for name, task in tasks:
                     with self._lock:
                         if self._awaited is not awaited:
                             return
@@ -68,14 +68,14 @@ class Sweeper:
                         self.busy.add(name)
                         self._threads[name] = threading.current_thread()
                     try:
-                        job()
+                        task()
                     finally:
                         with self._lock:
                             self.busy.discard(name)
                             del self._threads[name]
 
         with self._lock:
-            self._jobs.append(("", go))
+            self._tasks.append(("", go))
             self._hire()
 
     def _hire(self) -> None:
@@ -87,14 +87,14 @@ class Sweeper:
     def _serve(self) -> None:
         while True:
             with self._lock:
-                while not self._jobs:
+                while not self._tasks:
                     self._idle += 1
                     self._work.wait()
                     self._idle -= 1
-                name, job = self._jobs.popleft()
+                name, task = self._tasks.popleft()
                 self._threads[name] = threading.current_thread()
             try:
-                job()
+                task()
             finally:
                 with self._lock:
                     self.busy.discard(name)

@@ -18,20 +18,20 @@ from exporter.kernel import files
 from exporter.model import Card, Expectation
 from exporter.worker.call_watch import PR_SET_DUMPABLE, CallWatch
 from exporter.worker.driver_start import DriverStart
-from exporter.worker.node import real_node
 from exporter.worker.protocol import (
     BURST_BYTE,
     MARKER_SLOTS,
     START_BYTE,
     SWEEP_BYTE,
     Channel,
+    Greeting,
     Options,
     Reply,
     Report,
     Request,
 )
 from exporter.worker.reading import GpuReader
-from exporter.worker.sweep import Job, StealableLock, Sweeper
+from exporter.worker.sweep import StealableLock, Sweeper, Task
 
 _POLLS = 5  # looks at the throttle reasons in an interval, the sample included
 _PR_SET_PDEATHSIG = 1
@@ -40,7 +40,7 @@ _PR_SET_PDEATHSIG = 1
 class Worker:
     """Answers the main process's requests for samples."""
 
-    def __init__(self, options: Options, make_node: Callable[[Options], Node] = real_node) -> None:
+    def __init__(self, options: Options, make_node: Callable[[Options], Node]) -> None:
         self._options = options
         self._families = [FAMILIES[name] for name in options.families]
         self._marker = mmap.mmap(options.marker, MARKER_SLOTS)
@@ -65,7 +65,7 @@ class Worker:
             is_waiting = self._starting or not self._watch.waits.keys().isdisjoint(self._gpus)
             if message := channel.receive(self._watch.period if is_waiting else None):
                 asked = time.monotonic()
-                channel.send(self._sample(Request(*message)))
+                channel.send(self._sample(message))
                 self._poll_until_next(asked)
             else:
                 self._look()
@@ -76,7 +76,7 @@ class Worker:
 
     def _poll_until_next(self, asked: float) -> None:
         step = self._options.interval / _POLLS
-        polls: list[Job] = [
+        polls: list[Task] = [
             (address, partial(self._poll, gpu)) for address, gpu in self._gpus.items() if gpu.wants_polls
         ]
         if polls and self._options.polled:
@@ -93,10 +93,10 @@ class Worker:
     def _sample(self, request: Request) -> Reply:
         greeting = self._note_start()
         if request.cards is not None:
-            self._slots = {card[0]: slot for slot, card in request.cards}
-            self._gpus = {card[0]: self._reader(Card(*card)) for _, card in request.cards}
+            self._slots = {card.address: slot for slot, card in request.cards}
+            self._gpus = {card.address: self._reader(card) for _, card in request.cards}
         self._sampled |= bool(self._gpus) and not self._starting
-        jobs: list[Job] = [("processes", self._scan)] if any(each.of_processes for each in self._families) else []
+        tasks: list[Task] = [("processes", self._scan)] if any(each.of_processes for each in self._families) else []
         passed_over = {
             address for address, gpu in self._gpus.items() if gpu.samples and (request.only_unread or gpu.needs_pause)
         }
@@ -105,25 +105,25 @@ class Worker:
             gpu.passed_at = max(gpu.passed_at, request.slept_until)
             gpu.quarantined = [family for where, family in request.set_aside if where == address]
             if address not in passed_over:
-                expectation = Expectation(request.expectations.get(address, Expectation.IN_USE))
+                expectation = request.expectations.get(address, Expectation.IN_USE)
                 self._owed[address] = partial(self._read, gpu, expectation)
-                jobs.append((address, partial(self._take_owed, address)))
-        self._sweeper.run(jobs, request.wait)
+                tasks.append((address, partial(self._take_owed, address)))
+        self._sweeper.run(tasks, request.wait)
         self._look()
         stuck, slow = self._late_gpus(passed_over)  # before the reports, so that no GPU is in neither
         return Reply(
-            [self._reports.popleft().packed() for _ in range(len(self._reports))],
+            [self._reports.popleft() for _ in range(len(self._reports))],
             stuck,
             self._node.processes.addresses(),
             time.process_time(),
             files.resident_bytes(),
-            tuple(address for address, gpu in self._gpus.items() if gpu.device.use.holds_counters),
+            tuple(address for address, gpu in self._gpus.items() if gpu.device.activity.holds_counters),
             slow,
             self._start.stalled_seconds,
             greeting,
         )
 
-    def _note_start(self) -> tuple[object, ...] | None:
+    def _note_start(self) -> Greeting | None:
         """If a late start has ended, every family looks for its sources again. Gives the new greeting."""
         if not self._starting or self._start.is_running:
             return None
@@ -132,7 +132,7 @@ class Worker:
         cards = [gpu.device.card for gpu in self._gpus.values()]
         self._gpus = {}
         self._gpus = {card.address: self._reader(card) for card in cards}
-        return tuple(greeting)
+        return greeting
 
     def _late_gpus(self, passed_over: set[str]) -> tuple[list[str], tuple[str, ...]]:
         """Those that hang, and those that are only slow. One that stays behind a lock is neither."""
@@ -182,9 +182,9 @@ def _prepare_process() -> Channel:
     return channel
 
 
-def main(make_node: Callable[[Options], Node] = real_node) -> None:
+def main(make_node: Callable[[Options], Node]) -> None:
     channel = _prepare_process()
     try:
-        Worker(Options(*channel.receive()), make_node).serve(channel)
+        Worker(channel.receive(), make_node).serve(channel)
     except EOFError:
         os._exit(0)  # without waiting for the driver's own clean-up

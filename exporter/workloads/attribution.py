@@ -3,16 +3,19 @@
 import logging
 from collections.abc import Collection, Iterable, Iterator
 
+from exporter.clock import Moment
+from exporter.evidence.tenants import Holders, Tenants
+from exporter.evidence.tracked import whole_gpu
+from exporter.evidence.values import GpuEvidence
 from exporter.families import errors, power, throttle
 from exporter.families.engines import TASK
-from exporter.model import NAMESPACE, TILE, Fault, GpuView, Health, Labels, Metric, Workload
-from exporter.state.ledger import Ledger
-from exporter.state.series import Counters, Gauges, Values
+from exporter.model import NAMESPACE, Fault, Labels, Metric, Verdict, Workload
+from exporter.readings.gpu_readings import GpuReadings
+from exporter.readings.series import Counters, Gauges, Values
 from exporter.workloads import metrics
 from exporter.workloads.blame import Suspects
 from exporter.workloads.charges import Charge, Prices, divide
 from exporter.workloads.sole_holder import with_sole_holder
-from exporter.workloads.tenants import Holders, SidecarTenants, Tenants
 from exporter.workloads.usage import OTHER, Split, Splitter, Use, add
 
 log = logging.getLogger(__name__)
@@ -22,7 +25,6 @@ OTHER_NAMESPACES = "(other)"  # which no namespace can be called
 LINGER_SECONDS = 120.0  # an ended workload's counters stay this long, so that its last total is scraped
 NAMESPACE_SECONDS = 86400.0
 _GENERAL: Labels = ((TASK, "general"),)
-_NO_PRICES = Prices()
 # The GPU's counters that are repeated for each workload that holds it.
 _PER_WORKLOAD_METRIC = {errors.ERRORS: metrics.ERRORS, throttle.TIME: metrics.THROTTLE_TIME}
 
@@ -57,74 +59,51 @@ class GpuAccounts:
         self.namespaces: dict[str, Account] = {}
 
 
-def _per_gpu(labels: Labels) -> Labels:
-    return tuple(pair for pair in labels if pair[0] not in (TILE, "hw.type"))
-
-
-def _per_workload_gains(ledger: Ledger) -> dict[tuple[Metric, Labels], float]:
-    """The tiles' errors add up; their throttled times overlap, so the longest counts."""
-    gains: dict[tuple[Metric, Labels], float] = {}
-    for cell, gain in ledger.gains.items():
-        if per_workload := _PER_WORKLOAD_METRIC.get(cell.metric):
-            key = (per_workload, _per_gpu(cell.labels))
-            gains[key] = (
-                gains.get(key, 0.0) + gain if per_workload is metrics.ERRORS else max(gains.get(key, 0.0), gain)
-            )
-    return gains
-
-
 class Attribution:
     """Charges each GPU's time, energy and errors to workloads and namespaces."""
 
-    def __init__(self, tenants: Tenants, *, sidecar: bool = False) -> None:
-        """`sidecar` takes all use for that of the pod `tenants.own`, as `SidecarTenants` does."""
-        self._tenants = SidecarTenants(tenants.own) if sidecar else tenants
+    def __init__(self, tenants: Tenants) -> None:
+        self._tenants = tenants
         self._gpus: dict[str, GpuAccounts] = {}
-        self.counts_hangs = False  # whether the kernel's log is read, and its PIDs can be looked up
-
-    @staticmethod
-    def holder_labels(holders: Holders) -> Labels:
-        """The labels for a GPU's gauges: those of its one pod, with the container if there is only one."""
-        if len({holder[:2] for holder in holders}) != 1:
-            return ()
-        holder = next(iter(holders))
-        return (holder if len(holders) == 1 else holder._replace(container="")).labels()
 
     def settle(
-        self,
-        address: str,
-        labels: Labels,
-        ledger: Ledger,
-        holders: Holders,
-        now: float,
-        view: GpuView | None = None,
-        prices: Prices = _NO_PRICES,
+        self, evidence: GpuEvidence, verdict: Verdict | None, prices: Prices, moment: Moment, *, can_blame: bool
     ) -> dict[Workload, Charge]:
-        """Charge one sample of one GPU. Failed, idle and unallocated time need its `view`."""
+        """
+        Charge one sample of one GPU. Failed, idle and unallocated time need its `verdict`.
+
+        `can_blame` is whether the kernel's log is read, and its PIDs can be looked up.
+        """
+        address, readings, holders, now = (
+            evidence.symptoms.card.address,
+            evidence.readings,
+            evidence.holders,
+            moment.now,
+        )
         if address not in self._gpus:
-            self._gpus[address] = GpuAccounts(labels, Splitter(self._tenants), now)
+            self._gpus[address] = GpuAccounts(evidence.labels, Splitter(self._tenants), now)
         gpu = self._gpus[address]
-        split = gpu.splitter.split(ledger.usage, holders, now)
-        split = with_sole_holder(split, ledger, holders, now - gpu.reported, now)
-        if self.counts_hangs:
-            gpu.suspects.note(ledger.usage, gpu.splitter.names, now)
-        occupants = self._occupants(gpu, ledger, holders, split, now)
+        split = gpu.splitter.split(readings, holders, now)
+        split = with_sole_holder(split, readings, holders, now - gpu.reported, now)
+        if can_blame:
+            gpu.suspects.note(readings.usage, gpu.splitter.names, now)
+        occupants = self._occupants(gpu, readings, holders, split, now)
         seconds = now - gpu.time
         # After a gap, a newcomer may have come at any time. It pays for no more than it would have without the gap.
-        came = now - ledger.interval if seconds > 1.5 * ledger.interval + 0.5 else gpu.time
+        came = now - readings.interval if seconds > 1.5 * readings.interval + 0.5 else gpu.time
         workloads = dict.fromkeys((*occupants, *split.uses, *split.shares))
         accounts = {workload: self._account(gpu, workload, now, came) for workload in workloads}
         stays = {workload: now - account.since for workload, account in accounts.items()}
-        has_failed = view is not None and view.state is Health.FAILED
-        charges = divide(ledger, split, occupants, stays, seconds, prices, has_failed=has_failed)
+        has_failed = verdict is not None and verdict.stops_work
+        charges = divide(readings, split, occupants, stays, seconds, prices, has_failed=has_failed)
         uses: dict[Account, Use] = {}
         allocations: dict[Account, Labels] = {}
         for workload, account in accounts.items():
-            if self.counts_hangs and workload != OTHER:
+            if can_blame and workload != OTHER:
                 account.counters.add(metrics.HANGS, (), 0.0)
             is_billed = workload.namespace and self._tenants.bills_namespaces
             namespace = self._namespace(gpu, workload.namespace, now) if is_billed else None
-            for metric, namespace_metric, extra, amount in _amounts(charges[workload], knows_verdict=view is not None):
+            for metric, namespace_metric, extra, amount in _amounts(charges[workload], knows_verdict=bool(verdict)):
                 if amount is not None:
                     account.counters.add(metric, extra, amount)
                     if namespace and namespace_metric:
@@ -134,31 +113,31 @@ class Attribution:
             if workload in holders:
                 account.has_held = True
                 allocations[account] = holders[workload] if workload in gpu.workloads else ()
-        if view:
-            _count_unallocated(gpu, ledger, charges, 0.0 if Fault.GONE in view.faults else seconds)
+        if verdict:
+            _count_unallocated(gpu, readings, charges, 0.0 if Fault.GONE in verdict.faults_for_holders else seconds)
         # While a slow GPU is being read, what its clients last showed stays.
-        is_unchanged = ledger.is_waiting and holders == gpu.holders
+        is_unchanged = readings.is_waiting and holders == gpu.holders
         kept = {each for each in gpu.workloads.values() if each.shown_at == gpu.time} if is_unchanged else set()
         for account in kept:
             account.seen = account.shown_at = now
         for account in (uses.keys() | allocations.keys()) - kept:
             account.shown_at = now
-            account.gauges.replace(_gauges(allocations.get(account), uses.get(account), split))
-        self._charge_errors_and_throttling(gpu, ledger, holders)
+            account.gauges.replace(_gauges(allocations.get(account), uses.get(account), split), moment.time)
+        self._charge_errors_and_throttling(gpu, evidence)
         gpu.holders = holders
         gpu.occupants = occupants
         gpu.time = now
-        gpu.looked = now if ledger.usage else gpu.looked
-        gpu.reported = gpu.reported if ledger.is_waiting else now
+        gpu.looked = now if readings.usage else gpu.looked
+        gpu.reported = gpu.reported if readings.is_waiting else now
         return charges
 
     def _occupants(
-        self, gpu: GpuAccounts, ledger: Ledger, holders: Holders, split: Split, now: float
+        self, gpu: GpuAccounts, readings: GpuReadings, holders: Holders, split: Split, now: float
     ) -> Collection[Workload]:
         """Who pays for the GPU's time: its holders, else the Slurm jobs that have it open, else whoever is busy."""
         if holders or self._tenants.sole_user:
             return holders
-        is_blind = not ledger.usage and now - gpu.looked < LINGER_SECONDS
+        is_blind = not readings.usage and now - gpu.looked < LINGER_SECONDS
         return [each for each in (gpu.occupants if is_blind else split.uses) if each.job] or [
             each for each, share in split.shares.items() if share
         ]
@@ -173,26 +152,31 @@ class Attribution:
         """See `Suspects.culprit`. Call it after `settle`."""
         return self._gpus[address].suspects.culprit(pid, living_owner, self._tenants.directory) if pid else None
 
-    def charge_hang(self, address: str, workload: Workload, now: float) -> None:
+    def charge_hang(self, address: str, workload: Workload, moment: Moment) -> None:
         gpu = self._gpus[address]
+        now = moment.now
         if (account := gpu.workloads.get(workload)) and account.seen != now:  # it has ended
-            account.gauges.replace(())
+            account.gauges.replace((), moment.time)
         self._account(gpu, workload, now, now).counters.add(metrics.HANGS, (), 1.0)
 
-    def _charge_errors_and_throttling(self, gpu: GpuAccounts, ledger: Ledger, holders: Holders) -> None:
-        kinds = sum(len(ledger.cells(metric)) for metric in _PER_WORKLOAD_METRIC)
+    def _charge_errors_and_throttling(self, gpu: GpuAccounts, evidence: GpuEvidence) -> None:
+        readings, holders = evidence.readings, evidence.holders
+        kinds = sum(len(readings.cells(metric)) for metric in _PER_WORKLOAD_METRIC)
         for holder in holders:
             if (account := gpu.workloads.get(holder)) and account.per_workload_counters != kinds:
                 account.per_workload_counters = kinds
                 for metric, per_workload in _PER_WORKLOAD_METRIC.items():
-                    for labels in ledger.cells(metric):
-                        account.counters.add(per_workload, _per_gpu(labels), 0.0)
+                    for labels in readings.cells(metric):
+                        account.counters.add(per_workload, whole_gpu(labels), 0.0)
         # An error belongs to those who held the GPU when the interval began: it may be what ended them.
         blamed = holders if gpu.holders.keys() <= holders.keys() else gpu.holders
-        for (per_workload, labels), gain in _per_workload_gains(ledger).items():
-            for holder in blamed if per_workload is metrics.ERRORS else holders:
-                if account := gpu.workloads.get(holder):
-                    account.counters.add(per_workload, labels, gain)
+        for metric, gains, payers in (
+            (metrics.ERRORS, evidence.errors, blamed),
+            (metrics.THROTTLE_TIME, evidence.throttled, holders),
+        ):
+            for labels, gain in gains.items():
+                for account in filter(None, map(gpu.workloads.get, payers)):
+                    account.counters.add(metric, labels, gain)
 
     def _account(self, gpu: GpuAccounts, workload: Workload, now: float, came: float) -> Account:
         if workload not in gpu.workloads:
@@ -230,24 +214,28 @@ class Attribution:
             del self._gpus[address].namespaces[name]
         return has_left
 
-    def publish(self, into: Values, now: float) -> None:
+    def publish(self, moment: Moment) -> Values:
+        """Call it once for each sample, after `settle`."""
+        now = moment.now
+        into: Values = {}
         for address, gpu in list(self._gpus.items()):
             if gpu.time == now:
-                gpu.unallocated.publish(into)
+                gpu.unallocated.publish(into, moment.time)
             for workload, account in list(gpu.workloads.items()):
                 if now - account.seen > LINGER_SECONDS:
                     del gpu.workloads[workload]
                     continue
-                account.counters.publish(into)
+                account.counters.publish(into, moment.time)
                 if account.seen == now:
                     into.update(account.gauges.values)
             for name, account in list(gpu.namespaces.items()):
                 if now - account.seen > NAMESPACE_SECONDS:
                     del gpu.namespaces[name]
                 else:
-                    account.counters.publish(into)
+                    account.counters.publish(into, moment.time)
             if gpu.time != now and not gpu.workloads and not gpu.namespaces:
                 del self._gpus[address]
+        return into
 
 
 def _amounts(charge: Charge, *, knows_verdict: bool) -> Iterator[tuple[Metric, Metric | None, Labels, float | None]]:
@@ -266,7 +254,9 @@ def _amounts(charge: Charge, *, knows_verdict: bool) -> Iterator[tuple[Metric, M
         yield metrics.IDLE_COST, metrics.NAMESPACE_IDLE_COST, (), charge.idle_cost
 
 
-def _count_unallocated(gpu: GpuAccounts, ledger: Ledger, charges: dict[Workload, Charge], seconds: float) -> None:
+def _count_unallocated(
+    gpu: GpuAccounts, readings: GpuReadings, charges: dict[Workload, Charge], seconds: float
+) -> None:
     """What the meter shows, less what was charged. Rounding must not make a counter step back, or creep."""
 
     def add_rest(metric: Metric, whole: float, parts: Iterable[float | None]) -> None:
@@ -274,8 +264,8 @@ def _count_unallocated(gpu: GpuAccounts, ledger: Ledger, charges: dict[Workload,
         gpu.unallocated.add(metric, (), rest if rest > 1e-9 * whole else 0.0)
 
     add_rest(metrics.UNALLOCATED_TIME, seconds, (charge.held for charge in charges.values()))
-    for cell in ledger.cells(power.ENERGY).values():
-        add_rest(metrics.UNALLOCATED_ENERGY, ledger.gains.get(cell, 0.0), (each.joules for each in charges.values()))
+    for cell in readings.cells(power.ENERGY).values():
+        add_rest(metrics.UNALLOCATED_ENERGY, readings.gains.get(cell, 0.0), (each.joules for each in charges.values()))
 
 
 def _gauges(allocation: Labels | None, use: Use | None, split: Split) -> Iterator[tuple[Metric, Labels, float]]:

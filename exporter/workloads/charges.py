@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 from exporter.families import power
 from exporter.model import Workload
-from exporter.state.ledger import Ledger
-from exporter.state.totals import FlowTotal
+from exporter.readings.gpu_readings import GpuReadings
+from exporter.readings.totals import FlowTotal
 from exporter.workloads.usage import Split, Use
 
 _JOULES_IN_A_KWH = 3.6e6
@@ -49,20 +49,20 @@ def _since_they_came(
 
 
 def _energy(
-    ledger: Ledger, shares: Mapping[Workload, float], stays: Mapping[Workload, float]
+    readings: GpuReadings, shares: Mapping[Workload, float], stays: Mapping[Workload, float]
 ) -> dict[Workload, float] | None:
     joules = None
-    for cell in ledger.cells(power.ENERGY).values():
+    for cell in readings.cells(power.ENERGY).values():
         # After a gap the counter catches up. Its readings also come a little earlier or later than the samples.
         span = cell.total.span if isinstance(cell.total, FlowTotal) else 0.0
         lenient = {name: span if span < 1.1 * stay + 1 else stay for name, stay in stays.items()}
-        gain = ledger.gains.get(cell, 0.0)
+        gain = readings.gains.get(cell, 0.0)
         joules = {name: gain * share for name, share in _since_they_came(shares, lenient, span).items()}
     return joules
 
 
 def divide(
-    ledger: Ledger,
+    readings: GpuReadings,
     split: Split,
     occupants: Collection[Workload],
     stays: Mapping[Workload, float],
@@ -74,7 +74,7 @@ def divide(
     """`occupants` pay for the time. `stays` has every workload, with the seconds since it came."""
     time_shares = _equally(occupants)
     held_shares = _since_they_came(time_shares, stays, seconds)
-    energy = _energy(ledger, split.shares or time_shares, stays)
+    energy = _energy(readings, split.shares or time_shares, stays)
     charges = {}
     for name, stay in stays.items():
         held = held_shares[name] * seconds if name in held_shares else None

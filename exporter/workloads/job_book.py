@@ -1,12 +1,14 @@
 """Keeps the record of each running job, and decides when one has ended."""
 
 import logging
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
+from exporter.clock import Moment
+from exporter.events import new_id
 from exporter.jobs import GpuUse, Job
 from exporter.kubernetes.owners import owner_of
-from exporter.model import POD_UID, TEAM, GpuView, Health, Labels, Workload
+from exporter.model import POD_UID, TEAM, Health, Labels, Verdict, Workload
 from exporter.workloads.charges import Charge
 from exporter.workloads.usage import OTHER
 
@@ -18,11 +20,14 @@ _HOLDER_GRACE = 2.5  # intervals, in which the fault or the hang that ended it c
 _USER_GRACE = 24  # intervals; a Slurm job closes the GPU between its steps
 
 
-class Sample(NamedTuple):
+class GpuSample(NamedTuple):
     """What one sample of one GPU has shown, for all of its jobs alike. What is unknown is None."""
 
-    view: GpuView
-    hertz: float | None
+    address: str
+    model: str
+    memory_bytes: int
+    verdict: Verdict
+    hertz: float | None  # the mean of the tiles that are awake
     throttled: Mapping[str, float] | None
     errors: Mapping[str, float] | None
     hangs: int | None
@@ -43,8 +48,8 @@ def _merged(totals: Mapping[str, float] | None, more: Mapping[str, float] | None
     return {**(totals or {}), **{name: (totals or {}).get(name, 0.0) + value for name, value in more.items()}}
 
 
-def _with_trouble(use: GpuUse, sample: Sample) -> GpuUse:
-    faults = sample.view.faults
+def _with_trouble(use: GpuUse, sample: GpuSample) -> GpuUse:
+    faults = sample.verdict.faults_for_holders
     return use._replace(
         errors=_merged(use.errors, sample.errors),
         gpu_hangs=use.gpu_hangs if sample.hangs is None else (use.gpu_hangs or 0) + sample.hangs,
@@ -54,7 +59,7 @@ def _with_trouble(use: GpuUse, sample: Sample) -> GpuUse:
     )
 
 
-def _knows_more(sample: Sample, use: GpuUse) -> bool:
+def _knows_more(sample: GpuSample, use: GpuUse) -> bool:
     """Whether the sample turns something unknown into a 0."""
     return (
         (use.errors is None and sample.errors is not None)
@@ -63,30 +68,25 @@ def _knows_more(sample: Sample, use: GpuUse) -> bool:
     )
 
 
-def _with_charge(use: GpuUse, charge: Charge, sample: Sample) -> GpuUse:
+def _with_charge(use: GpuUse, charge: Charge, sample: GpuSample) -> GpuUse:
     own = charge.use
     busy = own.general if own and charge.busy_of is not None else None
     clock_seconds = charge.seconds if sample.hertz and busy != 0 else 0.0  # an idle GPU's clock says nothing
-    return GpuUse(
-        sample.view.info.get("hw.model") or use.model,
-        use.seconds + charge.seconds,
-        use.held + (charge.held or 0.0),
-        use.failed + charge.failed,
-        _plus(use.busy, busy),
-        use.busy_of + (charge.busy_of or 0.0),
-        _plus(use.joules, charge.joules),
-        _plus(use.cost, charge.cost),
-        _peak(use.peak_memory, own.memory if own else None),
-        _peak(use.peak_host_memory, own.host_memory if own else None),
-        sample.view.memory_bytes or use.memory_size,
-        use.megacycles + clock_seconds * (sample.hertz or 0.0) / 1e6,
-        use.clock_seconds + clock_seconds,
-        _merged(use.throttled, sample.throttled),
-        use.errors,
-        use.gpu_hangs,
-        use.hangs,
-        use.faults,
-        use.faults_at_end,
+    return use._replace(
+        model=sample.model or use.model,
+        seconds=use.seconds + charge.seconds,
+        held=use.held + (charge.held or 0.0),
+        failed=use.failed + charge.failed,
+        busy=_plus(use.busy, busy),
+        busy_of=use.busy_of + (charge.busy_of or 0.0),
+        joules=_plus(use.joules, charge.joules),
+        cost=_plus(use.cost, charge.cost),
+        peak_memory=_peak(use.peak_memory, own.memory if own else None),
+        peak_host_memory=_peak(use.peak_host_memory, own.host_memory if own else None),
+        memory_size=sample.memory_bytes or use.memory_size,
+        megacycles=use.megacycles + clock_seconds * (sample.hertz or 0.0) / 1e6,
+        clock_seconds=use.clock_seconds + clock_seconds,
+        throttled=_merged(use.throttled, sample.throttled),
     )
 
 
@@ -125,11 +125,10 @@ class _Running:
 
 
 class JobBook:
-    """In each sample, call `note` for each GPU and then `close_sample`. `wall` is the Unix time of `now`."""
+    """In each sample, call `note` for each GPU and then `close_sample`."""
 
-    def __init__(self, interval: float, new_id: Callable[[], str]) -> None:
+    def __init__(self, interval: float) -> None:
         self._interval = interval
-        self._new_id = new_id
         self._running: dict[Workload, _Running] = {}
         self._present: dict[str, Iterable[Workload]] = {}  # by GPU, in its last sample
         self._ended: list[Job] = []
@@ -148,16 +147,11 @@ class JobBook:
                 self._running[job.workload] = running
 
     def note(
-        self,
-        sample: Sample,
-        charges: Mapping[Workload, Charge],
-        holders: Mapping[Workload, Labels],
-        now: float,
-        wall: float,
+        self, sample: GpuSample, charges: Mapping[Workload, Charge], holders: Mapping[Workload, Labels], moment: Moment
     ) -> None:
-        view = sample.view
-        address = view.address
-        is_troubled = bool(view.faults or sample.errors or sample.hangs)
+        address, verdict, now = sample.address, sample.verdict, moment.now
+        wall = now + moment.offset
+        is_troubled = bool(verdict.faults_for_holders or sample.errors or sample.hangs)
         for workload in self._present.get(address, ()):
             left = self._running.get(workload) if is_troubled and workload not in charges else None
             if left and address in left.gpus:  # the trouble may be what ended it
@@ -173,7 +167,7 @@ class JobBook:
             if is_troubled or use.faults_at_end or _knows_more(sample, use):
                 use = _with_trouble(use, sample)
             running.gpus[address] = use
-            if view.state is Health.UNKNOWN and not view.up:
+            if verdict.state is Health.UNKNOWN and not (verdict.is_up or verdict.stops_work):
                 running.mark_partial()
 
     def _find(self, workload: Workload, labels: Labels | None, since: float, now: float) -> _Running | None:
@@ -186,7 +180,7 @@ class JobBook:
             if len(self._running) >= MOST_JOBS:
                 log.warning("more than %d jobs run: the rest get no record", MOST_JOBS)
                 return None
-            job = Job(self._new_id(), workload, since, since, partial=self._clear_looks < 2)
+            job = Job(new_id(), workload, since, since, partial=self._clear_looks < 2)
             running = self._running[workload] = _Running(job, now)
         elif running.is_recalled:
             running.is_recalled = False

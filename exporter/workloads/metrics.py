@@ -3,9 +3,7 @@
 from exporter.families.engines import TASK
 from exporter.families.errors import CATEGORY, TYPE
 from exporter.families.throttle import REASON
-from exporter.model import OWNER, OWNERS, POD_UID, TEAM, Kind, Metric
-
-CLAIM = "k8s.resourceclaim.name"
+from exporter.model import CLAIM, OWNER, OWNERS, POD_UID, TEAM, Kind, Metric
 
 _TOTAL = Kind.INCREMENT
 ALLOCATION = Metric(

@@ -3,11 +3,12 @@
 from collections.abc import Collection
 from typing import NamedTuple
 
+from exporter.evidence.tenants import Tenants
 from exporter.families.base import Usage
 from exporter.kernel import cgroup
 from exporter.kubernetes.pods import Directory
 from exporter.model import Workload
-from exporter.workloads.tenants import SidecarTenants, Tenants
+from exporter.readings.gpu_readings import GpuReadings
 
 OTHER = Workload()
 _NAMING_SECONDS = 60.0  # a container that the pod watch has not named by then is none of Kubernetes's
@@ -77,18 +78,19 @@ def _knows(directory: Directory, holder: Workload) -> bool:
 class Splitter:
     """Splits one GPU's use and energy between workloads."""
 
-    def __init__(self, tenants: Tenants, *, sidecar: bool = False) -> None:
-        self._tenants = SidecarTenants(tenants.own) if sidecar else tenants
+    def __init__(self, tenants: Tenants) -> None:
+        self._tenants = tenants
         self._nameless_since: dict[str, float] = {}
         self._idle_use = Use({}, None)  # with 0 for each kind of memory that this GPU's clients show
         self._weights: dict[Workload | None, float] = {}
         self.names: dict[str, Workload | None] = {}  # of the owners in the last sample
 
-    def split(self, reports: list[Usage], holders: Collection[Workload], now: float) -> Split:
-        reports = [Usage(*report) for report in reports]
+    def split(self, readings: GpuReadings, holders: Collection[Workload], now: float) -> Split:
+        reports = readings.usage
         last = reports[-1] if reports else Usage(0.0, False, False, {})
         elapsed = sum(report.elapsed for report in reports)
-        lumpy = any(report.lumpy for report in reports)
+        # Work that no client shows will come in a lump, so until then the clients must not read 0.
+        lumpy = readings.has_unseen_work or any(report.lumpy for report in reports)
         owners = _combine(reports)
         if any(use.memory is not None for use in owners.values()):
             self._idle_use = self._idle_use._replace(memory=0)

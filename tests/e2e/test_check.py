@@ -1,5 +1,7 @@
 """`check` answers as node-problem-detector expects: 0 healthy, 1 faulty, 2 unknown."""
 
+import json
+
 import pytest
 
 from exporter.outputs.web.routes import Response
@@ -7,7 +9,9 @@ from tests.support.certificates import Authority
 from tests.support.exporter import Exporter, eventually, free_port, run
 from tests.support.listener import get, hashed, listening
 
-OURS = b"sysman_exporter_build_info 1\n"
+STARTING = {"node": "n", "versions": {}, "families": [], "missing": 0, "gpus": []}
+EMPTY = STARTING | {"versions": {"version": "0.2.0"}, "families": ["health"]}
+UNREAD = EMPTY | {"gpus": [{"address": "a", "state": "unknown", "faults": []}]}
 
 
 def check(*arguments, env=None):
@@ -25,13 +29,15 @@ def test_a_fault_is_1_and_names_the_gpu(tmp_path):
 @pytest.mark.parametrize(
     ("status", "body", "message"),
     [
-        (200, OURS + b'hw_gpu_up{pci_bdf="a"} 0\nhw_status{pci_bdf="a",hw_state="ok"} 1\n', "no readings from a"),
-        (200, OURS + b'hw_gpu_up{pci_bdf="a"} 1\n', "the family health is off"),
+        (200, json.dumps(UNREAD).encode(), "no readings from a"),
+        (200, json.dumps(UNREAD | {"families": []}).encode(), "the family health is off"),
+        (200, json.dumps(EMPTY).encode(), "has found no GPU"),
+        (200, json.dumps(STARTING).encode(), "has not taken a sample"),
         (200, b"node_load1 1\n", "is not a sysman-exporter"),
         (200, b"<html>\xff", "is not a sysman-exporter"),
         (503, b"", "status 503"),
     ],
-    ids=["unread", "health off", "another exporter", "junk", "refusal"],
+    ids=["unread", "health off", "no GPU", "starting", "another exporter", "junk", "refusal"],
 )
 def test_what_is_not_known_is_2(status, body, message):
     with listening(answer=lambda *_: Response(status, {}, body)) as port:

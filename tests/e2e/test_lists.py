@@ -11,7 +11,7 @@ import pytest
 
 from exporter.jobs import GpuUse, Job
 from exporter.model import Workload
-from exporter.state.store import Store
+from exporter.store.database import Store
 from tests.support.exporter import Exporter, eventually, run
 from tests.support.listener import get
 

@@ -8,9 +8,9 @@ from typing import NamedTuple
 import pytest
 
 from exporter import app
-from exporter.config import scenario
 from exporter.config.settings import Settings
 from exporter.outputs.prometheus import as_text
+from exporter.simulator import scenario
 from tests.support.exporter import Series
 
 INTERVAL = 0.2
@@ -31,7 +31,7 @@ def run_until(tmp_path):
         """The steps up to the first sample that `is_last` accepts, or of that many seconds."""
         path = tmp_path / "node.yaml"
         path.write_text(json.dumps({"node": "b60", "pods": pods, "events": [ASLEEP, *events]}))
-        parts = app.Parts(Settings(simulate=scenario.load(str(path)), interval=INTERVAL, idle_interval=idle_interval))
+        parts = app.Parts(Settings(scenario=scenario.load(str(path)), interval=INTERVAL, idle_interval=idle_interval))
         kernel_log, steps = parts.kernel_log(), []
         with contextlib.closing(parts.sampler(None, kernel_log)) as sampler, app.running([kernel_log]):
             sampler.sample(patient=True)

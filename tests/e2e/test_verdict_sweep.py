@@ -13,8 +13,8 @@ from contextlib import closing
 import pytest
 
 from exporter import app
-from exporter.config import scenario
 from exporter.config.settings import Settings
+from exporter.simulator import scenario
 
 SPEED = 20
 INTERVAL = 5
@@ -52,7 +52,7 @@ def test_no_wrong_verdict_in_either_direction(seed, caplog):
     caplog.set_level(logging.INFO)
     spec, faulty = node(seed)
     kill_at = random.Random(seed).randrange(4, SAMPLES // 2)
-    parts = app.Parts(Settings(simulate=spec, interval=INTERVAL / SPEED, idle_interval=0))
+    parts = app.Parts(Settings(scenario=spec, interval=INTERVAL / SPEED, idle_interval=0))
     parts.options = parts.options._replace(hang_seconds=HANG / SPEED)
     epoch = parts.options.simulation["epoch"]
     was_failed = set()
@@ -60,29 +60,33 @@ def test_no_wrong_verdict_in_either_direction(seed, caplog):
     with closing(parts.sampler()) as sampler:
         for number in range(20 * SAMPLES):
             now = (time.monotonic() - epoch) * SPEED
-            if number == kill_at and sampler.supervisor.current:
-                sampler.supervisor.current.process.kill()
+            if number == kill_at and sampler.gatherer.supervisor.workers.current:
+                sampler.gatherer.supervisor.workers.current.process.kill()
             snapshot = sampler.sample(patient=number < 2)
             assert len(snapshot.gpus) == len(spec["gpus"])
             for index, gpu in enumerate(snapshot.gpus):
                 if now < faulty.get(index, 1e9) - 4 * INTERVAL:
-                    assert not gpu.faults, f"{gpu.address} answers, and is {gpu.state}: {gpu.why}"
+                    assert not gpu.verdict.faults, (
+                        f"{gpu.address} answers, and is {gpu.verdict.state}: {gpu.verdict.why}"
+                    )
                 if now > faulty.get(index, 1e9):
                     # Samples are counted, not seconds, since a busy machine stretches the time of both sides alike.
                     late_samples[index] += 1
-                    assert gpu.state != "ok" or late_samples[index] < 30, f"{gpu.address} is still ok"
-                assert gpu.state == "failed" or index not in was_failed, f"{gpu.address} healed without evidence"
-                was_failed |= {index} if gpu.state == "failed" else set()
+                    assert gpu.verdict.state != "ok" or late_samples[index] < 30, f"{gpu.address} is still ok"
+                assert gpu.verdict.state == "failed" or index not in was_failed, (
+                    f"{gpu.address} healed without evidence"
+                )
+                was_failed |= {index} if gpu.verdict.state == "failed" else set()
             if number >= SAMPLES and was_failed == faulty.keys() and healthy_are_read(snapshot, faulty):
                 return
             time.sleep(INTERVAL / SPEED)
-    pytest.fail(f"it never settled: {[(gpu.state, gpu.why, gpu.families.get('power')) for gpu in snapshot.gpus]}")
+    pytest.fail(f"it never settled: {[(gpu.verdict, gpu.families.get('power')) for gpu in snapshot.gpus]}")
 
 
 def healthy_are_read(snapshot, faulty):
     measured = {dict(series.labels)["pci.bdf"] for series in snapshot.values if series.metric.name == "hw.power"}
     return all(
-        gpu.state == "ok" and gpu.address in measured and gpu.families["power"].source == "sysman"
+        gpu.verdict.state == "ok" and gpu.address in measured and gpu.families["power"].source == "sysman"
         for index, gpu in enumerate(snapshot.gpus)
         if index not in faulty
     )

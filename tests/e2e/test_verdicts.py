@@ -66,21 +66,12 @@ def test_the_route_is_behind_the_listener_s_guards(tmp_path):
         assert [get(exporter.port, "/api/v1/gpus", user=user).status for user in (None, "me:hunter2")] == [401, 200]
 
 
-def test_doctor_works_against_an_exporter_without_the_route():
-    metrics = b"""sysman_exporter_build_info{k8s_node_name="old",version="0.1.0"} 1
-sysman_exporter_source_up{source="driver"} 1
-hw_gpu_up{pci_bdf="a"} 1
-hw_status{pci_bdf="a",hw_state="failed"} 1
-hw_gpu_fault{pci_bdf="a",hw_gpu_fault_reason="wedged"} 1
-sysman_exporter_family_status{pci_bdf="a",family="health",state="ok",source="sysman"} 1
-hw_gpu_up{pci_bdf="b"} 0
-hw_status{pci_bdf="b",hw_state="ok"} 1
-"""
+@pytest.mark.parametrize(("command", "status"), [("doctor", 1), ("check", 2), ("top", 1)])
+def test_an_exporter_without_the_route_is_said_to_be_too_old(command, status):
+    metrics = b'sysman_exporter_build_info{version="0.1.0"} 1\nhw_status{hw_id="a",hw_state="ok"} 1\n'
     with listening(answer=lambda request: Response(200 if request.path == "/metrics" else 404, {}, metrics)) as port:
-        done = run("doctor", "--format=json", f"--url=127.0.0.1:{port}")
-    report = json.loads(done.stdout)
-    assert (done.returncode, report["node"]) == (1, "old")
-    assert [(gpu["state"], gpu["faults"]) for gpu in report["gpus"]] == [("failed", ["wedged"]), ("unknown", [])]
+        done = run(command, f"--url=127.0.0.1:{port}")
+    assert (done.returncode, "too old" in done.stdout + done.stderr) == (status, True)
 
 
 def test_a_gpu_of_which_nothing_is_known_is_unknown_everywhere(tmp_path):

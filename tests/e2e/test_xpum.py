@@ -10,6 +10,7 @@ import pytest
 
 from exporter.config import sources
 from exporter.config.values import UsageError
+from exporter.simulator import scenario
 from tests.support.exporter import ROOT, Exporter, Series, eventually, run
 
 NODE = "--simulate=max1550x2,b60"
@@ -85,7 +86,7 @@ INDEXES = {
 def settings(environment, *flags):
     parser = argparse.ArgumentParser()
     sources.add_flags(parser)
-    return sources.gather(parser.parse_args(flags), environment, {})
+    return sources.gather(parser.parse_args(flags), environment, {}, scenario.load)
 
 
 def families(metrics, *flags, **more):

@@ -1,5 +1,6 @@
-# The scenario from which store-1-jobs.db was written, with a GPU-hour at 3600 and the team label `team`.
+# The scenario from which store-1-jobs.db was written by 05bd85c, with a GPU-hour at 3600 and the team label `team`.
 node: max1100x3
+boot: first
 pods:
   - {namespace: ml, name: train-0, gpus: [0, 1], memory: 4GiB, owner: Job/train, labels: {team: vision}, at: 4s, until: 14s}
   - {name: simulation, job: 42, gpus: [2]}

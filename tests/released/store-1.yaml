@@ -1,4 +1,4 @@
-# The scenario from which store-1.db was written, on node-1. GPU 3 was acknowledged after the exporter had stopped.
+# The scenario from which store-1.db was written by 05bd85c, on node-1. GPU 3 was acknowledged after the exporter had stopped.
 node: [max1550, b60x3]
 boot: first
 pods:

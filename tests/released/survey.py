@@ -41,19 +41,22 @@ def variables():
     from exporter.config import sources
     from exporter.config.settings import DECLARATIONS
     from exporter.config.values import UsageError
-    from exporter.outputs.otlp_settings import otlp_settings
+    from exporter.outputs.otlp.settings import otlp_settings
 
     def outcome(more):
-        environment = {"OTEL_EXPORTER_OTLP_ENDPOINT": "http://localhost"} | more
+        environment = {"OTEL_EXPORTER_OTLP_ENDPOINT": "localhost", "OTEL_LOGS_EXPORTER": "otlp"} | more
         try:
-            return sources.gather(argparse.Namespace(), environment, {}), otlp_settings(environment)
+            found = sources.gather(argparse.Namespace(), environment, {}, str)
+            return found, otlp_settings(environment, "METRICS"), otlp_settings(environment, "LOGS")
         except UsageError:
             return None
 
     names = {each for one in DECLARATIONS.values() for each in (one.variable, one.also) if each}
     names |= {*re.findall(r"\b(?:OTEL|XPUM)_\w+", "".join(page.read_text() for page in Path("docs").glob("*.md")))}
     for name in sorted(names):
-        if any(outcome({name: text}) != outcome({}) for text in ("\x01", "true", "none")):
+        if any(
+            outcome({name: text}) != outcome({}) for text in ("\x01", "true", "none", "grpc", "gzip", "1000", "a=b")
+        ):
             yield "variable", name
 
 
@@ -81,7 +84,7 @@ def metrics():
 
 
 def served(folder):
-    """The routes that answer, and the labels that a simulated node's series have."""
+    """The routes that answer, the fields of the API, and the labels that a simulated node's series have."""
     from tests.support.exporter import Exporter
 
     (folder / "node.yaml").write_text(json.dumps(_NODE))
@@ -89,8 +92,15 @@ def served(folder):
     with Exporter(f"--simulate={folder / 'node.yaml'}", *flags) as exporter:
         late = {"hw_gpu_eu_stalls_ratio", "hw_gpu_eu_occupancy_ratio", "hw_gpu_workload_utilization_ratio"}
         series = exporter.until(lambda series: late <= series.names())
-        paths = re.findall(r'"(/[\w/]*)"', "".join(path.read_text() for path in Path("exporter").rglob("routes.py")))
+        paths = re.findall(
+            r'"(/[\w/]*)"', "".join(path.read_text() for path in Path("exporter/outputs/web").glob("*.py"))
+        )
         yield from (("route", path) for path in sorted(set(paths)) if exporter.get(path)[0] == 200)
+        node = exporter.document("/api/v1/gpus")
+        exporter.until(lambda _: bool(exporter.events()))
+        lists = {"event": exporter.events(), "job": exporter.document("/api/v1/jobs")["jobs"]}
+        for kind, documents in {"node": [node], "gpu": node["gpus"], **lists}.items():
+            yield from (("field", kind, name) for name in documents[0])
     yield from sorted({("label", sample.name, label) for sample in series.samples for label in sample.labels})
 
 

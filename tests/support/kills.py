@@ -9,7 +9,7 @@ import sqlite3
 import threading
 import time
 
-from exporter.state.store import Store
+from exporter.store.database import Store
 from tests.support.exporter import Exporter, eventually
 from tests.support.kernel_log import KernelLog
 

@@ -4,9 +4,9 @@ import json
 from functools import partial
 
 from exporter.events import from_document
-from exporter.state.pages import event_page, job_page
-from exporter.state.query import JobQuery, Query
-from exporter.state.store import Store
+from exporter.store.database import Store
+from exporter.store.pages import event_page, job_page
+from exporter.store.query import JobQuery, Query
 
 ALL_EVENTS, ALL_JOBS = Query(limit=10**6), JobQuery(limit=10**6)
 

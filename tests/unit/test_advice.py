@@ -3,34 +3,35 @@
 import pytest
 
 from exporter.config.settings import Settings
-from exporter.health.advice import Advisor
 from exporter.health.conditions import usable_condition_of
-from exporter.health.silence import Silences
-from exporter.health.verdict import state_of
-from exporter.model import Fault, GpuView, Silence, Snapshot
+from exporter.health.severities import SocketSeverities
+from exporter.model import Fault, GpuView, Snapshot
 from tests.support.health_socket import CRITICAL, FAILED, OK, UNKNOWN, WARNING
+from tests.unit import test_verdict as cases
 
 SILENT = "unresponsive"
+
+
+def shown(text, settled):
+    """The symptoms of those faults and no others."""
+    if text in ("unknown", "gone"):
+        return {"contact": None, "is_gone": text == "gone", "is_complete": settled}
+    reported = {fault: fault in text.split() for fault in Fault if fault != SILENT}
+    return (cases.STUCK if SILENT in text else {}) | {"reported": reported, "is_complete": settled}
 
 
 class Node:
     """Each GPU of a sample is `ok`, `unknown` or its faults. `a1` is a virtual function of the first."""
 
     def __init__(self, withdraw=None):
-        self._advisor = Advisor(Settings().health_withdraw if withdraw is None else withdraw)
-        self._silences = Silences()
-        self._last = {}
+        self._advisor = SocketSeverities(Settings().health_withdraw if withdraw is None else withdraw)
+        self._node = cases.Node(cases.RULES._replace(hang_seconds=0))
 
     def sample(self, now, *gpus, settled=True, **functions):
-        views = []
-        for name, text in [*zip("abcdefgh", gpus, strict=False), *functions.items()]:
-            faults = tuple(Fault(word) for word in text.split() if word not in ("ok", "unknown"))
-            state = state_of(faults, known=text != "unknown")
-            info = {"hw.parent": name[0]} if name[1:] else {}
-            silence = self._last.get(name, Silence.NONE)
-            views.append(GpuView(name, info, True, state, faults, {}, (), silence=silence, is_settled=settled))
-        self._last = self._silences.follow(views, now)
-        views = tuple(view._replace(silence=self._last.get(view.address, Silence.NONE)) for view in views)
+        physical = (shown(text, settled) for text in gpus)
+        verdicts = self._node.sample(now, *physical, **{name: shown(text, settled) for name, text in functions.items()})
+        parents = {name: {"hw.parent": name[0]} for name in functions}
+        views = tuple(GpuView(name, parents.get(name, {}), verdict, {}, (), 0) for name, verdict in verdicts.items())
         self.usable = usable_condition_of(Snapshot(now, "node", {}, views)).status
         self.advice = {each.gpu.address: each for each in self._advisor.advise(views)}
         return [each.severity for each in self.advice.values()]
@@ -88,13 +89,6 @@ def test_when_no_gpu_answers_none_is_withdrawn_for_that(third):
     assert "suspected" in node.advice["a"].message
 
 
-def test_the_last_to_recover_from_a_silent_node_gets_two_more_minutes():
-    node = Node()
-    node.sample(0, SILENT, SILENT)
-    node.sample(600, SILENT, SILENT)
-    assert [node.sample(now, "ok", SILENT)[1] for now in (605, 724, 725)] == [WARNING, WARNING, CRITICAL]
-
-
 def test_a_gpu_that_was_withdrawn_stays_so_when_the_rest_fall_silent():
     node = Node()
     node.sample(0, SILENT, "ok", "ok")
@@ -112,7 +106,7 @@ def test_gpus_that_fail_one_after_another_are_all_withdrawn():
 def test_unknown_takes_no_gpu_away_and_gives_none_back():
     node = Node()
     assert node.sample(0, "ok", "gone", "overheated") == [OK, FAILED, WARNING]
-    assert node.sample(5, "unknown", "unknown", "unknown") == [UNKNOWN, FAILED, WARNING]
+    assert node.sample(8, "unknown", "unknown", "unknown") == [UNKNOWN, FAILED, WARNING]
     assert node.usable == "Unknown"
     assert node.sample(10, "ok", SILENT, "ok") == [OK, FAILED, OK]  # it came back, and has never answered
     assert node.sample(15, "ok", "ok", "ok") == [OK, OK, OK]

@@ -71,7 +71,7 @@ def test_the_watch_waits_after_429_and_goes_on_without_listing(api, watch):
 def test_events_and_conditions_wait_after_429_and_are_not_lost(api, monkeypatch):
     monkeypatch.setattr(node_health, "_RETRY_SECONDS", 0.05)
     api.pauses = ["1"]
-    health = node_health.NodeHealth(KubernetesApi(), "node-1", None)
+    health = node_health.NodeHealth(KubernetesApi(), "node-1", None, "")
     health.observe(Snapshot(1000, "node-1", {}))
     health.tell(new_event(1000, "0000:03:00.0", EventKind.HANG, "a hang"))
     health.start()

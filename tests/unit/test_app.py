@@ -6,8 +6,8 @@ import time
 import pytest
 
 from exporter import app, cli
-from exporter.config.scenario import load
 from exporter.config.settings import DECLARATIONS, Settings
+from exporter.simulator.scenario import load
 from tests.support.apiserver import ApiServer
 
 
@@ -40,7 +40,7 @@ def test_putting_everything_together_starts_no_thread(tmp_path, monkeypatch):
         monkeypatch.setenv("OTEL_LOGS_EXPORTER", "otlp")
         settings = Settings(
             state_directory=str(tmp_path),
-            simulate=load("b60"),
+            scenario=load("b60"),
             web_listen_address=("127.0.0.1", 0),
             kubelet_socket=str(tmp_path / "kubelet.sock"),
             kubernetes_watch_pods=True,
@@ -54,7 +54,7 @@ def test_putting_everything_together_starts_no_thread(tmp_path, monkeypatch):
         "LogWatch",
         "Listener",
         "NodeHealth",
-        "OtlpOutput",
+        "MetricPusher",
         "EventPusher",
         "StoredJournal",
         "Loop",

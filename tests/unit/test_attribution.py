@@ -7,14 +7,15 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from exporter.evidence.tenants import Tenants, holder_labels
 from exporter.families import errors, power, throttle
 from exporter.kubernetes.podresources import Allocation
 from exporter.kubernetes.pods import Directory, Pod
 from exporter.model import Card, Workload
 from exporter.workloads import metrics
 from exporter.workloads.attribution import Account, Attribution
-from exporter.workloads.tenants import Tenants
-from tests.support.readings import ADDRESS, INTERVAL, Feed, select
+from exporter.workloads.charges import Prices
+from tests.support.readings import INTERVAL, Feed, at, select, usage_of
 
 CACHE = (errors.ERRORS, ("error.type", "uncorrected"), ("error.category", "cache"))
 
@@ -26,7 +27,7 @@ class Books:
         self.directory = Directory() if watch else None
         if watch:
             self.directory.up = True
-        self.attribution = Attribution(Tenants(None, self.directory, ["system/*"], Workload()), sidecar=False)
+        self.attribution = Attribution(Tenants(None, self.directory, ["system/*"], Workload(), ""))
         self.feed, self.now = Feed(), -INTERVAL
 
     def name(self, *pods, namespace="ml"):
@@ -35,17 +36,12 @@ class Books:
 
     def step(self, holders, busy=None, *, complete=True, more=None, read=True):
         self.now += INTERVAL
-        owners = {
-            owner if ":" in owner or not owner else f"container:{owner}": ({"compute": share * INTERVAL}, 1024)
-            for owner, share in (busy or {}).items()
-        }
         readings = {(power.ENERGY,): (100 * self.now, self.now, self.now, 400, 0, "")} | (more or {})
-        usage = None if busy is None else (INTERVAL, complete, True, owners)
+        usage = None if busy is None else usage_of(INTERVAL, busy, complete=complete)
         self.device = self.feed.sample(self.now, readings if read else {}, usage=usage)
         held = {Workload("ml", pod, "main"): () for pod in holders}
-        self.attribution.settle(ADDRESS, (), self.feed.ledger, held, self.now)
-        self.values = {}
-        self.attribution.publish(self.values, self.now)
+        self.attribution.settle(self.feed.evidence(self.now, held), None, Prices(), at(self.now), can_blame=False)
+        self.values = self.attribution.publish(at(self.now))
 
     def rates(self, metric, pods, *arguments, **keywords):
         """What a counter gains in a second once it has settled, or a gauge's value, for each pod."""
@@ -210,7 +206,7 @@ def test_workloads_past_the_limit_fold_into_other(caplog):
     ],
 )
 def test_holder_labels(holders, labels):
-    assert [value for _, value in Attribution.holder_labels({Workload(*each): () for each in holders})] == labels
+    assert [value for _, value in holder_labels({Workload(*each): () for each in holders})] == labels
 
 
 def test_who_is_a_tenant():
@@ -221,28 +217,26 @@ def test_who_is_a_tenant():
 
     directory = Directory()
     directory.put(("ml", "done"), Pod("", True, (), {}))
-    tenants = Tenants(Kubelet(), directory, ["intel-xpumd/*"], Workload("monitoring", "me"))
+    tenants = Tenants(Kubelet(), directory, ["intel-xpumd/*"], Workload("monitoring", "me"), "")
     cards = [Card("0000:03:00.0", name="card1"), Card("0000:04:00.0", name="card1")]
     assert tenants.holders(cards, gone={"0000:04:00.0"}) == {"0000:03:00.0": {("ml", "a", "main", ""): ()}}
 
 
-def hold(attribution, feed, now, namespaces, address=ADDRESS):
+def hold(attribution, feed, now, namespaces):
     """One pod of each namespace holds a GPU for this sample."""
-    attribution.settle(
-        address, (("pci.bdf", address),), feed.ledger, {Workload(name, "p", "c"): () for name in namespaces}, now
-    )
+    gpu = feed.evidence(now, [Workload(name, "p", "c") for name in namespaces])
+    attribution.settle(gpu, None, Prices(), at(now), can_blame=False)
 
 
 def held_by_namespace(attribution, now):
-    values = {}
     for _ in range(2):  # a new counter shows 0 once
-        attribution.publish(values, now)
+        values = attribution.publish(at(now))
     found = (series for series in values if series.metric is metrics.NAMESPACE_HELD_TIME)
     return {dict(series.labels)["k8s.namespace.name"]: values[series] for series in found}
 
 
 def test_8000_namespaces_that_come_and_go_leave_the_latest_2000():
-    attribution, feed = Attribution(Tenants(None, None, [], Workload())), Feed()
+    attribution, feed = Attribution(Tenants(None, None, [], Workload(), "")), Feed()
     for step in range(40):
         hold(attribution, feed, now := 30.0 * step, (f"ci-{200 * step + number}" for number in range(200)))
         found = held_by_namespace(attribution, now)
@@ -250,7 +244,7 @@ def test_8000_namespaces_that_come_and_go_leave_the_latest_2000():
 
 
 def test_namespaces_beyond_the_limit_that_are_all_there_are_summed_and_none_is_dropped():
-    attribution, feed = Attribution(Tenants(None, None, [], Workload())), Feed()
+    attribution, feed = Attribution(Tenants(None, None, [], Workload(), "")), Feed()
     for now in (0.0, INTERVAL, 2 * INTERVAL):
         hold(attribution, feed, now, map(str, range(2100)))
     found = held_by_namespace(attribution, now)
@@ -258,10 +252,10 @@ def test_namespaces_beyond_the_limit_that_are_all_there_are_summed_and_none_is_d
 
 
 def test_a_workload_counts_towards_the_limit_once_for_each_of_its_gpus():
-    attribution, feed, values = Attribution(Tenants(None, None, [], Workload())), Feed(), {}
+    attribution = Attribution(Tenants(None, None, [], Workload(), ""))
     for gpu in range(8):
-        hold(attribution, feed, 0.0, map(str, range(300)), f"0000:0{gpu}:00.0")
-    attribution.publish(values, 0.0)
+        hold(attribution, Feed(f"0000:0{gpu}:00.0"), 0.0, map(str, range(300)))
+    values = attribution.publish(at(0.0))
     assert (
         len([each for each in values if each.metric is metrics.HELD_TIME and "k8s.pod.name" in dict(each.labels)])
         == 2000

@@ -8,82 +8,13 @@ import pytest
 
 from exporter.cli import build_parser
 from exporter.config import prices, sources
-from exporter.families import engines, memory, power
+from exporter.evidence.tenants import Tenants
 from exporter.jobs import packed, unpacked
 from exporter.kubernetes.podresources import Allocation
-from exporter.kubernetes.pods import Directory, Pod
-from exporter.model import Card, Fault, GpuView, Health, Workload
-from exporter.sampling.job_keeper import JobKeeper
-from exporter.state.journal import Journal
-from exporter.state.query import JobQuery
+from exporter.model import Card, Fault, Workload
 from exporter.workloads import metrics
-from exporter.workloads.attribution import Attribution
-from exporter.workloads.charges import Prices
-from exporter.workloads.tenants import Tenants
-from tests.support.readings import ADDRESS, INTERVAL, Feed, select
-
-WATTS = 100
-PRICES = Prices(hour=3600, kwh=3.6e6 / 1000)  # 1 for a second, and 1 for 1,000 J
-
-
-def workload(name):
-    return Workload(job=name[4:]) if name.startswith("job:") else Workload("ml", name, "main")
-
-
-class Node:
-    """One GPU under one exporter. Containers' ids are their pods' names, and `totals` has what the counters gained."""
-
-    def __init__(self, *, named="abc", now=0.0, left_running=()):
-        self.directory = Directory()
-        self.directory.up = True
-        for pod in named:
-            self.directory.put(("ml", pod), Pod(pod, False, (), {pod: "main"}))
-        self.attribution = Attribution(Tenants(None, self.directory, [], Workload()))
-        self.feed, self.now, self.journal = Feed(), now - INTERVAL, Journal()
-        recalled = [(list(left_running), False)]
-        self.journal.take_jobs = lambda: recalled.pop() if recalled else ([], False)
-        self.keeper = JobKeeper(self.journal, INTERVAL)
-        self.totals, self._last = Counter(), {}
-
-    def step(self, holders, busy=None, *, seconds=INTERVAL, read=True, fault=None, gpu_busy=None):
-        """`busy` is each client's share, or None if they can't be seen; `gpu_busy` is each tile's."""
-        self.now = now = self.now + seconds
-        readings = {(power.ENERGY,): (WATTS * now, now, now, 400, 0, "")}
-        for tile, share in enumerate(gpu_busy or ()):
-            labels = (engines.TASK, "general"), ("hw.gpu.subdevice", str(tile))
-            readings |= {(engines.UTILIZATION, *labels): share, (engines.BUSY_TIME, *labels): share * seconds}
-            readings[memory.USAGE, labels[1]] = 1000
-        owners = {
-            name if ":" in name or not name else f"container:{name}": ({"compute": share * seconds}, 1024)
-            for name, share in (busy or {}).items()
-        }
-        read = read and not fault
-        self.feed.sample(
-            now, readings if read else {}, usage=(seconds, busy is not None, True, owners) if read else None
-        )
-        view = GpuView(ADDRESS, {}, read, Health.FAILED if fault else Health.OK, (fault,) if fault else (), {}, ())
-        held = {workload(pod): () for pod in holders}
-        self.keeper.begin(now)
-        charges = self.attribution.settle(ADDRESS, (), self.feed.ledger, held, now, view, PRICES)
-        gpu = SimpleNamespace(ledger=self.feed.ledger, incidents=[])
-        self.keeper.note(gpu, view, charges, held, now, reads_log=False, can_blame=False)
-        self.keeper.finish(now, knows_holders=True)
-        for _ in range(2):  # a new counter shows 0 at first
-            self.values = {}
-            self.attribution.publish(self.values, now)
-        for series, value in self.values.items():
-            labels = dict(series.labels)
-            if series.metric.counter and labels.get(engines.TASK, "general") == "general":
-                who = labels.get("k8s.pod.name") or ("slurm.job.id" in labels and f"job:{labels['slurm.job.id']}") or ""
-                assert value >= self._last.get(series, 0.0)
-                self.totals[series.metric, who] += value - self._last.get(series, 0.0)
-                self._last[series] = value
-
-    def total(self, metric):
-        return sum(value for (each, _), value in self.totals.items() if each is metric)
-
-    def bill(self, who, *wanted):
-        return pytest.approx([self.totals[metric, who] for metric in wanted])
+from tests.support.bills import WATTS, Node, workload
+from tests.support.readings import ADDRESS, INTERVAL, select
 
 
 def test_a_sole_holder_gets_the_mean_of_its_gpu_s_tiles_where_clients_can_t_be_seen():
@@ -176,7 +107,7 @@ def test_the_sums_hold_and_the_records_agree_with_the_counters(seed):
                 energy = node.total(metrics.ENERGY) + node.total(metrics.UNALLOCATED_ENERGY)
                 assert energy == pytest.approx(WATTS * (last_read - first_read))
         counters.update(node.totals)
-        jobs = list(node.journal.jobs(JobQuery()).jobs)
+        jobs = node.ended + node.running
         records += [job for job in jobs if job.has_ended]
         left_running = [unpacked(packed(job)) for job in jobs if not job.has_ended]
         now = node.now + 200  # too long for an estimate
@@ -204,7 +135,7 @@ def test_the_sums_hold_and_the_records_agree_with_the_counters(seed):
 )
 def test_a_monitor_s_claim_on_every_gpu_is_no_tenancy(pod, cards, claim, is_tenant):
     allocations = [Allocation(Workload(*pod.split("/"), "main"), f"0000:0{bus}:00.0", claim) for bus in cards]
-    tenants = Tenants(SimpleNamespace(allocations=lambda: allocations), None, [], Workload())
+    tenants = Tenants(SimpleNamespace(allocations=lambda: allocations), None, [], Workload(), "")
     present = [Card(f"0000:0{bus}:0{2 * (not bus)}.0", render="renderD128") for bus in (0, 3, 4)]
     assert bool(tenants.holders(present, ())) == is_tenant
 
@@ -238,4 +169,4 @@ def test_a_price_that_could_be_misread_is_refused(text):
 def test_prices_in_the_settings_file_may_be_a_map_as_in_the_chart(tmp_path):
     (tmp_path / "settings.yaml").write_text("billing:\n  gpu_hour:\n    B60: 0.4\n    Max 1550: 2\n")
     flags = build_parser("serve").parse_args([f"--config.file={tmp_path}/settings.yaml"])
-    assert sources.gather(flags, {}, {}).billing_gpu_hour == (("b60", 0.4), ("max 1550", 2))
+    assert sources.gather(flags, {}, {}, None).billing_gpu_hour == (("b60", 0.4), ("max 1550", 2))

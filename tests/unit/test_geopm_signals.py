@@ -4,8 +4,7 @@ import time
 
 import pytest
 
-from exporter.app import open_node, worker_options
-from exporter.config import scenario
+from exporter.app import open_node
 from exporter.config.settings import Settings
 from exporter.config.values import UsageError
 from exporter.families.base import Unavailable
@@ -13,7 +12,7 @@ from exporter.geopm import controls
 from exporter.geopm.board import Board, Reading
 from exporter.geopm.signals import SIGNALS, find_signal
 from exporter.levelzero.constants import Result
-from exporter.simulator import driver
+from exporter.simulator import driver, scenario
 from exporter.simulator.answers import Answers, Refusal
 from exporter.simulator.parts import Part
 
@@ -60,7 +59,7 @@ class RareDriver(driver.Driver):
 
 
 def board_of(node, wanted=None):
-    return Board(open_node(worker_options(Settings(simulate=scenario.load(str(node))))), wanted)
+    return Board(open_node(Settings(scenario=scenario.load(str(node)))), wanted)
 
 
 def read(board, name, domain, index):

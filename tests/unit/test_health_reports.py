@@ -5,11 +5,11 @@ from collections import defaultdict
 import pytest
 
 from exporter.events import EventKind, new_event
-from exporter.health.changes import VerdictChanges
-from exporter.health.conditions import condition_of, is_known
-from exporter.health.verdict import state_of
+from exporter.health.conditions import condition_of
+from exporter.health.faults import state_of
+from exporter.history.verdict_changes import VerdictChanges
 from exporter.kubernetes.api import KubernetesApi
-from exporter.model import GpuView, Health, Snapshot, State, Status, Workload
+from exporter.model import GpuView, Health, Snapshot, State, Status, Verdict, Workload
 from exporter.outputs import node_health
 from tests.support.apiserver import ApiServer, pod
 from tests.support.exporter import ROOT, eventually
@@ -30,14 +30,13 @@ class Reporter(node_health.NodeHealth):
     """Makes the events of each change of verdict, as a sampler would."""
 
     def __init__(self):
-        super().__init__(KubernetesApi(), "node-1", None)
+        super().__init__(KubernetesApi(), "node-1", None, "")
         self.changes, self.holders = defaultdict(VerdictChanges), {}
 
     def observe(self, snapshot):
         for gpu in snapshot.gpus:
-            seen = gpu if is_known(gpu, snapshot) else gpu._replace(state=Health.UNKNOWN)
-            if event := self.changes[gpu.address].follow(seen, snapshot.time):
-                before = self.holders.get(gpu.address, ()) if gpu.faults else ()
+            if event := self.changes[gpu.address].follow(gpu.address, gpu.verdict, snapshot.time):
+                before = self.holders.get(gpu.address, ()) if gpu.verdict.faults else ()
                 self.tell(event._replace(holders=gpu.holders or before))
             self.holders[gpu.address] = gpu.holders
         super().observe(snapshot)
@@ -52,10 +51,10 @@ def health(api):
     health.stop(0)  # or it would find the next test's server
 
 
-def snapshot(*faults, holders=TRAINER, up=True):
-    return Snapshot(
-        1_800_000_000, "node-1", {}, (GpuView("0000:03:00.0", {}, up, state_of(faults), faults, {}, holders),)
-    )
+def snapshot(*faults, holders=TRAINER, up=True, **more):
+    state = state_of(faults) if up or faults else Health.UNKNOWN
+    verdict = Verdict(state, faults, is_up=up, has_failed_for_good=state is Health.FAILED, **more)
+    return Snapshot(1_800_000_000, "node-1", {}, (GpuView("0000:03:00.0", {}, verdict, {}, holders, 0),))
 
 
 def events(api, count):
@@ -119,8 +118,7 @@ def test_only_the_pod_that_is_blamed_hears_of_its_hang_and_without_one_all_holde
 
 
 def test_a_remembered_fault_keeps_the_time_of_the_transition(api, health):
-    remembered = snapshot("memory")
-    health.observe(remembered._replace(gpus=(remembered.gpus[0]._replace(since=1_700_000_000),)))
+    health.observe(snapshot("memory", since=1_700_000_000))
     eventually(lambda: bool(api.conditions))
     assert api.conditions[0]["lastTransitionTime"] == "2023-11-14T22:13:20Z"
 
@@ -159,8 +157,8 @@ def test_a_restart_moves_no_transition_and_a_change_does(api, both):
 
 def test_a_new_exporter_clears_no_condition_before_it_has_asked_the_driver(api, both):
     health = both()
-    for early in (snapshot(up=False), snapshot()):
-        health.observe(early._replace(gpus=(early.gpus[0]._replace(is_settled=False),)))
+    for up in (False, True):
+        health.observe(snapshot(up=up, is_settled=False))
     health.observe(snapshot("wedged")._replace(time=1_800_000_001))
     eventually(lambda: bool(api.conditions))
     assert [each["status"] for each in api.conditions] == ["False", "False"]

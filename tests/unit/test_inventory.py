@@ -5,7 +5,7 @@ import shutil
 import pytest
 
 from exporter.kernel.sysfs import Sysfs
-from exporter.sampling.inventory import Inventory
+from exporter.supervision.inventory import Inventory
 
 A, B, C = "0000:03:00.0", "0000:4d:00.0", "0000:9a:00.0"
 

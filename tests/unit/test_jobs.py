@@ -1,19 +1,19 @@
 """When a job ends, what is found in its record, and how the store keeps it."""
 
 import contextlib
-import itertools
 
 import pytest
 
+from exporter.clock import Moment
 from exporter.jobs import GpuUse, Job, packed, unpacked
-from exporter.model import Fault, GpuView, Health, Workload
-from exporter.state import job_table
-from exporter.state.pages import job_page
-from exporter.state.query import parse_job_query
-from exporter.state.store import Store
+from exporter.model import Fault, Health, Verdict, Workload
+from exporter.store import job_table
+from exporter.store.database import Store
+from exporter.store.pages import job_page
+from exporter.store.query import parse_job_query
 from exporter.workloads.charges import Charge
 from exporter.workloads.findings import findings
-from exporter.workloads.job_book import JobBook, Sample
+from exporter.workloads.job_book import GpuSample, JobBook
 from exporter.workloads.job_report import document
 from exporter.workloads.usage import Use
 from tests.support.store import stored_jobs
@@ -78,16 +78,17 @@ class Book:
     """Samples of one GPU, 5 s apart. A job is half busy at 100 W."""
 
     def __init__(self, now=0):
-        ids = itertools.count()
-        self.book, self.now, self.ended = JobBook(5, lambda: str(next(ids))), now, []
+        self.book, self.now, self.ended = JobBook(5), now, []
 
     def step(self, uid=None, *, times=1, faults=(), kubelet=True):
         for _ in range(times):
             self.now += 5
-            view = GpuView(FIRST, {}, True, Health.FAILED if faults else Health.OK, faults, {}, ())
+            verdict = Verdict(Health.FAILED if faults else Health.OK, faults, is_up=True)
             holders = {} if uid is None else {TRAIN: (("k8s.pod.uid", uid),) if uid else ()}
             charges = dict.fromkeys(holders, Charge(5, 5, 0, 2.5, 500, Use({"compute": 2.5}, GIB), 5, None, None))
-            self.book.note(Sample(view, 2e9, {}, {}, 0, True), charges, holders, self.now, self.now)
+            self.book.note(
+                GpuSample(FIRST, "", 0, verdict, 2e9, {}, {}, 0, True), charges, holders, Moment(self.now, self.now, 0)
+            )
             self.ended += self.book.close_sample(self.now, knows_holders=kubelet)
 
 

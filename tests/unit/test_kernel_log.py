@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from exporter.health.incidents import Incidents
+from exporter.evidence.incidents import Incidents
 from exporter.kernel.gpu_lines import read_line, without_names
 from exporter.kernel.kmsg import LogFile, Record, RecordParser
 from tests.support.kernel_log import XE_FATAL, XE_RESET, XE_TIMEOUT, record

@@ -15,13 +15,13 @@ from exporter.commands import listing
 from exporter.events import EventKind, new_event
 from exporter.jobs import Job
 from exporter.model import Workload
-from exporter.state import store as store_module
-from exporter.state import stored_journal
-from exporter.state.errors import StoreError
-from exporter.state.journal import Journal
-from exporter.state.pages import StaleCursor, event_page, job_page
-from exporter.state.query import JobQuery, Query, parse_job_query, parse_query
-from exporter.state.store import Store
+from exporter.store import database, stored_journal
+from exporter.store.database import Store
+from exporter.store.errors import StoreError
+from exporter.store.folder import StoreFolder
+from exporter.store.journal import Journal
+from exporter.store.pages import StaleCursor, event_page, job_page
+from exporter.store.query import JobQuery, Query, parse_job_query, parse_query
 from tests.support.exporter import eventually
 from tests.support.store import ALL_EVENTS, listed, opener, stored_events
 from tests.unit.test_store import NODE, OWNER, event, running, store  # noqa: F401 - a fixture
@@ -124,7 +124,7 @@ def test_hardware_errors_make_room_by_the_tenants_events_and_leave_them_some(sto
 def test_nor_do_they_without_a_store():
     journal, errors = Journal(), hardware_events()
     journal.subscribers = []
-    journal.record([*errors, *(event(str(number)) for number in range(1000))])
+    journal.record([*errors, *(event(str(number)) for number in range(1000))], None)
     kept = listed(journal.events(ALL_EVENTS))
     assert (kept[:4], [each.message for each in kept[4:]]) == (errors, list(map(str, range(800, 1000))))
 
@@ -161,7 +161,7 @@ def test_a_store_that_is_set_aside_leaves_word_in_the_new_one(tmp_path):
 
 
 def test_a_locked_store_is_an_error_and_no_empty_list(tmp_path, monkeypatch):
-    monkeypatch.setattr(store_module, "_LOCK_SECONDS", 0.05)
+    monkeypatch.setattr(database, "_LOCK_SECONDS", 0.05)
     with running(tmp_path) as journal, contextlib.closing(sqlite3.connect(tmp_path / "state.db")) as writer:
         writer.execute("BEGIN EXCLUSIVE")
         with pytest.raises(StoreError, match="locked"):
@@ -174,9 +174,9 @@ def test_a_store_that_was_never_opened_is_an_error_unless_there_is_none(tmp_path
     def refuse(*_):
         raise StoreError("it is out of reach")
 
-    monkeypatch.setattr(stored_journal.StoredJournal, "_open", refuse)
+    monkeypatch.setattr(StoreFolder, "store", refuse)
     with running(tmp_path) as journal:
-        journal.record([hang := event()])
+        journal.record([hang := event()], None)
         assert listed(journal.events(Query())) == [hang]
         (tmp_path / "state.db").touch()
         with pytest.raises(StoreError, match="out of reach"):

@@ -5,6 +5,7 @@ import os
 import threading
 import time
 from email.utils import formatdate
+from types import SimpleNamespace
 from unittest import mock
 
 import pytest
@@ -15,11 +16,11 @@ from opentelemetry.proto.collector.metrics.v1.metrics_service_pb2 import ExportM
 
 from exporter.events import EventKind, new_event
 from exporter.model import Kind, Metric, Series, Snapshot
-from exporter.outputs import otlp_events
-from exporter.outputs.otlp import Pusher
-from exporter.outputs.otlp_sdk import Sender
-from exporter.outputs.otlp_sdk_logs import LogSender
-from exporter.outputs.otlp_settings import otlp_settings
+from exporter.outputs.otlp import event_pusher
+from exporter.outputs.otlp.log_sender import LogSender
+from exporter.outputs.otlp.metric_pusher import MetricPusher
+from exporter.outputs.otlp.metric_sender import MetricSender
+from exporter.outputs.otlp.settings import otlp_settings
 from tests.support.exporter import environment, eventually
 from tests.support.otlp import PROTOCOLS, Receiver, Reply
 
@@ -56,8 +57,7 @@ def event(text="a hang"):
 
 def sending(receiver, signal, **variables):
     """A function that sends one request, and tells whether it was delivered."""
-    settings_for(receiver, signal, **variables).hand_to_sdk()
-    sender = (Sender if signal == "METRICS" else LogSender)(receiver.protocol, {})
+    sender = (MetricSender if signal == "METRICS" else LogSender)(settings_for(receiver, signal, **variables), {})
     return lambda: sender.send(POINTS, 1000.0) if signal == "METRICS" else sender.send([event()])
 
 
@@ -133,10 +133,11 @@ def test_successes_as_other_servers_than_the_collector_word_them(receiver):
 
 @pytest.mark.parametrize("protocol", [HTTP])
 def test_a_request_that_is_refused_does_not_keep_back_the_rest_of_an_export(receiver, monkeypatch):
-    monkeypatch.setattr("exporter.outputs.otlp_sdk.REQUEST_BYTES", 1)
-    settings_for(receiver, "METRICS").hand_to_sdk()
+    monkeypatch.setattr("exporter.outputs.otlp.metric_sender.REQUEST_BYTES", 1)
     receiver.replies = [Reply(400)]
-    assert not Sender(HTTP, {}).send({Series(POWER, (), 0.0): watts for watts in (1.0, 2.0, 3.0)}, 1000.0)
+    assert not MetricSender(settings_for(receiver, "METRICS"), {}).send(
+        {Series(POWER, (), 0.0): watts for watts in (1.0, 2.0, 3.0)}, 1000.0
+    )
     assert [point.value for point in receiver.points()] == [2, 3]
 
 
@@ -198,18 +199,19 @@ def test_a_time_out_of_0_is_no_limit(receiver, signal):
 def test_a_sample_that_was_refused_is_not_sent_again_and_its_series_still_end(receiver):
     receiver.replies = [partial(HTTP, "METRICS", 1, "too old")]
     snapshot, asked = Snapshot(time.time(), "node", POINTS), []
-    pusher = Pusher(settings_for(receiver, "METRICS")._replace(interval=0.01), {}, lambda: asked.append(1) or snapshot)
-    pusher.start(ready())
+    snapshots = SimpleNamespace(ready=ready(), current=snapshot, latest=lambda: asked.append(1) or snapshot)
+    pusher = MetricPusher(settings_for(receiver, "METRICS")._replace(interval=0.01), {}, snapshots)
+    pusher.start()
     eventually(lambda: len(asked) > 3)
     assert (pusher.up, receiver.calls) == (False, 1)
-    pusher.stop(snapshot, 20)
+    pusher.stop(time.monotonic() + 20)
     assert [point.ended for point in receiver.points()] == [True]
 
 
 @pytest.mark.parametrize("protocol", [HTTP])
 def test_events_outlast_a_pause_but_not_a_refusal(receiver, monkeypatch):
-    monkeypatch.setattr(otlp_events, "_REFUSAL_SECONDS", 0.1)
-    pusher = otlp_events.EventPusher(settings_for(receiver, "LOGS", TIMEOUT="1900"), {}, ready())
+    monkeypatch.setattr(event_pusher, "_REFUSAL_SECONDS", 0.1)
+    pusher = event_pusher.EventPusher(settings_for(receiver, "LOGS", TIMEOUT="1900"), {}, ready())
     receiver.replies = [Reply(400), pause(HTTP, 2)]
     pusher.tell(event("refused"))
     pusher.up = True

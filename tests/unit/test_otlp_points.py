@@ -3,15 +3,17 @@
 import math
 import os
 import threading
+from time import monotonic
+from types import SimpleNamespace
 from unittest import mock
 
 import pytest
 
 from exporter.kubernetes.pods import read_pod
 from exporter.model import Kind, Metric, Series, Snapshot, prometheus_name
-from exporter.outputs.otlp import Endings, Pusher
-from exporter.outputs.otlp_sdk import Sender
-from exporter.outputs.otlp_settings import otlp_settings
+from exporter.outputs.otlp.metric_pusher import Endings, MetricPusher
+from exporter.outputs.otlp.metric_sender import MetricSender
+from exporter.outputs.otlp.settings import otlp_settings
 from tests.support.apiserver import pod as manifest
 from tests.support.certificates import Authority
 from tests.support.exporter import eventually
@@ -27,21 +29,25 @@ def power(pod):
 
 def send(variables, points):
     with mock.patch.dict(os.environ, variables):
-        settings = otlp_settings(variables)
-        settings.hand_to_sdk()
-        return Sender(settings.protocol, {}).send(points, 1000.0)
+        before = dict(os.environ)
+        is_sent = MetricSender(otlp_settings(variables, "METRICS"), {}).send(points, 1000.0)
+        assert os.environ == before
+        return is_sent
 
 
 def pushed(snapshots):
     """The points that arrive when these are the latest, one after another."""
     with Receiver("http/protobuf") as receiver, mock.patch.dict(os.environ, receiver.env):
         waiting = list(snapshots)
-        settings = otlp_settings(receiver.env)._replace(interval=0.01)
-        pusher = Pusher(settings, {}, lambda: waiting.pop(0) if waiting else snapshots[-1])
+        settings = otlp_settings(receiver.env, "METRICS")._replace(interval=0.01)
         (ready := threading.Event()).set()
-        pusher.start(ready)
+        source = SimpleNamespace(
+            ready=ready, current=snapshots[-1], latest=lambda: waiting.pop(0) if waiting else snapshots[-1]
+        )
+        pusher = MetricPusher(settings, {}, source)
+        pusher.start()
         eventually(lambda: not waiting, pause=0.01)
-        pusher.stop(snapshots[-1], 20)
+        pusher.stop(monotonic() + 20)
     return [point for point in receiver.points() if not point.ended]
 
 
@@ -169,12 +175,18 @@ def test_a_certificate_for_another_name_is_refused_and_the_log_says_so(tmp_path,
     assert "its certificate is not trusted: IP address mismatch" in caplog.text
 
 
-def test_events_go_only_when_asked_and_neither_signal_gets_the_other_s_headers(monkeypatch):
+def test_events_go_only_when_asked_and_neither_signal_gets_the_other_s_headers():
     given = {"OTEL_EXPORTER_OTLP_ENDPOINT": "http://127.0.0.1:1", "OTEL_EXPORTER_OTLP_METRICS_HEADERS": "key=metrics"}
     assert otlp_settings(given, "LOGS") is None
     given |= {"OTEL_LOGS_EXPORTER": "console, OTLP"}
-    monkeypatch.setattr(os, "environ", dict(given))
-    for signal in ("METRICS", "LOGS"):
-        otlp_settings(given, signal).hand_to_sdk()
-    headers = {name: text for name, text in os.environ.items() if name.endswith("HEADERS")}
-    assert headers == {"OTEL_EXPORTER_OTLP_METRICS_HEADERS": "key=metrics"}
+    assert [otlp_settings(given, signal).headers for signal in ("METRICS", "LOGS")] == [{"key": "metrics"}, {}]
+
+
+@pytest.mark.parametrize("protocol", PROTOCOLS)
+def test_what_we_ignore_of_the_variables_the_sdk_neither_uses_nor_quotes(protocol, caplog):
+    bad = {"HEADERS": "good=yes,Authorization: hunter2,bad=hunter2%0Amore", "COMPRESSION": "zstd", "TIMEOUT": "soon"}
+    bad |= dict.fromkeys(("CERTIFICATE", "CLIENT_CERTIFICATE", "CLIENT_KEY"), "/missing")
+    with Receiver(protocol) as receiver:
+        assert send(receiver.env | {f"OTEL_EXPORTER_OTLP_{name}": text for name, text in bad.items()}, {power("a"): 1})
+    headers = {name.lower(): text for name, text in receiver.requests[0].headers.items()}
+    assert (headers["good"], "bad" in headers, "hunter2" in caplog.text) == ("yes", False, False)

@@ -2,10 +2,14 @@
 
 import pytest
 
-from exporter.outputs.otlp_settings import otlp_settings
+from exporter.outputs.otlp import settings as reader
 
 OTLP = "OTEL_EXPORTER_OTLP_"
 ENDPOINT = {OTLP + "ENDPOINT": "https://127.0.0.1:4318"}
+
+
+def otlp_settings(variables, signal="METRICS"):
+    return reader.otlp_settings(variables, signal)
 
 
 @pytest.mark.parametrize(
@@ -24,8 +28,19 @@ def test_off(variables):
 
 def test_the_standard_defaults():
     settings = otlp_settings(ENDPOINT)
-    assert settings[:2] == ("http/protobuf", 60)
-    assert float(settings.for_sdk[OTLP + "METRICS_TIMEOUT"]) == 10
+    assert (settings.protocol, settings.interval, settings.timeout) == ("http/protobuf", 60, 10)
+
+
+@pytest.mark.parametrize(
+    ("name", "given", "used"),
+    [
+        ("ENDPOINT", "http://collector:4318", "http://collector:4318/v1/metrics"),
+        ("ENDPOINT", "http://collector:4318/mycollector/", "http://collector:4318/mycollector/v1/metrics"),
+        ("METRICS_ENDPOINT", "http://collector:4318/", "http://collector:4318/"),
+    ],
+)
+def test_only_the_common_endpoint_gets_the_signal_s_path(name, given, used):
+    assert otlp_settings({OTLP + name: given}).endpoint == used
 
 
 @pytest.mark.parametrize(
@@ -47,7 +62,7 @@ def test_the_standard_defaults():
     ],
 )
 def test_a_bad_value_gets_a_warning_without_secrets_and_the_default(name, text, message, caplog):
-    assert otlp_settings(ENDPOINT | {name: text}) == otlp_settings(ENDPOINT)._replace(ignored=(name,))
+    assert otlp_settings(ENDPOINT | {name: text}) == otlp_settings(ENDPOINT)
     (warning,) = caplog.messages
     assert warning.startswith(f"{name}: ")
     assert message in warning
@@ -56,8 +71,8 @@ def test_a_bad_value_gets_a_warning_without_secrets_and_the_default(name, text, 
 
 def test_what_is_beside_a_bad_value_still_counts():
     variables = {OTLP + "METRICS_COMPRESSION": "zstd", OTLP + "COMPRESSION": "gzip", OTLP + "HEADERS": "a=b,c,d=e"}
-    for_sdk = otlp_settings(ENDPOINT | variables).for_sdk
-    assert (for_sdk[OTLP + "METRICS_COMPRESSION"], for_sdk[OTLP + "METRICS_HEADERS"]) == ("gzip", "a=b,d=e")
+    settings = otlp_settings(ENDPOINT | variables)
+    assert (settings.gzip, settings.headers) == (True, {"a": "b", "d": "e"})
 
 
 @pytest.mark.parametrize(
@@ -84,7 +99,7 @@ def test_a_certificate_does_not_matter_without_tls(caplog):
 @pytest.mark.parametrize("signal", ["METRICS", "LOGS"])
 def test_a_time_out_of_0_is_the_longest_that_there_is(signal):
     settings = otlp_settings(ENDPOINT | {OTLP + "TIMEOUT": "0", "OTEL_LOGS_EXPORTER": "otlp"}, signal)
-    assert float(settings.for_sdk[f"{OTLP}{signal}_TIMEOUT"]) == (2**31 - 1) / 1000
+    assert settings.timeout == (2**31 - 1) / 1000
 
 
 @pytest.mark.parametrize(
@@ -104,4 +119,4 @@ def test_a_time_out_of_0_is_the_longest_that_there_is(signal):
 )
 def test_a_bare_ipv6_address_gets_its_brackets(given, host_ip, used):
     settings = otlp_settings({OTLP + "ENDPOINT": given, OTLP + "PROTOCOL": "grpc", "HOST_IP": host_ip})
-    assert (settings.for_sdk[OTLP + "ENDPOINT"], settings.problem) == (used, "")
+    assert (settings.endpoint, settings.problem) == (used, "")

@@ -1,4 +1,4 @@
-"""What any release offered still works. tests/released has one record for each."""
+"""What the release offered still works. tests/released has its record."""
 
 import pytest
 
@@ -34,14 +34,15 @@ def test_what_was_declared_still_is(part, kinds):
     assert set(promised(*kinds)) - set(survey.lines(part())) == set()
 
 
-def test_routes_and_labels_are_still_served(tmp_path):
-    assert set(promised("route", "label")) - set(survey.lines(survey.served(tmp_path))) == set()
+def test_routes_fields_and_labels_are_still_served(tmp_path):
+    assert set(promised("route", "field", "label")) - set(survey.lines(survey.served(tmp_path))) == set()
 
 
 def test_every_command_takes_every_setting():
     for command in promised("command"):
         parser = cli.build_parser(command.split()[1])
+        needed = ["x" for action in parser._actions if action.required]
         for setting in promised("setting"):
             _, name, default = setting.split(maxsplit=2)
             is_switch = default in ('"true"', '"false"') or name == "all-processes"
-            assert parser.parse_known_args([f"--{name}" if is_switch else f"--{name}=x"])[1] == []
+            assert parser.parse_known_args([f"--{name}" if is_switch else f"--{name}=x", *needed])[1] == []

@@ -8,7 +8,7 @@ import pytest
 from prometheus_client import exposition
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 
-from exporter.model import GpuView, Kind, Metric, Series, Snapshot, Status, Workload
+from exporter.model import GpuView, Health, Kind, Metric, Series, Snapshot, Status, Verdict, Workload
 from exporter.outputs.negotiation import FORMATS, wants_gzip
 from exporter.outputs.prometheus import Renderer, as_text
 from exporter.outputs.web import page
@@ -114,7 +114,7 @@ def test_a_snapshot_is_rendered_once():
 def test_the_page_escapes_what_drivers_and_pods_say():
     odd = "<script>"
     families = {"power": Status("failing", cause=odd)}
-    gpu = GpuView("0000:03:00.0", {"hw.model": odd}, True, "ok", (), families, (Workload("ml", odd, "main"),))
+    gpu = GpuView("0000:03:00.0", {"hw.model": odd}, Verdict(Health.OK), families, (Workload("ml", odd, "main"),), 0)
     html = page.render(Snapshot(0, odd, {}, (gpu,), odd), ()).decode()
     assert odd not in html
     assert html.count("&lt;script&gt;") == 5

@@ -12,7 +12,7 @@ from dashboards.queries import annotations, derived, expand, load, panels, queri
 from exporter.catalogue import GROUPS
 from exporter.families import FAMILIES
 from exporter.families.errors import WORKLOAD_CATEGORIES
-from exporter.health.verdict import MEANINGS
+from exporter.health.faults import MEANINGS
 from exporter.model import prometheus_name
 from tests.support.exporter import ROOT
 

@@ -6,9 +6,9 @@ from pathlib import Path
 
 import pytest
 
-from exporter.config import scenario
-from exporter.config.simulated_models import FAULTS, MODELS
 from exporter.config.values import UsageError
+from exporter.simulator import scenario
+from exporter.simulator.models import FAULTS, MODELS
 from exporter.simulator.world import World
 
 MANUAL = (Path(__file__).parents[2] / "docs/simulator.md").read_text()

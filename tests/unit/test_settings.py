@@ -9,6 +9,7 @@ import pytest
 from exporter.config import sources
 from exporter.config.settings import DECLARATIONS
 from exporter.config.values import UsageError
+from exporter.simulator import scenario
 
 
 @pytest.fixture
@@ -20,7 +21,7 @@ def read(tmp_path):
             flags = (*flags, f"--config.file={path}")
         parser = argparse.ArgumentParser()
         sources.add_flags(parser)
-        return sources.gather(parser.parse_args(sources.normalise_flags(list(flags))), variables, {})
+        return sources.gather(parser.parse_args(sources.normalise_flags(list(flags))), variables, {}, scenario.load)
 
     return read
 
@@ -28,7 +29,7 @@ def read(tmp_path):
 def test_defaults(read):
     settings = read()
     assert (settings.web_listen_address, settings.interval, settings.gpus) == (("", 9401), 5, None)
-    assert (settings.holder_labels, settings.on_demand, settings.simulate) == (True, False, None)
+    assert (settings.holder_labels, settings.on_demand, settings.scenario) == (True, False, None)
     assert settings.kubernetes_ignore_pods == ("intel-xpumd/*",)
     assert "power" in settings.families
     assert "each_engine" not in settings.families

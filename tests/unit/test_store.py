@@ -1,7 +1,6 @@
 """The store's file, its clock and its bounds, and the journal that keeps it."""
 
 import contextlib
-import math
 import shutil
 import sqlite3
 import threading
@@ -11,19 +10,20 @@ import pytest
 
 from exporter.events import EventKind, new_event
 from exporter.model import Card, Workload
-from exporter.state import clock, stored_journal
-from exporter.state.errors import StoreError
-from exporter.state.memory import GpuMemory, NodeMemory, VerdictMemory
-from exporter.state.query import MOST_IN_A_PAGE, Query, parse_query
-from exporter.state.store import Owner, Store
-from exporter.state.stored_journal import StoredJournal
+from exporter.store import clock, disk_thread
+from exporter.store.database import Owner, Store
+from exporter.store.disk_thread import DiskThread
+from exporter.store.errors import StoreError
+from exporter.store.query import MOST_IN_A_PAGE, Query, parse_query
+from exporter.store.saved_state import SavedGpu, SavedNode, SavedVerdict
+from exporter.store.stored_journal import StoredJournal
 from exporter.workloads.job_report import document
 from tests.support.exporter import ROOT, eventually
 from tests.support.store import listed, stored_events, stored_jobs
 
 GPU, DAY = "0000:03:00.0", 86400
 OWNER = Owner("node-1", "uuid-1", False)
-NODE = NodeMemory((GpuMemory(Card(GPU, 0xE211)),))
+NODE = SavedNode((SavedGpu(Card(GPU, 0xE211)),))
 ALL = Query(limit=MOST_IN_A_PAGE)
 
 
@@ -109,8 +109,8 @@ def test_a_store_of_format_1_opens_whole(tmp_path):
     ],
 )
 def test_ages_survive_a_reboot_and_a_stepped_clock(boot, uptime, wall, age, store, clocks):
-    gpu = GpuMemory(Card(GPU, 1), verdict=VerdictMemory(error_at=time.monotonic()))
-    store.save(OWNER, "a", NodeMemory((gpu,)), [event()])
+    gpu = SavedGpu(Card(GPU, 1), verdict=SavedVerdict(error_at=time.monotonic()))
+    store.save(OWNER, "a", SavedNode((gpu,)), [event()])
     clocks |= {"uptime": uptime, "wall": clocks["wall"] + wall}
     node = store.load(boot)
     assert time.monotonic() - node.gpus[0].verdict.error_at == pytest.approx(age, abs=30)
@@ -172,7 +172,7 @@ def test_a_bad_query_is_refused_by_name(bad):
 
 @contextlib.contextmanager
 def running(folder, owner=OWNER):
-    journal = StoredJournal(str(folder), owner, "a")
+    journal = StoredJournal(str(folder), owner, "a", time, DiskThread)
     journal.published = []
     journal.subscribers = [journal.published.append]
     journal.start()
@@ -180,7 +180,7 @@ def running(folder, owner=OWNER):
         eventually(lambda: journal.status is not None)
         yield journal
     finally:
-        journal.stop(math.inf)
+        journal.stop(time.monotonic() + 20)
 
 
 def sql(statement):
@@ -217,20 +217,20 @@ def test_a_file_that_will_not_do_is_set_aside_unchanged(spoil, reason, store, tm
     spoil(tmp_path / "state.db")
     before = (tmp_path / "state.db").read_bytes()
     with running(tmp_path) as journal:
-        assert (journal.take_memory(), journal.status.state) == (NodeMemory(), "ok")
+        assert (journal.take_saved(), journal.status.state) == (SavedNode(), "ok")
     assert [path.read_bytes() for path in tmp_path.glob(f"state.db.{reason}-*")] == [before]
 
 
 def test_an_event_is_published_after_it_is_stored_unless_the_disk_is_slow(tmp_path, monkeypatch):
     may_write, save = threading.Event(), Store.save
     monkeypatch.setattr(Store, "save", lambda *arguments: may_write.wait() and save(*arguments))
-    monkeypatch.setattr(stored_journal, "_SLOW_SECONDS", math.inf)
+    monkeypatch.setattr(disk_thread, "SLOW_SECONDS", 3600)
     first, second = event("first"), event("second")
     with running(tmp_path) as journal:
         journal.record([first], NODE)
-        journal.record([])
+        journal.record([], None)
         assert (journal.published, listed(journal.events(ALL))) == ([], [])
-        monkeypatch.setattr(stored_journal, "_SLOW_SECONDS", 0)
+        monkeypatch.setattr(disk_thread, "SLOW_SECONDS", 0)
         eventually(lambda: "has not answered" in journal.status.cause)
         journal.record([second], NODE)
         assert journal.published == [first, second]
@@ -246,7 +246,7 @@ def test_a_second_exporter_remembers_too_and_writes_once_the_first_has_gone(stor
     with contextlib.ExitStack() as first:
         first.enter_context(running(tmp_path))
         with running(tmp_path) as second:
-            assert second.take_memory() == NODE
+            assert second.take_saved() == NODE
             second.record([event()], NODE)
             eventually(lambda: len(second.published) == 1)
             assert ("another exporter" in second.status.cause, stored_events(store)) == (True, [])

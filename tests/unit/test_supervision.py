@@ -1,14 +1,8 @@
 """The parts that keep a hung or crashing driver from costing more than it must."""
 
-import subprocess
 import threading
 
-from exporter.app import worker_options
-from exporter.config.settings import Settings
-from exporter.kernel.sysfs import Sysfs
-from exporter.sampling import supervisor
-from exporter.sampling.inventory import Inventory
-from exporter.sampling.quarantine import Quarantine
+from exporter.supervision.quarantine import Quarantine
 from exporter.worker.sweep import StealableLock, Sweeper
 from tests.support.exporter import eventually
 
@@ -70,40 +64,3 @@ def test_a_gpu_that_was_being_read_beside_the_culprit_is_not_set_aside():
     quarantine.record_crash([culprit], 0)
     assert quarantine.record_crash([bystander, culprit], 1) == culprit
     assert quarantine.current(2) == [culprit]
-
-
-class Immortal:
-    """A worker that is stuck in the kernel before it has said anything."""
-
-    started, pid = -1e9, 0
-
-    def __init__(self, *_):
-        self.process, self.dead = self, False
-        self.reply = type("Reply", (), {"cpu_seconds": 0})
-
-    def greet(self, wait):
-        return None
-
-    def kill(self):
-        pass
-
-    def poll(self):
-        return -9 if self.dead else None
-
-    def wait(self, timeout):
-        raise subprocess.TimeoutExpired("worker", timeout)
-
-
-def test_workers_that_cannot_be_killed_do_not_pile_up_or_block_a_stop(monkeypatch, tmp_path):
-    workers, clock = [], iter(range(0, 10**9, 1000))
-    monkeypatch.setattr(supervisor, "WorkerProcess", lambda *_: workers.append(Immortal()) or workers[-1])
-    monkeypatch.setattr(supervisor, "time", type("Clock", (), {"monotonic": lambda: next(clock)}))
-    boss = supervisor.Supervisor(worker_options(Settings()), Inventory(Sysfs(str(tmp_path)), None))
-    for _ in range(20):
-        boss.sample(1)
-    assert len(workers) == 3
-    assert "stuck in the kernel" in boss.problem.cause
-    workers[0].dead = True
-    boss.sample(1)
-    assert len(workers) == 4
-    boss.close()

@@ -5,7 +5,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from exporter.families import errors, fabric, fans, power, temperature
+from exporter.families.base import HWMON, SYSMAN
 from exporter.families.throttle import TIME
+from exporter.model import State, Status
+from exporter.readings.totals import CountTotal
 from tests.support.readings import INTERVAL, Feed
 
 WRAP = 262144  # joules, on Arc B-series
@@ -100,7 +103,7 @@ def test_errors_through_dips_gaps_and_rediscoveries(lifetime, steps):
         if event in ("restart", "rediscover"):
             feed.restart()
         if event == "rediscover":
-            feed.ledger.rediscovered()
+            feed.readings.rediscovered()
             lifetime, excused = 0, excused + truth - last_read
         readings = {} if event == "miss" else {ERRORS: lifetime // 2 if event == "dip" else lifetime}
         values = feed.sample(number * INTERVAL, readings)
@@ -143,16 +146,26 @@ def test_a_port_is_never_in_two_states():
 
 def test_a_switch_of_source_leaves_nothing_twice():
     feed, tile = Feed(), (temperature.TEMPERATURE, ("hw.gpu.subdevice", "0"))
-    feed.sample(0, {tile: 60}, statuses={"temperature": ("ok", "sysman")})
-    values = feed.sample(5, {tile[:1]: 61}, statuses={"temperature": ("ok", "hwmon")})
+    feed.sample(0, {tile: 60}, statuses={"temperature": SYSMAN})
+    values = feed.sample(5, {tile[:1]: 61}, statuses={"temperature": HWMON})
     assert values == {tile[:1]: 61}
 
 
 def test_unsupported_after_it_has_worked_is_failing():
     feed = Feed()
-    feed.sample(0, {}, statuses={"temperature": ("ok", "sysman"), "fans": ("unsupported",)})
-    feed.sample(5, {}, statuses={"temperature": ("unsupported",)})
-    assert {name: status.state for name, status in feed.ledger.statuses.items()} == {
+    feed.sample(0, {}, statuses={"temperature": SYSMAN, "fans": Status(State.UNSUPPORTED)})
+    feed.sample(5, {}, statuses={"temperature": Status(State.UNSUPPORTED)})
+    assert {name: status.state for name, status in feed.readings.statuses.items()} == {
         "temperature": "failing",
         "fans": "unsupported",
     }
+
+
+@pytest.mark.parametrize(
+    ("baseline", "first", "has_restarted", "away", "then"),
+    [(5, 7, False, 2, 1), (5, 5, True, 0, 3), (5, 2, True, 2, 6), (5, 0, False, 0, 3)],
+)
+def test_what_a_counter_gained_while_no_exporter_ran(baseline, first, has_restarted, away, then):
+    total = CountTotal()
+    total.gain(first, 0)
+    assert (total.gain_since(baseline, may_have_restarted=has_restarted), total.gain(8, 5)) == (away, then)

@@ -13,8 +13,9 @@ import bcrypt
 import pytest
 
 from exporter.config.values import UsageError
-from exporter.outputs.web.rate_limit import TokenBucket, read_rate
+from exporter.outputs.web.rate_limit import read_rate
 from exporter.outputs.web.webconfig import WebConfigFile
+from exporter.token_bucket import TokenBucket
 from tests.support.certificates import Authority
 from tests.support.exporter import eventually
 from tests.support.listener import LARGE_PATH, get, hashed, listening, listening_apart
@@ -266,11 +267,8 @@ def test_the_rate_limit_spares_the_probes(listen, write):
 
 
 def test_a_bucket_fills_at_its_rate_up_to_its_burst():
-    now = 0.0
-    bucket = TokenBucket(2.0, 3, lambda: now)
-    taken = []
-    for now in (0, 1.9, 2.1, 100):  # noqa: B007 - the clock reads it
-        taken.append(sum(bucket.take() for _ in range(9)))
+    bucket = TokenBucket(2.0, 3)
+    taken = [sum(bucket.take(now) for _ in range(9)) for now in (0, 1.9, 2.1, 100)]
     assert taken == [3, 0, 1, 3]
 
 

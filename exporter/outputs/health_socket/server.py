@@ -7,15 +7,13 @@ from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from urllib.parse import quote
 
+import grpc
+
 from exporter.events import Event
-from exporter.lazy_import import load_grpc
 from exporter.model import Advice, GpuView, Need, Snapshot, State, Status
 from exporter.outputs.health_socket import wire
 from exporter.outputs.health_socket.socket_file import SocketFile, Taken
 from exporter.outputs.health_socket.streams import Streams
-
-load_grpc()
-import grpc  # noqa: E402
 
 log = logging.getLogger(__name__)
 

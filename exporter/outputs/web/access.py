@@ -6,6 +6,7 @@ Only a trusted one gets the tenants' history, and with a token set only a truste
 """
 
 import math
+import time
 from typing import Any, NamedTuple
 
 from exporter.outputs.web.basicauth import BusyError
@@ -39,7 +40,7 @@ def refusal(config: WebConfig, client: Client, path: str) -> Response | None:
         return plain(500, "the web configuration can't be used; see the exporter's log")
     if not config.admits(client.certificate):
         return plain(403, "a client certificate that is allowed is required")
-    if (limit := config.rate_limit) and not limit.take():
+    if (limit := config.rate_limit) and not limit.take(time.monotonic()):
         return plain(429, "too many requests", **{"Retry-After": str(math.ceil(limit.interval))})
     try:
         if not (config.is_token(client.authorization) or config.users.accept(client.authorization)):

@@ -6,7 +6,7 @@ from typing import Any
 
 from exporter.events import rfc3339, workload_document
 from exporter.model import GpuView, Snapshot, Status
-from exporter.state.pages import EventPage, JobPage
+from exporter.store.pages import EventPage, JobPage
 
 GPUS_PATH = "/api/v1/gpus"
 EVENTS_PATH = "/api/v1/events"
@@ -25,12 +25,12 @@ def _status(status: Status) -> dict[str, Any]:
 def _gpu(gpu: GpuView, read_at: float | None) -> dict[str, Any]:
     return {
         "address": gpu.address,
-        "state": gpu.state,
-        "faults": list(gpu.faults),
-        "why": gpu.why,
-        "action": gpu.action,
-        "since": _time(gpu.since),
-        "up": gpu.up,
+        "state": gpu.verdict.state,
+        "faults": list(gpu.verdict.faults),
+        "why": gpu.verdict.why,
+        "action": gpu.verdict.action,
+        "since": _time(gpu.verdict.since),
+        "up": gpu.verdict.is_up,
         "read_at": _time(read_at),
         "info": dict(gpu.info),
         "holders": [workload_document(holder) for holder in gpu.holders],

@@ -4,7 +4,7 @@ import socket
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from exporter.outputs.web.basicauth import Users
-from exporter.outputs.web.rate_limit import TokenBucket
+from exporter.token_bucket import TokenBucket
 
 if TYPE_CHECKING:
     import ssl

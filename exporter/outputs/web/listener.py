@@ -11,20 +11,17 @@ import sys
 import threading
 import time
 from collections.abc import Iterable, Iterator
+from http.server import BaseHTTPRequestHandler
 from typing import Any, Protocol
 
 from exporter.config.values import quoted
-from exporter.lazy_import import not_yet
 from exporter.outputs.negotiation import wants_gzip
 from exporter.outputs.web import access
 from exporter.outputs.web.bodies import Bodies, unpacked, unpacked_length
 from exporter.outputs.web.connections import Connections
 from exporter.outputs.web.guards import WebConfig, names_in
 from exporter.outputs.web.messages import INTERNAL_ERROR, LISTS, PROBES, Answer, BrokenOff, Request, Response, plain
-from exporter.outputs.web.rate_limit import TokenBucket
-
-with not_yet("ssl", "shutil", "html"):
-    from http.server import BaseHTTPRequestHandler
+from exporter.token_bucket import TokenBucket
 
 log = logging.getLogger(__name__)
 
@@ -248,7 +245,7 @@ class Listener(socketserver.ThreadingTCPServer):
         return url_of(self.socket, self.web_config.current())
 
     def log_refusal(self, peer: str, reason: str) -> None:
-        if self._refusals.take():
+        if self._refusals.take(time.monotonic()):
             log.warning("a TLS client at %s was refused: %s", peer.removeprefix("::ffff:"), reason)
 
     def start(self) -> None:

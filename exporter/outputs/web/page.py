@@ -20,12 +20,12 @@ _MOST_EVENTS = 20
 
 def _cells(gpu: GpuView) -> list[list[str]]:
     simulated = " (simulated)" if gpu.info.get("hw.gpu.simulated") == "true" else ""
-    health = f"{gpu.state}: {', '.join(gpu.faults)}" if gpu.faults else gpu.state
+    health = f"{gpu.verdict.state}: {', '.join(gpu.verdict.faults)}" if gpu.verdict.faults else gpu.verdict.state
     return [
         [gpu.address],
         [gpu.info.get("hw.name", "")],
         [gpu.info.get("hw.model", "") + simulated],
-        list(filter(None, (health, gpu.why, gpu.action and f"Action: {gpu.action}"))),
+        list(filter(None, (health, gpu.verdict.why, gpu.verdict.action and f"Action: {gpu.verdict.action}"))),
         ["/".join(filter(None, holder)) for holder in gpu.holders],
         [
             f"{family}: {status.cause}"

@@ -1,9 +1,6 @@
-"""The part rate_limit of the web configuration: a token bucket."""
+"""Reads the part rate_limit of the web configuration."""
 
 import re
-import threading
-import time
-from collections.abc import Callable
 
 from exporter.config.values import quoted
 
@@ -22,25 +19,3 @@ def read_rate(interval: str, burst: str) -> tuple[float, int] | None:
         raise ValueError(f"rate_limit: the burst {quoted(burst)} is no whole number")
     seconds = sum(float(number) * _UNITS[unit] for number, unit in re.findall(_PART, duration))
     return (seconds, max(int(burst.strip() or 0), 0)) if seconds and sign != "-" else None
-
-
-class TokenBucket:
-    """Allows a burst, and then one more in each interval."""
-
-    def __init__(self, interval: float, burst: int, clock: Callable[[], float] = time.monotonic) -> None:
-        self.interval = interval
-        self._burst = burst
-        self._clock = clock
-        self._tokens = float(burst)
-        self._counted = clock()
-        self._lock = threading.Lock()
-
-    def take(self) -> bool:
-        with self._lock:
-            now = self._clock()
-            self._tokens = min(self._tokens + (now - self._counted) / self.interval, self._burst)
-            self._counted = now
-            if self._tokens < 1:
-                return False
-            self._tokens -= 1
-            return True

@@ -8,10 +8,10 @@ from urllib.parse import parse_qsl
 from exporter.outputs.prometheus import Renderer
 from exporter.outputs.web import api
 from exporter.outputs.web.messages import LISTS, NOT_FOUND, BrokenOff, Request, Response, plain
-from exporter.sampling.loop import Loop
-from exporter.state.errors import StoreError
-from exporter.state.journal import Journal
-from exporter.state.query import parse_job_query, parse_query
+from exporter.sampling.snapshots import Snapshots
+from exporter.store.errors import StoreError
+from exporter.store.journal import Journal
+from exporter.store.query import parse_job_query, parse_query
 
 log = logging.getLogger(__name__)
 
@@ -19,35 +19,35 @@ _JSON = {"Content-Type": "application/json"}
 
 
 class Routes:
-    """Answers each path from a loop's snapshots, and from the journal."""
+    """Answers each path from the snapshots, and from the journal."""
 
-    def __init__(self, loop: Loop, journal: Journal) -> None:
+    def __init__(self, snapshots: Snapshots, journal: Journal) -> None:
         self._journal = journal
-        self._loop = loop
+        self._snapshots = snapshots
         self._renderer = Renderer()
 
     def answer(self, request: Request) -> Response:
-        loop = self._loop
+        snapshots = self._snapshots
         path = request.path
         if path == "/metrics":
-            content_type, body = self._renderer.gzipped(loop.latest(), request.accept)
+            content_type, body = self._renderer.gzipped(snapshots.latest(), request.accept)
             headers = {"Content-Type": content_type, "Content-Encoding": "gzip", "Vary": "Accept, Accept-Encoding"}
             return Response(200, headers, body)
         if path == "/healthz":
-            return plain(200, "ok") if loop.healthy else plain(503, "sampling has stopped")
+            return plain(200, "ok") if snapshots.healthy else plain(503, "sampling has stopped")
         if path == "/readyz":
-            return plain(200, "ok") if loop.ready.is_set() else plain(503, "starting")
+            return plain(200, "ok") if snapshots.ready.is_set() else plain(503, "starting")
         if path == "/":
             from exporter.outputs.web import page
 
             events = self._journal.recent() if request.is_trusted else None
-            return Response(200, {"Content-Type": "text/html; charset=utf-8"}, page.render(loop.snapshot, events))
+            return Response(200, {"Content-Type": "text/html; charset=utf-8"}, page.render(snapshots.current, events))
         if path == api.GPUS_PATH:
-            return Response(200, _JSON, json.dumps(api.gpus(loop.latest())).encode())
+            return Response(200, _JSON, json.dumps(api.gpus(snapshots.latest())).encode())
         return self._list(path, dict(parse_qsl(request.query))) if path in LISTS else NOT_FOUND
 
     def _list(self, path: str, parameters: dict[str, str]) -> Response:
-        node = (self._loop.snapshot if "cursor" in parameters else self._loop.latest()).node
+        node = (self._snapshots.current if "cursor" in parameters else self._snapshots.latest()).node
         try:
             if path == api.EVENTS_PATH:
                 pieces = api.events(node, self._journal.events(parse_query(parameters)))

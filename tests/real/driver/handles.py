@@ -4,9 +4,9 @@ import json
 import sys
 import time
 
-from exporter.config import scenario
 from exporter.levelzero import api, structs
 from exporter.levelzero.constants import FanUnit
+from exporter.simulator import scenario
 from exporter.simulator.driver import Driver
 from exporter.simulator.world import World
 

@@ -101,7 +101,7 @@ def workers(rig):
     for process in Path("/proc").glob("[0-9]*"):
         try:
             ours = os.readlink(process / "ns/pid") == namespace
-            if ours and b"exporter.sampling.worker" in (process / "cmdline").read_bytes():
+            if ours and b"exporter.worker" in (process / "cmdline").read_bytes():
                 found.append(int(process.name))
         except OSError:
             continue

@@ -23,9 +23,9 @@ int unlink(const char *path) { return dprintf(1, "unlink %s\n", path), syscall(S
 """
 COMMIT = """
 import sys
-from exporter.state.memory import NodeMemory
-from exporter.state.store import Owner, Store
-Store(sys.argv[1], create=True).save(Owner("node", "", False), "boot", NodeMemory(), [])
+from exporter.store.saved_state import SavedNode
+from exporter.store.database import Owner, Store
+Store(sys.argv[1], create=True).save(Owner("node", "", False), "boot", SavedNode(), [])
 """
 
 

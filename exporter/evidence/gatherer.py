@@ -1,0 +1,244 @@
+"""Asks each source for one sample, and puts what they say together."""
+
+import logging
+from collections.abc import Iterator
+
+from exporter.clock import Clock, Moment
+from exporter.config.settings import Settings
+from exporter.events import RECENT_SECONDS, Event
+from exporter.evidence.incidents import Incident
+from exporter.evidence.log_watch import LogNews, LogWatch
+from exporter.evidence.restorer import StateRestorer, replaced
+from exporter.evidence.tenants import Holders, Tenants
+from exporter.evidence.tracked import TrackedGpu
+from exporter.evidence.values import GpuEvidence, NodeEvidence, WorkerEvidence
+from exporter.kernel.sysfs import Sysfs
+from exporter.model import Card, Expectation, State, Status
+from exporter.store.journal import Journal
+from exporter.store.saved_state import SavedGpu
+from exporter.supervision.inventory import Inventory
+from exporter.supervision.process import StartWorker
+from exporter.supervision.sleep_planner import SleepPlanner
+from exporter.supervision.supervisor import Supervisor
+from exporter.worker.protocol import Options, Report
+
+log = logging.getLogger(__name__)
+
+
+class Gatherer:
+    """In each sample, call `ask` and then `gather`."""
+
+    def __init__(
+        self,
+        settings: Settings,
+        options: Options,
+        sysfs: Sysfs,
+        tenants: Tenants,
+        journal: Journal,
+        kernel_log: LogWatch | None,
+        start_worker: StartWorker,
+        clock: Clock,
+    ) -> None:
+        self._settings = settings
+        self._options = options
+        self.tenants = tenants
+        self._journal = journal
+        self._log = kernel_log
+        self._clock = clock
+        self.inventory = Inventory(sysfs, settings.gpus)
+        self._planner = SleepPlanner(sysfs, settings.interval, settings.idle_interval)
+        self.supervisor = Supervisor(options, self.inventory, self._planner, start_worker, clock)
+        self._restorer = StateRestorer(journal)
+        self._gpus: dict[str, TrackedGpu] = {}
+        self._ports: dict[Card, list[str]] = {}
+        self._missing: int | None = None
+        self._problem = ""
+
+    def has_news(self, now: float) -> bool:
+        """False if every GPU sleeps on and has no holder, and neither the store nor the log has anything to take."""
+        if not self._restorer.knows_past or self._restorer.waiting or (self._log and self._log.has_news):
+            return True
+        if not (self._planner.all_sleep_on(now) and self.supervisor.sleeps_through()):
+            return True
+        self.tenants.ask()
+        return any(address in self._gpus for address in self._holders())
+
+    def ask(self, now: float, least_wait: float) -> list[Report]:
+        """Waits for the worker."""
+        self.inventory.refresh()
+        self._planner.make_plan(self.inventory.choose(()), now)
+        # Their threads run while this one waits for the worker. Sooner, each look at sysfs would switch threads.
+        self.tenants.ask()
+        self._journal.ask()
+        return self.supervisor.sample(max(self.supervisor.wait, least_wait))
+
+    def gather(self, reports: list[Report], now: float, vacant_until: float | None) -> NodeEvidence:
+        self._follow_inventory(now)
+        self._take(reports, now, vacant_until)
+        notices = self._restore(now) + self._acknowledge(now)
+        news = (self._log and self._log.take(now)) or LogNews([], {}, 0)
+        time = self._clock.time()
+        moment = Moment(now, time, time - self._clock.monotonic())
+        notices += [replaced(time, address) for address, gpu in self._gpus.items() if gpu.notice_replacement()]
+        reads_log = self._log is not None and self._log.is_up
+        restorer = self._restorer
+        inventory = self.inventory
+        if self._settings.health_expected_gpus and self._options.mode.reads_gpus and not inventory.sysfs.trouble:
+            self._missing = max(self._settings.health_expected_gpus - inventory.count, 0)
+        left_running, has_rebooted = self._journal.take_jobs() if restorer.knows_past else ([], False)
+        worker = self._worker_evidence()
+        return NodeEvidence(
+            moment=moment,
+            gpus=dict(self._gpu_evidence(news, moment, worker.problem, reads_log=reads_log)),
+            left_out=inventory.left_out,
+            saved_of_left_out=[
+                restorer.unclaimed.get(address, SavedGpu(inventory.known[address])) for address in inventory.left_out
+            ],
+            missing=self._missing,
+            vacant_until=vacant_until,
+            notices=notices,
+            knows_past=restorer.knows_past,
+            may_save=restorer.is_done,
+            left_running=left_running,
+            has_rebooted=has_rebooted,
+            knows_holders=self.tenants.knows_holders,
+            reads_log=reads_log,
+            log_place=self._log.place if self._log else None,
+            lost_records=news.lost,
+            sources=list(self._sources()),
+            worker=worker,
+        )
+
+    def _holders(self) -> dict[str, Holders]:
+        return self.tenants.holders([gpu.card for gpu in self._gpus.values()], self.inventory.gone)
+
+    def _follow_inventory(self, now: float) -> None:
+        settings = self._settings
+        self.inventory.choose(())
+        before = self._gpus
+        self._gpus = {}
+        for address, card in self.inventory.known.items():
+            if address not in self.inventory.left_out:
+                self._gpus[address] = gpu = before.get(address) or TrackedGpu(
+                    settings.node_name, card, settings.interval, now, simulated=bool(self._options.simulation)
+                )
+                gpu.card = card
+
+    def _take(self, reports: list[Report], now: float, vacant_until: float | None) -> None:
+        """Apply the reports, and keep the readings of the GPUs that were left alone."""
+        offset = self._clock.time() - self._clock.monotonic()
+        for tracked in self._gpus.values():
+            tracked.begin(vacant_until)
+        for report in reports:
+            self._planner.note(report, now, answered=report.alive or not self._options.mode.reads_gpus)
+            if gpu := self._gpus.get(report.address):
+                gpu.apply(report, now, offset)
+        worker = self.supervisor.workers.current
+        self._planner.note_counters(worker.reply.counting if worker else (), now)
+        if worker and self.supervisor.answered:
+            read = {report.address for report in reports if report.values or not report.alive}
+            for address in self._gpus.keys() - read - {*worker.reply.stuck}:
+                if address in worker.reply.slow:
+                    if worker.reports[address]:  # else a hang could hide behind one new worker after another
+                        self._gpus[address].wait(now)
+                elif self._planner.plan.get(address) in (Expectation.RESTING, Expectation.DROWSY):
+                    self._gpus[address].rest(now)
+
+    def _restore(self, now: float) -> list[Event]:
+        """Gives each GPU what the last exporter saved of it."""
+        restorer = self._restorer
+        knew_past = restorer.knows_past
+        restorer.load()
+        if self._log and restorer.knows_past and not knew_past:
+            self._log.resume(restorer.waiting.log_place if restorer.waiting else None)
+        events = []
+        if restorer.waiting and not self.inventory.sysfs.trouble:  # a failed listing would make every GPU gone
+            serials = {address: gpu.identity.serial for address, gpu in self._gpus.items()}
+            events = restorer.place(self.inventory.present, serials, self._clock.time())
+            for saved in restorer.unclaimed.values():
+                self.inventory.remember(saved.card)
+            self._follow_inventory(now)
+        for address in restorer.unclaimed.keys() & self._gpus.keys():
+            self._gpus[address].recall(
+                restorer.unclaimed.pop(address),
+                has_rebooted=restorer.has_rebooted,
+                is_gone=address in self.inventory.gone,
+            )
+        return events
+
+    def _acknowledge(self, now: float) -> list[Event]:
+        acks = self._restorer.take_acks()
+        for ack in acks:
+            if ack.gpu in self.inventory.gone:
+                self._restorer.unclaimed.pop(ack.gpu, None)
+                self.inventory.forget(ack.gpu)
+            elif ack.gpu in self._gpus:
+                self._gpus[ack.gpu].acknowledge()
+        if acks:
+            self._follow_inventory(now)
+        return acks
+
+    def _gpu_evidence(
+        self, news: LogNews, moment: Moment, problem: str, *, reads_log: bool
+    ) -> Iterator[tuple[str, GpuEvidence]]:
+        incidents: dict[str, list[Incident]] = {}
+        for incident in news.incidents:
+            for address in self._concerned(incident.address):
+                incidents.setdefault(address, []).append(incident)
+        worker = self.supervisor.workers.current
+        is_open = worker is not None and worker.hardware == self.inventory.hardware
+        holders = self._holders()
+        hung = self.supervisor.hung
+        for address, gpu in self._gpus.items():
+            is_gone = address in self.inventory.gone
+            resets = news.resets.get(address, 0) if reads_log else None
+            gpu.settle_counts(resets, moment.now, is_gone=is_gone, is_open=is_open)
+            evidence = gpu.evidence(
+                moment,
+                holders.get(address, {}),
+                incidents.get(address, ()),
+                self._log.lines_since(address, moment.now - RECENT_SECONDS) if self._log else (),
+                is_gone=is_gone,
+                is_stuck=address in hung,
+                is_suspended=self._planner.is_suspended(address),
+                why_unasked="" if self.supervisor.answered else problem or "the worker has not answered",
+            )
+            yield address, evidence
+
+    def _concerned(self, address: str) -> list[str]:
+        """The GPU at an address, or those behind the port that has it."""
+        if address in self._gpus:
+            return [address]
+        cards = [gpu.card for gpu in self._gpus.values() if not gpu.card.parent]
+        self._ports = {card: self._ports.get(card) or self.inventory.sysfs.ports(card) for card in cards}
+        return [card.address for card, ports in self._ports.items() if address in ports]
+
+    def _worker_evidence(self) -> WorkerEvidence:
+        supervisor = self.supervisor
+        worker = supervisor.workers.current
+        problem = status.cause if (status := supervisor.problem) else ""
+        if problem and problem != self._problem:
+            log.warning("no readings from the driver: %s", problem)
+        self._problem = problem
+        versions = worker.greeting.versions if worker and worker.greeting else ("", "")
+        memory_bytes = worker.reply.memory_bytes if worker else 0
+        return WorkerEvidence(
+            problem, versions, dict(supervisor.restarts), supervisor.workers.cpu_seconds, memory_bytes
+        )
+
+    def _sources(self) -> Iterator[tuple[str, Status | bool | None]]:
+        if self._options.mode.reads_gpus:
+            if self._settings.ze_loader:
+                yield "driver", self.supervisor.problem or True
+            if trouble := self.inventory.sysfs.trouble:
+                log.warning("GPUs that come or go can't be seen: %s", trouble)
+                yield "sysfs", Status(State.FAILING, cause=trouble, own_trouble=True)
+            elif not self._settings.ze_loader:
+                yield "sysfs", self.supervisor.problem or True
+        yield from self.tenants.sources().items()
+        yield "kmsg", self._log.status if self._log else None
+        yield "state", self._journal.status
+
+    def close(self) -> None:
+        self.supervisor.close()
+        self.tenants.close()

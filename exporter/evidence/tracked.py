@@ -1,0 +1,171 @@
+"""One GPU as the main process follows it, through its own absence and that of the worker."""
+
+from collections.abc import Sequence
+
+from exporter.clock import Moment
+from exporter.evidence.identity import Identity
+from exporter.evidence.incidents import Incident
+from exporter.evidence.tenants import Holders
+from exporter.evidence.values import Contact, GpuEvidence, Symptoms
+from exporter.families import device, errors, pcie, temperature, throttle
+from exporter.model import ADDRESS, NODE, TILE, Card, Labels
+from exporter.readings.gpu_readings import GpuReadings
+from exporter.readings.resets import LoggedResets
+from exporter.store.saved_state import SavedGpu
+from exporter.worker.protocol import Report
+
+_LONGEST_SETTLING = 30.0  # the driver has started by then, even beside a card that hangs
+
+
+def whole_gpu(labels: Labels) -> Labels:
+    """The labels of a counter of errors or throttling, without those that a workload's own counter lacks."""
+    return tuple(pair for pair in labels if pair[0] not in (TILE, "hw.type"))
+
+
+class TrackedGpu:
+    """Collects one GPU's evidence. In each sample, call `begin` first and `evidence` last."""
+
+    def __init__(self, node: str, card: Card, interval: float, now: float, *, simulated: bool) -> None:
+        self.card = card
+        self.identity = Identity(card, simulated=simulated)
+        self.readings = GpuReadings(interval)
+        self._labels: Labels = ((NODE, node), (ADDRESS, card.address), ("hw.id", card.address))
+        self._resets = LoggedResets(interval)
+        self._counted_generation = card.generation  # of the kernel driver whose counts the readings follow
+        self._complete_at = now + _LONGEST_SETTLING
+        self._began = 0.0  # of its last sample with a reading, by the monotonic clock
+        self._read_at: float | None = None  # the same as a Unix time
+        self._duration = 0.0
+        self._is_late = False
+        self._own_trouble = ""
+        # The rest is of this sample alone.
+        self._contacts: list[tuple[float, Contact]] = []
+        self._past: SavedGpu | None = None
+        self._has_restarted_since = False
+        self._is_acknowledged = False
+
+    def begin(self, rested_until: float | None) -> None:
+        """`rested_until` is the last sample that was skipped since the one before this."""
+        self._contacts = []
+        self._past = None
+        self._is_acknowledged = False
+        if rested_until:
+            self.rest(rested_until)
+        self.readings.begin()
+
+    def apply(self, report: Report, now: float, offset: float) -> None:
+        """For `offset`, see `Moment`."""
+        if not report.first_number and self._counted_generation != self.card.generation:
+            self.readings.rediscovered()
+        self.readings.apply(report, now)
+        self.identity.read(self.readings, now, has_slow_values=report.slow_values is not None)
+        if report.asked_everything:
+            self._complete_at = min(self._complete_at, now)
+        self._own_trouble = report.own_trouble
+        if not report.alive:
+            self._contacts.append((now, Contact.CALLS_FAILED if report.failing else Contact.NO_READING))
+            return
+        self._contacts.append((now, Contact.ANSWERED if report.asked_everything else Contact.KERNEL_ANSWERED))
+        self._began = max(self._began, report.began)
+        self._is_late = now - self._began > self.readings.interval / 2
+        self._read_at = self._began + offset
+        self._duration = report.duration
+
+    def rest(self, now: float) -> None:
+        """It was left asleep in this sample."""
+        self.readings.rest(now)
+        self._contacts.append((now, Contact.LEFT_ALONE))
+        self._is_late = False
+
+    def wait(self, now: float) -> None:
+        """It is slow, and gave no report in this sample."""
+        self.readings.wait(now)
+        self._contacts.append((now, Contact.LEFT_ALONE))
+        self._is_late = True
+
+    def recall(self, past: SavedGpu, *, has_rebooted: bool, is_gone: bool) -> None:
+        """Go on from where an earlier exporter stopped."""
+        self._past = past
+        self._has_restarted_since = has_rebooted or is_gone or past.card.generation != self.card.generation
+        self.readings.recall(past.baselines, may_have_restarted=self._has_restarted_since)
+        self.identity.recall(past, self.card, is_gone=is_gone)
+
+    def acknowledge(self) -> None:
+        self._is_acknowledged = True
+
+    def notice_replacement(self) -> bool:
+        """Whether another card has taken this one's address. That one has a clean record."""
+        if is_replaced := self.identity.follow(self.card):
+            self.readings.recall((), may_have_restarted=True)
+            self.acknowledge()
+        return is_replaced
+
+    def settle_counts(self, logged_resets: int | None, now: float, *, is_gone: bool, is_open: bool) -> None:
+        """`is_open` is whether the worker that serves has opened the card as it is now."""
+        self.readings.catch_up()
+        if logged_resets is not None:
+            self._resets.settle(self.readings, logged_resets, now)
+        if is_gone or is_open:
+            self._counted_generation = -1 if is_gone else self.card.generation
+
+    def evidence(
+        self,
+        moment: Moment,
+        holders: Holders,
+        incidents: Sequence[Incident],
+        lines: tuple[str, ...],
+        *,
+        is_gone: bool,
+        is_stuck: bool,
+        is_suspended: bool | None,
+        why_unasked: str,
+    ) -> GpuEvidence:
+        """`why_unasked` is empty if a worker has answered in this sample."""
+        readings = self.readings
+        new_errors = []
+        gpu_errors: dict[Labels, float] = {}
+        throttled: dict[Labels, float] = {}
+        for cell, gain in readings.gains.items():
+            if cell.metric is errors.ERRORS or cell.metric is pcie.ERRORS:
+                new_errors.append((cell.labels, gain))
+            if cell.metric is errors.ERRORS:
+                labels = whole_gpu(cell.labels)
+                gpu_errors[labels] = gpu_errors.get(labels, 0.0) + gain
+            elif cell.metric is throttle.TIME:  # the tiles' times overlap
+                labels = whole_gpu(cell.labels)
+                throttled[labels] = max(throttled.get(labels, 0.0), gain)
+        limits = readings.live(temperature.LIMIT, moment.now).items()
+        identified = readings.statuses.get(device.FAMILY.name)
+        symptoms = Symptoms(
+            card=self.card,
+            contacts=self._contacts,
+            is_gone=is_gone,
+            is_stuck=is_stuck,
+            reported=readings.fault_evidence,
+            temperatures=readings.live(temperature.TEMPERATURE, moment.now),
+            temperature_limits=[((location, *tile), limit) for (location, _, *tile), limit in limits],
+            new_errors=new_errors,
+            incidents=incidents,
+            past=self._past,
+            has_restarted_since=self._has_restarted_since,
+            is_acknowledged=self._is_acknowledged,
+            is_complete=moment.now >= self._complete_at,
+            why_unread=why_unasked or self._own_trouble or (identified.cause if identified else ""),
+        )
+        return GpuEvidence(
+            symptoms=symptoms,
+            labels=self._labels,
+            info=self.identity.info,
+            identity=self.identity.from_driver,
+            serial=self.identity.serial,
+            memory_bytes=self.identity.memory_bytes,
+            readings=readings,
+            errors=gpu_errors,
+            throttled=throttled,
+            holders=holders,
+            read_at=self._read_at,
+            duration=self._duration,
+            is_late=self._is_late,
+            is_suspended=is_suspended,
+            lines=lines,
+        )

@@ -1,0 +1,79 @@
+"""Decides when to save what the next exporter is to know, and puts that together."""
+
+from collections.abc import Mapping
+
+from exporter.evidence.values import GpuEvidence, NodeEvidence
+from exporter.health.verdict import Judgement, Memory
+from exporter.history.node_events import Happenings
+from exporter.model import Fault
+from exporter.store.saved_state import SavedGpu, SavedNode
+
+_WRITE_SECONDS = 60.0
+_LONGEST_SILENCE = 86400.0  # so that old events go even if nothing happens
+_CLOCK_STEP_SECONDS = 5.0
+
+
+def _saved(gpu: GpuEvidence, memory: Memory, faults: tuple[Fault, ...]) -> SavedGpu:
+    return SavedGpu(
+        card=gpu.symptoms.card,
+        identity=gpu.identity,
+        serial=gpu.serial,
+        faults=faults,
+        since=memory.since,
+        unresponsive=memory.unresponsive,
+        has_hung=memory.has_hung,
+        verdict=memory.saved(),
+        baselines=gpu.readings.baselines(),
+        has_silence_lasted=memory.has_silence_lasted,
+        memory_bytes=gpu.memory_bytes,
+    )
+
+
+class StateSaver:
+    """Spares the disk a write for as long as nothing has changed that can't wait."""
+
+    def __init__(self) -> None:
+        self._outline: object = None
+        self._saved: SavedNode | None = None
+        self._saved_at = self._looked_at = self._offset = 0.0
+
+    def due(
+        self, node: NodeEvidence, judgements: Mapping[str, Judgement], happenings: Happenings, *, is_last: bool = False
+    ) -> SavedNode | None:
+        """
+        What to save now, if anything. An event, a new GPU or a new counter can't wait, nor can what the health socket
+        says. Nor can a new error, which the next exporter would count again after a kill.
+        """
+        if not node.may_save:
+            return None
+        now, _, offset = node.moment
+        outline = (
+            [
+                (
+                    gpu.symptoms.card,
+                    gpu.serial,
+                    gpu.readings.counts,
+                    gpu.memory_bytes,
+                    judgements[address].verdict.silence,
+                )
+                for address, gpu in node.gpus.items()
+            ],
+            list(node.left_out),
+            bool(node.log_place),
+        )
+        has_counted = any(gpu.readings.has_counted for gpu in node.gpus.values())
+        at_once = is_last or bool(happenings.events) or has_counted or outline != self._outline
+        if not at_once and now - self._looked_at < _WRITE_SECONDS:
+            return None
+        self._outline = outline
+        self._looked_at = now
+        read = (_saved(gpu, judgements[name].memory, happenings.known_faults[name]) for name, gpu in node.gpus.items())
+        gpus = (gpu for gpu in (*read, *node.saved_of_left_out) if gpu.card.device_id and not gpu.card.parent)
+        saved = SavedNode(tuple(gpus), node.log_place)
+        has_stepped = abs(offset - self._offset) > _CLOCK_STEP_SECONDS
+        if not (at_once or has_stepped or saved != self._saved or now - self._saved_at > _LONGEST_SILENCE):
+            return None
+        self._saved = saved
+        self._saved_at = now
+        self._offset = offset
+        return saved

@@ -1,0 +1,1 @@
+"""Pushes metrics, events and jobs over OTLP."""

@@ -1,0 +1,1 @@
+"""The GPUs' readings and running totals, and the series that show values."""

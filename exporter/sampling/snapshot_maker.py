@@ -1,0 +1,93 @@
+"""The last step of a sample: puts what the others have made into one snapshot."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import NamedTuple
+
+from exporter.config.settings import Settings
+from exporter.evidence.tenants import holder_labels
+from exporter.evidence.values import NodeEvidence
+from exporter.families.health import MISSING
+from exporter.health.severities import SocketSeverities
+from exporter.model import ADDRESS, NODE, Labels, Metric, Snapshot, State, Status, Verdict
+from exporter.readings.series import Gauges, Values
+from exporter.sampling import own_metrics
+from exporter.sampling.gpu_series import GpuSeries
+
+_WORKS = Status(State.OK)
+_SILENT = Status(State.FAILING, cause="it does not answer; the log says why")
+
+
+class OutputState(NamedTuple):
+    """How the outputs were doing when a sample began, which it publishes like any other reading."""
+
+    sources: Sequence[tuple[str, Status | bool | None]] = ()  # as in `NodeEvidence`
+    socket_clients: int = 0
+
+
+def _statuses(sources: Iterable[tuple[str, Status | bool | None]]) -> dict[str, Status]:
+    """A source with two users needs both."""
+    found: dict[str, Status] = {}
+    for name, status in sources:
+        if status is not None and found.get(name, _WORKS) == _WORKS:
+            found[name] = status if isinstance(status, Status) else _WORKS if status else _SILENT
+    return found
+
+
+class SnapshotMaker:
+    """Keeps the series of the GPUs and of the node from snapshot to snapshot."""
+
+    def __init__(self, settings: Settings, *, reads_gpus: bool) -> None:
+        self._settings = settings
+        self._families = tuple(settings.families)
+        self._reads_gpus = reads_gpus
+        self._gpus: dict[str, GpuSeries] = {}
+        self._severities = SocketSeverities(settings.health_withdraw) if settings.health_socket else None
+        self._facts = Gauges(((NODE, settings.node_name),))
+        self._own = own_metrics.OwnMetrics(settings.node_name)
+
+    def make(
+        self, node: NodeEvidence, verdicts: Mapping[str, Verdict], others: Values, outputs: OutputState
+    ) -> Snapshot:
+        """`others` are the series of the charges and the events."""
+        settings = self._settings
+        time = node.moment.time
+        self._gpus = {
+            address: self._gpus.get(address) or GpuSeries(gpu.labels, time, gives_verdicts=settings.gives_verdicts)
+            for address, gpu in node.gpus.items()
+        }
+        values = dict(others)
+        stale: Values = {}
+        views = []
+        for address, gpu in node.gpus.items():
+            views.append(self._gpus[address].follow(gpu, verdicts[address], time))
+            if self._reads_gpus:
+                holder = holder_labels(gpu.holders) if settings.holder_labels else ()
+                self._gpus[address].publish(values, stale, gpu, holder, node.moment)
+        facts: list[tuple[Metric, Labels, float]] = [] if node.missing is None else [(MISSING, (), node.missing)]
+        advice = self._severities.advise(views) if self._severities else ()
+        if self._severities:
+            facts += [
+                (own_metrics.SOCKET_SEVERITY, ((ADDRESS, one.gpu.address),), float(one.severity)) for one in advice
+            ]
+            facts.append((own_metrics.SOCKET_CLIENTS, (), outputs.socket_clients))
+        self._facts.replace(facts, time)
+        values.update(self._facts.values)
+        sources = _statuses((*node.sources, *outputs.sources))
+        versions = own_metrics.versions(node.worker.versions)
+        working = {name: status == _WORKS for name, status in sources.items() if not status.by_choice}
+        self._own.publish(values, versions, working, node.worker, time)
+        return Snapshot(
+            time=time,
+            node=settings.node_name,
+            values=values,
+            gpus=tuple(views),
+            problem=node.worker.problem,
+            versions=versions,
+            read_at={address: gpu.read_at for address, gpu in node.gpus.items() if gpu.read_at},
+            stale=stale,
+            sources=sources,
+            families=self._families,
+            left_out=node.left_out,
+            missing=node.missing or 0,
+            advice=advice,
+        )

@@ -1,0 +1,246 @@
+"""
+The store: one SQLite file with the GPUs that were seen, the place in the kernel's log, the events and the jobs.
+
+Each write is one transaction, so an error's event, its fault and its new baseline are stored together or not at all.
+The exporter writes everything; `ack` adds an event and a row of `acks`; `history` and `jobs` read.
+"""
+
+import contextlib
+import json
+import math
+import sqlite3
+import time
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from exporter.events import TENANT_KINDS, Event, from_document
+from exporter.jobs import Job
+from exporter.store import job_table, saved_state
+from exporter.store.clock import Tick, tick
+from exporter.store.errors import StoreError, Unusable
+from exporter.store.query import EventCursor, JobCursor, JobQuery, Query
+from exporter.store.saved_state import LogPlace, SavedNode
+
+FILE_NAME = "state.db"
+FORMAT_VERSION = 1
+MOST_BYTES = 32 << 20  # besides the jobs'
+MOST_DAYS = 90
+
+_APPLICATION_ID = 0x53797345  # SysE
+_SPARE_BYTES = 2 << 20  # for the next write, and for its journal
+_TENANTS_BYTES = 4 << 20  # of a full store, which the other events leave to those that a tenant can cause
+_LOCK_SECONDS = 5.0
+# An event's JSON has its kind before any text of a tenant's. Not every build of SQLite has functions for JSON.
+_BY_TENANT = " OR ".join(f'instr(substr(document, 1, 150), \'"kind": "{kind}"\')' for kind in TENANT_KINDS)
+_SCHEMA = f"""
+    BEGIN IMMEDIATE;
+    CREATE TABLE node (
+        only INTEGER PRIMARY KEY CHECK (only = 1), name TEXT NOT NULL, uuid TEXT NOT NULL, simulated INTEGER NOT NULL,
+        clock REAL NOT NULL, boot TEXT NOT NULL, uptime REAL NOT NULL, wall REAL NOT NULL, log TEXT, sequence INTEGER
+    );
+    CREATE TABLE gpus (address TEXT PRIMARY KEY, document TEXT NOT NULL);
+    CREATE TABLE events (
+        number INTEGER PRIMARY KEY, id TEXT NOT NULL UNIQUE, clock REAL NOT NULL, time REAL NOT NULL,
+        gpu TEXT NOT NULL, document TEXT NOT NULL
+    );
+    CREATE INDEX events_by_clock ON events (clock);
+    CREATE TABLE acks (id TEXT PRIMARY KEY);
+    {job_table.SCHEMA}
+    PRAGMA application_id = {_APPLICATION_ID};
+    PRAGMA user_version = {FORMAT_VERSION};
+    COMMIT;
+"""
+
+
+class Owner(NamedTuple):
+    """The node that a store belongs to."""
+
+    name: str
+    uuid: str
+    simulated: bool
+
+    def could_be(self, other: "Owner") -> bool:
+        """Some boards share a UUID, and some hosts a name."""
+        is_same_board = self.uuid == other.uuid or not (self.uuid and other.uuid)
+        return is_same_board and (self.name, self.simulated) == (other.name, other.simulated)
+
+
+class Store:
+    """One connection to the file. Each method raises StoreError."""
+
+    def __init__(self, directory: str, *, create: bool = False) -> None:
+        self.path = Path(directory, FILE_NAME).absolute()
+        with self._explained():
+            if create and not self.path.exists():
+                self.path.touch(0o600)  # it has the tenants' names
+            self.path.stat()  # which says more than SQLite would
+            self._db = sqlite3.connect(
+                f"{self.path.as_uri()}?mode=rw", timeout=_LOCK_SECONDS, uri=True, isolation_level=None
+            )
+        try:
+            self._check_format(create=create)
+        except StoreError:
+            self.close()
+            raise
+
+    def close(self) -> None:
+        self._db.close()
+
+    @contextlib.contextmanager
+    def _explained(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            raise StoreError(f"{self.path}: {error.strerror}") from None
+        except sqlite3.Error as error:
+            code = getattr(error, "sqlite_errorcode", sqlite3.SQLITE_CORRUPT) & 0xFF
+            if code in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_ERROR):
+                raise Unusable("damaged", f"{self.path} is damaged: {error}") from None
+            raise StoreError(f"{self.path}: {error}") from None
+        except (AttributeError, KeyError, TypeError, ValueError) as error:
+            raise Unusable("damaged", f"{self.path} is damaged: {error!r}") from None
+
+    @contextlib.contextmanager
+    def _transaction(self, kind: str) -> Iterator[None]:
+        with self._explained(), self._db:
+            self._db.execute(f"BEGIN {kind}")
+            yield
+
+    def _pragma(self, name: str) -> int:
+        return int(self._db.execute(f"PRAGMA {name}").fetchone()[0])
+
+    def _check_format(self, *, create: bool) -> None:
+        with self._explained():
+            self._db.execute("PRAGMA cache_size = -128")  # KiB
+            self._db.execute("PRAGMA synchronous = EXTRA")  # a commit deletes the journal, and only this syncs that
+            if create and not self._pragma("schema_version"):
+                self._db.executescript(_SCHEMA)
+            if (version := self._pragma("user_version")) > FORMAT_VERSION:
+                raise Unusable("newer", f"{self.path} has format {version}, and this release reads {FORMAT_VERSION}")
+            if self._pragma("application_id") != _APPLICATION_ID:
+                raise Unusable("damaged", f"{self.path} is no store of sysman-exporter's")
+            self._pragma(f"max_page_count = {(MOST_BYTES + job_table.MOST_BYTES) // self._pragma('page_size')}")
+
+    def verify(self, owner: Owner) -> None:
+        """Raises Unusable if any part is damaged, or if it is another node's."""
+        with self._explained():
+            if (outcome := self._db.execute("PRAGMA quick_check(1)").fetchone()[0]) != "ok":
+                raise Unusable("damaged", f"{self.path} is damaged: {' '.join(outcome.split())}")
+            row = self._db.execute("SELECT name, uuid, simulated FROM node").fetchone()
+        if row and not owner.could_be(Owner(*row)):
+            raise Unusable("foreign", f"{self.path} is from another node ({row[0]}{', simulated' * bool(row[2])})")
+
+    def _last_tick(self) -> Tick | None:
+        row = self._db.execute("SELECT clock, boot, uptime, wall FROM node").fetchone()
+        return row and Tick(*row)
+
+    def load(self, boot: str) -> SavedNode:
+        with self._transaction("DEFERRED"):
+            if (last := self._last_tick()) is None:
+                return SavedNode()
+            now = tick(last, boot)
+            shift = now.seconds - time.monotonic()
+            rows = self._db.execute("SELECT document FROM gpus ORDER BY address")
+            gpus = tuple(saved_state.from_document(json.loads(text), shift) for (text,) in rows)
+            log, sequence = self._db.execute("SELECT log, sequence FROM node").fetchone()
+            return SavedNode(gpus, None if log is None else LogPlace(log, int(sequence)), last.is_other_boot(now))
+
+    def save(self, owner: Owner, boot: str, node: SavedNode, new: Sequence[Event]) -> None:
+        with self._transaction("IMMEDIATE"):
+            now = tick(self._last_tick(), boot)
+            shift = now.seconds - time.monotonic()
+            self._db.execute(
+                "REPLACE INTO node VALUES (1, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
+                (*owner, *now, *(node.log_place or (None, None))),
+            )
+            self._db.execute("DELETE FROM gpus")
+            documents = ((gpu.card.address, json.dumps(saved_state.to_document(gpu, shift))) for gpu in node.gpus)
+            self._db.executemany("INSERT INTO gpus VALUES (?, ?)", documents)
+            self._db.execute("DELETE FROM events WHERE clock < ?", (now.seconds - MOST_DAYS * 86400,))
+            for event in new:
+                self._insert(event, now)
+                self._db.execute("DELETE FROM acks WHERE id = ?", (event.id,))
+
+    def _is_full(self) -> bool:
+        used = (self._pragma("page_count") - self._pragma("freelist_count")) * self._pragma("page_size")
+        return used > MOST_BYTES - _SPARE_BYTES + job_table.reserved_bytes(self._db)
+
+    def _make_room(self, event: Event) -> None:
+        """The tenants' oldest events go first, and for a tenant's event no other does."""
+        tenants_bytes = f"SELECT total(length(document)) FROM events WHERE {_BY_TENANT}"
+        while self._is_full():
+            of_tenants = event.by_tenant or self._db.execute(tenants_bytes).fetchone()[0] > _TENANTS_BYTES
+            oldest = f"SELECT number FROM events WHERE ({_BY_TENANT}) = ? ORDER BY number LIMIT 20"
+            if not self._db.execute(f"DELETE FROM events WHERE number IN ({oldest})", (of_tenants,)).rowcount:
+                return
+
+    def _insert(self, event: Event, now: Tick) -> None:
+        self._make_room(event)
+        self._db.execute(
+            "INSERT INTO events (id, clock, time, gpu, document) VALUES (?, ?, ?, ?, ?)"
+            " ON CONFLICT (id) DO UPDATE SET gpu = excluded.gpu, document = excluded.document",
+            (event.id, now.seconds, event.time, event.gpu, json.dumps(event.document())),
+        )
+
+    def save_jobs(self, boot: str, ended: Sequence[Job], running: Sequence[Job] | None) -> None:
+        """With None, the running ones stay as they were stored."""
+        with self._transaction("IMMEDIATE"):
+            now = tick(self._last_tick(), boot).seconds
+            job_table.save(self._db, ended, running, now, now - MOST_DAYS * 86400)
+
+    def running_jobs(self) -> list[Job]:
+        with self._explained():
+            return job_table.running(self._db)
+
+    def ended_job_places(self, query: JobQuery) -> list[JobCursor]:
+        with self._explained():
+            return job_table.ended_places(self._db, query)
+
+    def jobs_by_id(self, ids: Sequence[str]) -> dict[str, Job]:
+        with self._explained():
+            return job_table.by_id(self._db, ids)
+
+    def add_ack(self, event: Event, boot: str) -> None:
+        with self._transaction("IMMEDIATE"):
+            self._insert(event, tick(self._last_tick(), boot))
+            self._db.execute("INSERT INTO acks VALUES (?)", (event.id,))
+
+    def waiting_acks(self) -> list[Event]:
+        """Those that no exporter has acted on. `save` ends the wait of each that it is given."""
+        with self._explained():
+            rows = self._db.execute("SELECT document FROM acks CROSS JOIN events USING (id) ORDER BY number")
+            return [from_document(json.loads(text)) for (text,) in rows]
+
+    def event_number(self, event_id: str) -> int:
+        """0 if the store has no such event."""
+        with self._explained():
+            return int((self._db.execute("SELECT number FROM events WHERE id = ?", (event_id,)).fetchone() or (0,))[0])
+
+    def event_places(self, query: Query) -> list[EventCursor]:
+        """Of the newest events that match, oldest first."""
+        sql = """
+            SELECT number, id FROM events
+            WHERE number < :before AND time >= :since AND time < :until AND :gpu IN ('', gpu)
+            ORDER BY number DESC LIMIT :limit
+        """
+        before = (query.cursor and query.cursor.number) or math.inf
+        with self._explained():
+            return sorted(EventCursor(*row) for row in self._db.execute(sql, query._asdict() | {"before": before}))
+
+    def events_by_id(self, ids: Sequence[str]) -> dict[str, str]:
+        """Their JSON."""
+        with self._explained():
+            return dict(
+                self._db.execute(f"SELECT id, document FROM events WHERE id IN ({','.join('?' * len(ids))})", ids)
+            )
+
+    def latest_events(self, count: int) -> list[Event]:
+        """Oldest first."""
+        with self._explained():
+            rows = self._db.execute("SELECT document FROM events ORDER BY number DESC LIMIT ?", (count,))
+            return [from_document(json.loads(text)) for (text,) in reversed(rows.fetchall())]
+
+    def node_name(self) -> str:
+        with self._explained():
+            return str((self._db.execute("SELECT name FROM node").fetchone() or ("",))[0])

@@ -1,0 +1,38 @@
+"""How a GPU is found again after a reboot."""
+
+import pytest
+
+from exporter.evidence.placement import place
+from exporter.model import Card, Fault
+from exporter.store.saved_state import SavedGpu
+
+
+@pytest.mark.parametrize(
+    ("before", "now", "placed"),
+    [
+        ("1 2", "1 2", {1: 1, 2: 2}),
+        ("1 2", "2 3", {1: 2, 2: 3}),
+        ("1 2 3", "1 3", {1: 1, 3: 3}),
+        ("1 2! 3", "2 4", {1: 2, 3: 4}),  # one was gone already
+        ("1 2!", "1 2", {1: 1, 2: 2}),
+        ("1 2", "1 2 3", {1: 1, 2: 2}),
+        ("1a 2b", "1b 2a", {1: 2, 2: 1}),
+        ("1a 2b 3c", "1b 2c", {2: 1, 3: 2}),
+        ("1a 2b", "1c 2b", {2: 2}),
+        ("1a 2b", "5 6", {1: 5, 2: 6}),  # the driver has not told the serial numbers yet
+        ("1 2", "1 2*", {1: 1}),  # another model
+    ],
+)
+def test_gpus_are_found_again(before, now, placed):
+    """Each word is a bus, then a serial number, ! for gone, or * for another model."""
+
+    def card(word):
+        return Card(f"0000:0{word[0]}:00.0", 2 if "*" in word else 1)
+
+    remembered = [
+        SavedGpu(card(word), serial=word[1:].strip("!"), faults=(Fault.GONE,) * ("!" in word))
+        for word in before.split()
+    ]
+    serials = {card(word).address: word[1:].strip("*") for word in now.split()}
+    found = place(remembered, list(map(card, now.split())), serials)
+    assert {int(old[6]): int(new[6]) for old, new in found.items()} == placed
