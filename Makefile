@@ -6,7 +6,7 @@ SUDO := $(if $(filter 0,$(shell id -u)),,sudo)
 APT_INSTALL := $(SUDO) apt-get -q update && $(SUDO) apt-get -qy install
 unexport PYTHONDONTWRITEBYTECODE  # the tests start the exporter hundreds of times
 
-.PHONY: demo test test-image-python lint docs bench lock
+.PHONY: demo test test-image-python lint docs bench mutate lock
 
 demo: .venv/ready ## Serve a simulated node with pods, one of which hangs its GPU, on loopback
 	$(BIN)/sysman-exporter serve --simulate docs/demo.yaml --web.listen-address 127.0.0.1:$(or $(PORT),9401)
@@ -36,10 +36,18 @@ docs: .venv/ready ## Write the generated pages, type stubs, chart schema, rules,
 bench: install-real ## Measure against the targets, as root; PARTS="cpu memory" picks some
 	$(AS_ROOT) $(BIN)/python -m benchmarks $(PARTS)
 
+mutate: .venv/ready ## Plant bugs in the verdict, the charges and the store, and count those that the tests catch
+	$(BIN)/pip install -q -r requirements/mutate.txt
+	rm -rf mutants
+	$(BIN)/mutmut run >/dev/null
+	$(BIN)/mutmut results --all=true | $(BIN)/python -m tools.mutation_score
+
 lock: .venv/ready ## Pin the dependencies of pyproject.toml again
 	$(BIN)/uv pip compile -q --no-header --no-annotate --python-version 3.11 pyproject.toml -o requirements/runtime.txt
 	$(BIN)/uv pip compile -q --no-header --no-annotate --python-version 3.11 pyproject.toml --extra dev \
 		-c requirements/runtime.txt -o requirements/dev.txt
+	$(BIN)/uv pip compile -q --no-header --no-annotate --python-version 3.11 pyproject.toml --extra mutate \
+		-c requirements/dev.txt -o requirements/mutate.txt
 
 # Debian packages the venv module's installer apart from Python.
 .venv/ready: requirements/dev.txt

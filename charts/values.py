@@ -36,6 +36,9 @@ SHORTHANDS: dict[str, dict[str, Any]] = {
 }
 # Helm hands these to a chart that is a dependency of another.
 FROM_PARENT_CHART = {"global": {"type": "object"}, "enabled": {"type": "boolean"}}
+# Null takes a key away, and so does `helm upgrade --reuse-values` from a release without it. These have to be there.
+NEEDED = {"state", "healthSocket", "reportHealth", "listener", "scrapeToken", "cleanUp", "dcgm", "xpum"}
+NEEDED |= {"idleInterval", "perfEvents", "kernelLog", "openshift", "priorityQuota", "checkNodes"}
 
 
 @dataclass(frozen=True)
@@ -75,11 +78,17 @@ def schema(values: list[Value]) -> str:
     def group() -> dict[str, Any]:
         return {"type": "object", "additionalProperties": False, "properties": {}}
 
+    def require(parent: dict[str, Any], name: str) -> None:
+        parent["required"] = sorted({*parent.get("required", ()), name})
+
     root = group()
     for value in values:
         parent = root
         for name in value.path[:-1]:
+            require(parent, name)
             parent = parent["properties"].setdefault(name, group())
+        if NEEDED.intersection(value.path):
+            require(parent, value.path[-1])
         own = {"description": value.description, "type": TYPES[type(value.default)]}
         parent["properties"][value.path[-1]] = own | value.keywords
     root["properties"] |= FROM_PARENT_CHART

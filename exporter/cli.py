@@ -12,7 +12,7 @@ from typing import NoReturn
 from exporter import logs
 from exporter.config import sources
 from exporter.config.settings import DECLARATIONS
-from exporter.config.values import UsageError, nearest, quoted
+from exporter.config.values import Failure, UsageError, nearest, quoted
 
 # Each is a module of exporter.commands with `run(settings, arguments) -> int`. It may have `add_arguments(parser)`,
 # `DEFAULTS` for settings, and `SETTINGS`, the only ones that its help shows.
@@ -114,9 +114,9 @@ def main() -> int:
     try:
         status = _run(sys.argv[1:])
         sys.stdout.flush()
-    except UsageError as error:
+    except (UsageError, Failure) as error:
         print(f"sysman-exporter: {error}", file=sys.stderr)
-        return 2
+        return 2 if isinstance(error, UsageError) else 1
     except KeyboardInterrupt:
         return 128 + signal.SIGINT
     except BrokenPipeError:  # as under `head`

@@ -9,17 +9,15 @@ Exit status: 1 if the store can't be written.
 
 import argparse
 import contextlib
-import sys
 import time
 
 from exporter import app
 from exporter.config import values
 from exporter.config.settings import ALWAYS, Settings
-from exporter.config.values import UsageError, quoted
+from exporter.config.values import UsageError
 from exporter.events import EventKind, new_event
 from exporter.model import Fault
 from exporter.store.database import Store
-from exporter.store.errors import StoreError
 
 SETTINGS = (*ALWAYS, "state.directory")
 
@@ -40,22 +38,17 @@ def _note(text: str) -> str:
 
 
 def run(settings: Settings, arguments: argparse.Namespace) -> int:
-    if not (address := values.pci_address(arguments.address)):
-        raise UsageError(f"{quoted(arguments.address)} is not a PCI address such as 0000:03:00.0")
+    address = values.parsed("ADDRESS", values.pci_address, arguments.address)
     if not settings.state_directory:
         raise UsageError("ack needs the exporter's --state.directory; one that has none forgets when it restarts")
     event = new_event(time.time(), address, EventKind.ACKNOWLEDGED, f"{address} was acknowledged")
     event = event._replace(note=_note(arguments.note))
     boot = app.choose_backend(settings).machine().boot
-    try:
-        with contextlib.closing(Store(settings.state_directory)) as store:
-            faults = {gpu.card.address: gpu.faults for gpu in store.load(boot).gpus}
-            if address not in faults:
-                raise UsageError(f"the store knows no GPU {address}; it has {', '.join(faults) or 'none'}")
-            store.add_ack(event, boot)
-    except StoreError as error:
-        print(f"sysman-exporter: {error}", file=sys.stderr)
-        return 1
+    with contextlib.closing(Store(settings.state_directory)) as store:
+        faults = {gpu.card.address: gpu.faults for gpu in store.load(boot).gpus}
+        if address not in faults:
+            raise UsageError(f"the store knows no GPU {address}; it has {', '.join(faults) or 'none'}")
+        store.add_ack(event, boot)
     ended = ", ".join(fault for fault in faults[address] if fault in _ENDED)
     others = ", ".join(fault for fault in faults[address] if fault not in _ENDED)
     print(event.message + (f", which ends: {ended}" if ended else ""))

@@ -76,17 +76,17 @@ class _Contents:
 
     def _add_readings(self, exporter: remote.Remote | None, remark: str) -> Document:
         if exporter:
-            node, findings = doctor.examine(exporter, self._settings, self._arguments)
+            node, checks = doctor.examine(exporter, self._settings, self._arguments)
             metrics = exporter.get("/metrics")
         else:
-            with local.settled(self._settings, driver_timeout.seconds(self._arguments, "1m")) as reading:
-                node, findings = doctor.examine_here(*reading, self._settings, self._arguments)
+            with local.settled(self._settings, driver_timeout.seconds(self._arguments)) as reading:
+                node, checks = doctor.examine_here(*reading, self._settings, self._arguments)
             metrics = as_text(reading[1])
         if self._anonymous:
             node["node"] = "(name)"
-            findings = [finding for finding in findings if finding.name not in ("exporter", "state")]
+            checks = [check for check in checks if check.name not in ("exporter", "state")]
         with contextlib.redirect_stdout(io.StringIO()) as report:
-            doctor.report(node, findings, "" if self._anonymous else remark, "text")
+            doctor.report(node, checks, "" if self._anonymous else remark, "text")
         self._add("doctor.txt", report.getvalue())
         self._add("metrics.prom", privacy.metrics(metrics.decode(), anonymous=self._anonymous))
         return node
@@ -154,11 +154,7 @@ def run(settings: Settings, arguments: argparse.Namespace) -> int:
     _check_output(path)
     driver_timeout.seconds(arguments)
     contents = _Contents(settings, arguments)
-    try:
-        contents.gather()
-    except remote.RemoteError as error:
-        print(f"sysman-exporter: {error}", file=sys.stderr)
-        return 1
+    contents.gather()
     for remark in contents.remarks:
         print(remark, file=sys.stderr)
     if path == "-":

@@ -61,9 +61,6 @@ def run(settings: Settings, arguments: argparse.Namespace) -> int:
             except ApiError as error:
                 if error.status != 404:  # the node has left
                     raise
-    except ApiError as error:
-        print(f"sysman-exporter: {error}", file=sys.stderr)
-        return 1
     finally:
         print(f"nodes cleared: {cleared}")
     return 0

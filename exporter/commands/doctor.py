@@ -9,7 +9,6 @@ the usual install leaves out.
 
 import argparse
 import json
-import sys
 from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
@@ -223,15 +222,11 @@ def _print_json(node: Document, checks: list[Check], families: list[list[Check]]
 
 def run(settings: Settings, arguments: argparse.Namespace) -> int:
     exporter, remark = running.find(settings, arguments)
-    try:
-        if exporter:
-            node, further = examine(exporter, settings, arguments)
-        else:
-            with local.settled(settings, driver_timeout.seconds(arguments, "1m")) as reading:
-                node, further = examine_here(*reading, settings, arguments)
-    except remote.RemoteError as error:
-        print(f"sysman-exporter: {error}", file=sys.stderr)
-        return 1
+    if exporter:
+        node, further = examine(exporter, settings, arguments)
+    else:
+        with local.settled(settings, driver_timeout.seconds(arguments)) as reading:
+            node, further = examine_here(*reading, settings, arguments)
     return report(node, further, remark, arguments.format)
 
 

@@ -29,7 +29,7 @@ Q = TypeVar("Q")
 _PAGE = 200
 
 
-class Kind(NamedTuple):
+class ListKind(NamedTuple):
     """One of the API's lists."""
 
     key: str
@@ -38,8 +38,8 @@ class Kind(NamedTuple):
     parse: Callable[[Parameters], object]
 
 
-EVENTS = Kind("events", api.EVENTS_PATH, Query._fields, parse_query)
-JOBS = Kind("jobs", api.JOBS_PATH, JobQuery._fields, parse_job_query)
+EVENTS = ListKind("events", api.EVENTS_PATH, Query._fields, parse_query)
+JOBS = ListKind("jobs", api.JOBS_PATH, JobQuery._fields, parse_job_query)
 
 
 class Listing:
@@ -51,7 +51,7 @@ class Listing:
     """
 
     def __init__(
-        self, kind: Kind, fetch: Callable[[Parameters], Document], parameters: Parameters, most: float
+        self, kind: ListKind, fetch: Callable[[Parameters], Document], parameters: Parameters, most: float
     ) -> None:
         self.count = 0
         self.next = parameters.get("cursor")  # for those before, if there are any
@@ -96,7 +96,7 @@ def _limit(text: str) -> float:
     return int(text or Query().limit)
 
 
-def from_exporter(exporter: remote.Remote, kind: Kind, parameters: Parameters, most: float) -> Listing:
+def from_exporter(exporter: remote.Remote, kind: ListKind, parameters: Parameters, most: float) -> Listing:
     """Raises RemoteError."""
 
     def fetch(asked: Parameters) -> Document:
@@ -108,7 +108,7 @@ def from_exporter(exporter: remote.Remote, kind: Kind, parameters: Parameters, m
     return Listing(kind, fetch, parameters, most)
 
 
-def from_store(directory: str, kind: Kind, parameters: Parameters, most: float) -> Listing:
+def from_store(directory: str, kind: ListKind, parameters: Parameters, most: float) -> Listing:
     """Raises StoreError."""
     open_store = partial(Store, directory)
     with contextlib.closing(open_store()) as store:
@@ -132,7 +132,7 @@ def from_store(directory: str, kind: Kind, parameters: Parameters, most: float) 
 
 
 def _find(
-    settings: Settings, arguments: argparse.Namespace, kind: Kind, parameters: Parameters, most: float
+    settings: Settings, arguments: argparse.Namespace, kind: ListKind, parameters: Parameters, most: float
 ) -> Listing:
     if arguments.url or not (settings.state_directory and getattr(arguments, "setting state.directory")):
         try:
@@ -145,23 +145,19 @@ def _find(
     return from_store(settings.state_directory, kind, parameters, most)
 
 
-def _print_json(kind: Kind, found: Listing) -> None:
+def _print_json(kind: ListKind, found: Listing) -> None:
     print(f'{{\n "node": {json.dumps(found.node)},\n "next": {json.dumps(found.next)},\n "{kind.key}": [', end="")
     for position, record in enumerate(found):
         print("," if position else "", textwrap.indent(json.dumps(record, indent=1), "  "), sep="\n", end="")
     print("\n ]\n}")
 
 
-def run(settings: Settings, arguments: argparse.Namespace, kind: Kind, show: Callable[[Listing], None]) -> int:
+def run(settings: Settings, arguments: argparse.Namespace, kind: ListKind, show: Callable[[Listing], None]) -> int:
     """`show` prints any format but JSON."""
     parameters = {name: text for name in kind.parameters if (text := getattr(arguments, name).strip())}
     most = _limit(parameters.pop("limit", ""))
     parse_flags(kind.parse, parameters)
-    try:
-        found = _find(settings, arguments, kind, parameters, most)
-    except (remote.RemoteError, StoreError) as error:
-        print(f"sysman-exporter: {error}", file=sys.stderr)
-        return 1
+    found = _find(settings, arguments, kind, parameters, most)
     if arguments.format == "json":
         _print_json(kind, found)
     else:

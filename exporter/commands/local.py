@@ -1,12 +1,12 @@
 """Runs a sampler for the commands that read this machine's GPUs for a moment."""
 
 import contextlib
-import sys
 import time
 from collections.abc import Iterator
 
 from exporter import app
 from exporter.config.settings import Settings
+from exporter.config.values import Failure
 from exporter.model import Snapshot
 from exporter.sampling.sampler import NodeSampler
 
@@ -66,7 +66,9 @@ def why_nothing(snapshot: Snapshot) -> str:
     return "" if any(gpu.verdict.is_up for gpu in snapshot.gpus) else "no GPU gives a reading"
 
 
-def fail(cause: str) -> int:
-    print(f"sysman-exporter: {cause}", file=sys.stderr)
-    print("Run `sysman-exporter doctor` for remedies, or try it without a GPU: --simulate max1550x4", file=sys.stderr)
-    return 1
+class NoGpu(Failure):
+    """There is nothing to read, and the user is told where to go from there."""
+
+    def __init__(self, cause: object) -> None:
+        hint = "Run `sysman-exporter doctor` for remedies, or try it without a GPU: --simulate max1550x4"
+        super().__init__(f"{cause}\n{hint}")

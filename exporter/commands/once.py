@@ -19,7 +19,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(settings: Settings, arguments: argparse.Namespace) -> int:
-    with local.settled(settings, driver_timeout.seconds(arguments, "1m")) as (sampler, snapshot, lacks):
+    with local.settled(settings, driver_timeout.seconds(arguments)) as (sampler, snapshot, lacks):
         cause = local.why_nothing(snapshot) if sampler.mode.reads_gpus else ""
         cause = "; ".join(filter(None, (cause, lacks)))
     if not cause or any(gpu.verdict.is_up for gpu in snapshot.gpus):  # hwmon may give something without the driver
@@ -28,4 +28,6 @@ def run(settings: Settings, arguments: argparse.Namespace) -> int:
             print(json.dumps({"time": snapshot.time, "node": snapshot.node, "series": series}, indent=1))
         else:
             sys.stdout.buffer.write(as_text(snapshot))
-    return local.fail(cause) if cause else 0
+    if cause:
+        raise local.NoGpu(cause)
+    return 0

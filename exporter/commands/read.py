@@ -15,10 +15,10 @@ from exporter.commands import local
 from exporter.config import values
 from exporter.config.driver_timeout import DriverTimeout
 from exporter.config.settings import OPENING, Settings
-from exporter.config.values import UsageError
+from exporter.config.values import Failure, UsageError, parsed
 from exporter.families.base import Unavailable
 from exporter.geopm import invocation, signals
-from exporter.geopm.board import Board, Reading
+from exporter.geopm.board import Board, SignalReading
 from exporter.model import State
 
 log = logging.getLogger(__name__)
@@ -43,7 +43,7 @@ def _domains(board: Board) -> str:
     return "\n".join(lines)
 
 
-def _stream(reading: Reading, wait: DriverTimeout, period: float, count: int, *, timed: bool) -> None:
+def _stream(reading: SignalReading, wait: DriverTimeout, period: float, count: int, *, timed: bool) -> None:
     """A count of 0 is no limit. Once it has begun, it outlasts a reading or two that fail. Raises Unavailable."""
     if timed:
         wait(reading.take)
@@ -84,21 +84,19 @@ def run(settings: Settings, arguments: argparse.Namespace) -> int:
     period = settings.interval
     count = 1
     if arguments.every is not None:
-        period = invocation.parsed("--every", values.duration("100ms", "2m"), arguments.every)
-        count = (
-            0 if arguments.count is None else invocation.parsed("--count", invocation.whole_number(1), arguments.count)
-        )
+        period = parsed("--every", values.duration("100ms", "2m"), arguments.every)
+        count = 0 if arguments.count is None else parsed("--count", invocation.whole_number(1), arguments.count)
     location = None if arguments.domains else invocation.location(arguments)
     try:
         board = wait(lambda: app.open_board(settings))
     except Unavailable as cause:
-        return local.fail(str(cause))
+        raise local.NoGpu(cause) from None
     try:
         if signal and location:
-            reading = Reading(signal, wait(lambda: board.places(signal, *location)))
+            reading = SignalReading(signal, wait(lambda: board.places(signal, *location)))
             _stream(reading, wait, period, count, timed=signal.timed)
         else:
             print(wait(lambda: _domains(board)))
     except Unavailable as cause:
-        return invocation.fail(f"{signal.name}: {cause}" if signal else cause)
+        raise Failure(f"{signal.name}: {cause}" if signal else cause) from None
     return 0

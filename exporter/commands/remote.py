@@ -15,7 +15,7 @@ from urllib.parse import unquote, urlsplit
 from prometheus_client.parser import text_string_to_metric_families
 
 from exporter.config.settings import Settings
-from exporter.config.values import UsageError
+from exporter.config.values import Failure, UsageError
 from exporter.http_client import one_line, retry_after
 from exporter.outputs.prometheus import Sample
 from exporter.outputs.web.api import GPUS_PATH
@@ -30,10 +30,10 @@ TOO_OLD = "too old for this command; run the command in its own pod"
 _CREDENTIALS = "--web.token-file, --credentials-file, or --cert-file and --key-file"
 
 
-class RemoteError(Exception):
+class RemoteError(Failure):
     """The exporter did not give a usable answer. Its text says why."""
 
-    def __init__(self, message: str = "", status: int = 0, pause: float | None = None) -> None:
+    def __init__(self, message: str, status: int = 0, pause: float | None = None) -> None:
         super().__init__(message)
         self.pause = pause  # the seconds after which the exporter may be asked again, if it has said so
         self.status = status  # of HTTP; 0 if that was not the trouble

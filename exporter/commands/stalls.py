@@ -7,7 +7,6 @@ The samples come from whatever runs on the GPU, in any process.
 import argparse
 import contextlib
 import json
-import sys
 import time
 from collections import Counter, defaultdict
 from collections.abc import Callable
@@ -19,7 +18,7 @@ from exporter.commands import local
 from exporter.config import driver_timeout, values
 from exporter.config.driver_timeout import DriverTimeout
 from exporter.config.settings import OPENING, Settings
-from exporter.config.values import UsageError, quoted
+from exporter.config.values import Failure, UsageError, quoted
 from exporter.families import stalls
 from exporter.families.base import FAILURES, Device, Node, Unavailable
 from exporter.levelzero.streams import Stream
@@ -60,9 +59,9 @@ def _whole_number(lowest: int) -> Callable[[str], int]:
 def _gpu(text: str) -> str | int:
     if text.isascii() and text.isdecimal() and len(text) < 10:
         return int(text)
-    if address := values.pci_address(text):
-        return address
-    raise ValueError("expected an index, or a PCI address such as 0000:03:00.0")
+    if ":" not in text:
+        raise ValueError("expected an index, or a PCI address such as 0000:03:00.0")
+    return values.pci_address(text)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -187,16 +186,12 @@ def run(settings: Settings, arguments: argparse.Namespace) -> int:
     try:
         device = Device(node, _choose(node, arguments.gpu))
     except Unavailable as error:
-        return local.fail(str(error))
+        raise local.NoGpu(error) from None
     try:
         profile = _profile(device, arguments, wait)
     except FAILURES as error:
         status = device.explain(error)
-        print(
-            f"sysman-exporter: stall sampling on {device.card.address} is {status.state}: {status.cause}",
-            file=sys.stderr,
-        )
-        return 1
+        raise Failure(f"stall sampling on {device.card.address} is {status.state}: {status.cause}") from None
     if arguments.format == "json":
         print(json.dumps(profile, indent=1))
     else:

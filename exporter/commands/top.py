@@ -21,6 +21,7 @@ from rich.text import Text
 
 from exporter.commands import listing, local, remote, running
 from exporter.config.settings import ASKING, SAMPLING, Settings
+from exporter.config.values import Failure
 from exporter.model import Snapshot
 from exporter.outputs.prometheus import sample
 from exporter.store.query import parse_job_query
@@ -137,7 +138,6 @@ def run(settings: Settings, arguments: argparse.Namespace) -> int:
         _print_picture(frame)
     elif frame.gpus or not problem:
         _print(frame, console, view.full_width(frame))
-    if problem and exporter:
-        print(f"sysman-exporter: {view.printable(problem)}", file=sys.stderr)
-        return 1
-    return local.fail(problem) if problem else 0
+    if problem:
+        raise Failure(view.printable(problem)) if exporter else local.NoGpu(problem)
+    return 0

@@ -16,7 +16,7 @@ from exporter import app
 from exporter.commands import local
 from exporter.config.driver_timeout import DriverTimeout
 from exporter.config.settings import OPENING, Settings
-from exporter.config.values import UsageError
+from exporter.config.values import Failure, UsageError, parsed
 from exporter.families.base import Unavailable
 from exporter.geopm import controls, invocation, savefile, signals
 from exporter.geopm.board import Board, Place, chips_of
@@ -27,7 +27,7 @@ SETTINGS = (*OPENING, "gpus")
 
 log = logging.getLogger(__name__)
 
-Wanted = dict[Place, controls.Values]
+Wanted = dict[Place, controls.ControlValues]
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -104,7 +104,7 @@ def _task(arguments: argparse.Namespace) -> Callable[[Board, DriverTimeout], Non
     control = signals.find_control(arguments.name)
     if arguments.value is None:
         raise UsageError(f"expected NAME DOMAIN INDEX VALUE, such as `write {controls.MAX} gpu 0 1200MHz`")
-    value = invocation.parsed(control.name, partial(controls.parse, control.name), arguments.value)
+    value = parsed(control.name, partial(controls.parse, control.name), arguments.value)
     return partial(_set, control, invocation.location(arguments), value)
 
 
@@ -121,9 +121,9 @@ def run(settings: Settings, arguments: argparse.Namespace) -> int:
     try:
         board = wait(lambda: app.open_board(settings), "; nothing is changed")
     except Unavailable as cause:
-        return local.fail(str(cause))
+        raise local.NoGpu(cause) from None
     try:
         task(board, wait)
     except (Unavailable, LevelZeroError) as cause:
-        return invocation.fail(cause)
+        raise Failure(cause) from None
     return 0

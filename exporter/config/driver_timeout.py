@@ -9,7 +9,6 @@ from concurrent import futures
 from typing import TypeVar
 
 from exporter.config import values
-from exporter.config.values import UsageError, quoted
 
 T = TypeVar("T")
 
@@ -22,12 +21,8 @@ def add_argument(parser: argparse.ArgumentParser, default: str = "20s") -> None:
     )
 
 
-def seconds(arguments: argparse.Namespace, default: str = "20s") -> float:
-    text = getattr(arguments, "timeout", default)
-    try:
-        return values.duration("100ms", "1h")(text)
-    except ValueError as error:
-        raise UsageError(f"--timeout: bad value {quoted(text)}: {error}") from None
+def seconds(arguments: argparse.Namespace) -> float:
+    return values.parsed("--timeout", values.duration("100ms", "1h"), arguments.timeout)
 
 
 class DriverTimeout:

@@ -1,6 +1,7 @@
 """Gathers the settings: a flag beats its variable, which beats the file."""
 
 import argparse
+import re
 from collections.abc import Callable, Collection, Iterator, Mapping
 from typing import Any
 
@@ -12,9 +13,7 @@ from exporter.families import FAMILIES
 Given = dict[str, tuple[str, str]]  # by setting: its text, and where that came from
 
 
-def add_flags(
-    parser: argparse.ArgumentParser, shown: Collection[str] = DECLARATIONS, defaults: Mapping[str, str] = {}
-) -> None:
+def add_flags(parser: argparse.ArgumentParser, shown: Collection[str], defaults: Mapping[str, str]) -> None:
     """Every setting is accepted, but the help has only those that are `shown`. `defaults` are a command's own."""
     group = parser.add_argument_group("settings", "Each is also a SYSMAN_EXPORTER_* variable and a key of the file.")
     for name, declaration in DECLARATIONS.items():
@@ -39,7 +38,7 @@ def normalise_flags(arguments: list[str]) -> list[str]:
         if flag.startswith("--") and name.removeprefix("no-") in DECLARATIONS:
             argument = f"--{name}{equals}{value}"
             if equals and name in DECLARATIONS and DECLARATIONS[name].is_switch:
-                argument = f"--{name}" if _parse(DECLARATIONS[name], value, flag) else f"--no-{name}"
+                argument = f"--{name}" if _parse(DECLARATIONS[name].parse, value, flag) else f"--no-{name}"
         normal.append(argument)
     return normal
 
@@ -64,9 +63,9 @@ def gather(
             given.setdefault(name, (environment[declaration.also], declaration.also))
     given |= xpum.settings_from(environment, given)
     given = {name: (text, "the default") for name, text in defaults.items()} | given
-    parsed = {DECLARATIONS[name].attribute: _parse(DECLARATIONS[name], *given[name]) for name in given}
+    parsed = {DECLARATIONS[name].attribute: _parse(DECLARATIONS[name].parse, *given[name]) for name in given}
     if parsed.get("simulate"):
-        parsed["scenario"] = _parse(DECLARATIONS["simulate"]._replace(parse=read_scenario), *given["simulate"])
+        parsed["scenario"] = _parse(read_scenario, *given["simulate"])
     settings = Settings(**parsed, simulates_watch=parsed.get("kubernetes_watch_pods", True))
     _check(settings)
     return settings
@@ -84,13 +83,13 @@ def _may_be_empty(declaration: Declaration) -> bool:
     )
 
 
-def _parse(declaration: Declaration, text: str, where: str) -> Any:
-    try:
-        if not text.replace("\t", " ").replace("\n", " ").replace("\r", " ").replace("\xa0", " ").isprintable():
+def _parse(parse: Callable[[str], Any], text: str, where: str) -> Any:
+    def checked(text: str) -> Any:
+        if not re.sub("[\t\n\r\xa0]", " ", text).isprintable():
             raise ValueError("it has a character that is not text")
-        return declaration.parse(text)
-    except ValueError as error:
-        raise UsageError(f"{where}: bad value {quoted(text)}: {error}") from None
+        return parse(text)
+
+    return values.parsed(where, checked, text)
 
 
 def _from_file(path: str) -> Given:

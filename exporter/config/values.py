@@ -2,6 +2,9 @@
 
 import re
 from collections.abc import Callable, Collection
+from typing import TypeVar
+
+T = TypeVar("T")
 
 _DURATION_PART = r"(\d+(?:\.\d*)?|\.\d+) *(ms|s(?:ec(?:ond)?s?)?|m(?:in(?:ute)?s?)?|h(?:ours?)?|d(?:ays?)?)? *"
 _SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400}
@@ -12,6 +15,18 @@ _TRUTH = dict.fromkeys(("true", "yes", "on", "y", "1"), True) | dict.fromkeys(("
 
 class UsageError(Exception):
     """Bad usage or settings: exit status 2."""
+
+
+class Failure(Exception):
+    """A command can't do its work, and the text says why: exit status 1."""
+
+
+def parsed(where: str, parse: Callable[[str], T], text: str) -> T:
+    """Raises UsageError, which names the place."""
+    try:
+        return parse(text)
+    except ValueError as error:
+        raise UsageError(f"{where}: bad value {quoted(text)}: {error}") from None
 
 
 def quoted(text: object) -> str:
@@ -102,11 +117,11 @@ def label_keys(text: str) -> tuple[str, ...]:
     return keys
 
 
-def pci_address(text: str) -> str | None:
+def pci_address(text: str) -> str:
     """The usual spelling of an address in either case, with or without its domain."""
-    if match := _ADDRESS.fullmatch(text.strip().lower()):
-        return "{:04x}:{:02x}:{:02x}.{:x}".format(*(int(part or "0", 16) for part in match.groups()))
-    return None
+    if not (match := _ADDRESS.fullmatch(text.strip().lower())):
+        raise ValueError("expected a PCI address such as 0000:03:00.0")
+    return "{:04x}:{:02x}:{:02x}.{:x}".format(*(int(part or "0", 16) for part in match.groups()))
 
 
 def index_range(item: str, most: int = _MOST_INDEX) -> range:
@@ -121,15 +136,7 @@ def gpus(text: str) -> frozenset[str | int] | None:
     items = ranges(text.lower())
     if items in ((), ("all",)):
         return None
-    chosen: set[str | int] = set()
-    for item in items:
-        if ":" not in item:
-            chosen.update(index_range(item))
-        elif address := pci_address(item):
-            chosen.add(address)
-        else:
-            raise ValueError(f"{quoted(item)} is not a PCI address such as 0000:03:00.0")
-    return frozenset(chosen)
+    return frozenset(each for item in items for each in ([pci_address(item)] if ":" in item else index_range(item)))
 
 
 def listen_address(text: str) -> tuple[str, int] | None:

@@ -5,7 +5,7 @@ Errors give a line and never quote the file, which may hold secrets.
 """
 
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from typing import Any
 
 from exporter.config.values import UsageError, nearest, quoted
@@ -137,3 +137,22 @@ def as_text(value: object) -> str:
     if not all(isinstance(item, str | None) for item in items):
         raise ValueError("expected a value or a list of values")
     return ",".join(filter(None, items))
+
+
+Parsers = dict[str, Callable[[str], Any]]
+
+
+def record(
+    value: object, where: str, parsers: Parsers, required: tuple[str, ...] = (), nested: tuple[str, ...] = ()
+) -> dict[str, Any]:
+    """`fields`, each as its parser reads it. The `nested` ones are left as they are."""
+    found = fields(value, (*parsers, *nested), where)
+    for key in required:
+        if key not in found:
+            raise UsageError(f"{where}: {key} is missing")
+    for key in filter(parsers.__contains__, found):
+        try:
+            found[key] = parsers[key](as_text(found[key]))
+        except ValueError as error:
+            raise UsageError(f"{where}: {key}: bad value {quoted(found[key])}: {error}") from None
+    return found

@@ -164,6 +164,7 @@ class TrackedGpu:
             throttled=throttled,
             holders=holders,
             read_at=self._read_at,
+            read_began=self._began,
             duration=self._duration,
             is_late=self._is_late,
             is_suspended=is_suspended,

@@ -57,6 +57,7 @@ class GpuEvidence(NamedTuple):
     throttled: Mapping[Labels, float]  # seconds by reason, of the tile that had most
     holders: Holders
     read_at: float | None  # the Unix time of its last reading
+    read_began: float  # the same by the monotonic clock
     duration: float  # of that
     is_late: bool  # its readings are from an earlier sample
     is_suspended: bool | None

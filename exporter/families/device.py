@@ -23,7 +23,7 @@ SUSPENDED = Metric("hw.gpu.suspended", "", Kind.GAUGE, "1 while the kernel has p
 UNITS = Metric("hw.gpu.units", "{unit}", Kind.GAUGE, "How many of each building block the GPU has.", ("hw.gpu.unit",))
 
 
-class Identity(Reader):
+class IdentityReader(Reader):
     """Reads what a GPU is. None of this changes while the driver is open, so it is read once."""
 
     def __init__(self, device: Device) -> None:
@@ -83,7 +83,7 @@ FAMILY = Family(
     "device",
     "Identity, versions and topology",
     (INFO, UP, SUSPENDED, UNITS),
-    Identity,
+    IdentityReader,
     firmware=True,
     virtual=True,
     identifies=True,

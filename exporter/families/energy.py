@@ -19,7 +19,7 @@ _MOST_WATTS_UNRATED = 2500.0
 _MOST_WATTS_AT_LEAST = 250.0  # an Arc A may show no limit but one that its owner has lowered
 
 
-class Meter:
+class EnergyMeter:
     """What the sources of one GPU's energy share: its series, and what is known of the card."""
 
     def __init__(self, device: Device, total: Metric, by_domain: Metric) -> None:
@@ -54,7 +54,7 @@ class Meter:
 class _Counters(Reader):
     """The energy counters of one source."""
 
-    def __init__(self, device: Device, meter: Meter, domains: Iterable[Domain], status: Status) -> None:
+    def __init__(self, device: Device, meter: EnergyMeter, domains: Iterable[Domain], status: Status) -> None:
         super().__init__(device)
         self._meter = meter
         self._domains = list(domains)
@@ -116,7 +116,7 @@ def sysman_domains(device: Device) -> dict[Domain, int]:
 class SysmanEnergy(_Counters):
     """Sysman's energy counters. It reads the card's telemetry, and turns to hwmon without a word when that fails."""
 
-    def __init__(self, device: Device, meter: Meter) -> None:
+    def __init__(self, device: Device, meter: EnergyMeter) -> None:
         self._handles = sysman_domains(device)
         if not self._handles:
             missed = bool(device.node.sysfs.sensors(device.card, "energy"))
@@ -157,7 +157,7 @@ class SysmanEnergy(_Counters):
 class HwmonEnergy(_Counters):
     """The kernel's energy counters, which do not wrap."""
 
-    def __init__(self, device: Device, meter: Meter) -> None:
+    def __init__(self, device: Device, meter: EnergyMeter) -> None:
         self._sensors = {
             ("tile" if each.tile is not None else "card" if each.label == "card" else "package", each.tile): each
             for each in device.node.sysfs.sensors(device.card, "energy")

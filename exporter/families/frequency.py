@@ -45,7 +45,7 @@ def domains(device: Device) -> list[Part[structs.FrequencyProperties]]:
     return [part for kind in kinds for part in one_level([part for part in parts if part.properties.type == kind])]
 
 
-class Clock:
+class ClockDomain:
     """One frequency domain's handle and series."""
 
     def __init__(self, device: Device, handle: int, properties: structs.FrequencyProperties) -> None:
@@ -72,10 +72,10 @@ class Frequency(Reader):
 
     def __init__(self, device: Device) -> None:
         super().__init__(device)
-        self._clocks = [Clock(device, handle, properties) for handle, properties in domains(device)]
+        self._clocks = [ClockDomain(device, handle, properties) for handle, properties in domains(device)]
 
     def read(self, out: Readings) -> Status:
-        def read_clock(clock: Clock) -> None:
+        def read_clock(clock: ClockDomain) -> None:
             # The call succeeds whatever happens, with -1 in each field that it could not read.
             state = self.ze.get("zesFrequencyGetState", clock.handle)
             self.device.clock_states[clock.handle] = ClockState(state, time.monotonic())
@@ -94,7 +94,7 @@ class Frequency(Reader):
         def put(limits: dict[int, float]) -> None:
             out.update({series: mhz * 1e6 for series, mhz in limits.items() if 0 < mhz < _IMPOSSIBLE_MHZ})
 
-        def read_limits(clock: Clock) -> None:
+        def read_limits(clock: ClockDomain) -> None:
             put(clock.fixed)
             allowed = self.ze.get("zesFrequencyGetRange", clock.handle)
             put({clock.limit["control_min"]: allowed.min, clock.limit["control_max"]: allowed.max})

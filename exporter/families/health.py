@@ -5,13 +5,12 @@ A fault's series reads True while it holds, and None as evidence that it does no
 A reader that can't tell leaves it out.
 """
 
-from exporter import model
 from exporter.families.base import SYSFS, SYSMAN, Device, Family, Reader, Readings, Unavailable
 from exporter.families.sources import Sources
 from exporter.levelzero import structs
 from exporter.levelzero.api import LevelZeroError
 from exporter.levelzero.constants import ResetReason, Result, StateFlag
-from exporter.model import Fault, Kind, Metric, Need, Status
+from exporter.model import Action, Fault, Kind, Metric, Need, State, Status
 
 STATUS = Metric("hw.status", "", Kind.UPDOWN, "1 on one of ok, degraded, failed and unknown.", ("hw.type", "hw.state"))
 FAULT = Metric("hw.gpu.fault", "", Kind.GAUGE, "1 for each reason why the GPU is not ok.", ("hw.gpu.fault.reason",))
@@ -19,7 +18,7 @@ ACTION = Metric(
     "hw.gpu.action",
     "",
     Kind.GAUGE,
-    f"1 on the one thing to do, only while there is a fault: {', '.join(model.Action)}.",
+    f"1 on the one thing to do, only while there is a fault: {', '.join(Action)}.",
     ("hw.gpu.action",),
 )
 MISSING = Metric(
@@ -27,7 +26,7 @@ MISSING = Metric(
 )
 
 
-class State(Reader):
+class SysmanState(Reader):
     """Asks Sysman whether the card is wedged or in survivability mode."""
 
     def __init__(self, device: Device) -> None:
@@ -63,7 +62,7 @@ class KernelState(Reader):
     def __init__(self, device: Device) -> None:
         super().__init__(device)
         if not device.card.render or device.node.sysfs.open_error(device.card):
-            raise Unavailable(model.State.FORBIDDEN, "only its device file tells whether a card is wedged", Need.DEVICE)
+            raise Unavailable(State.FORBIDDEN, "only its device file tells whether a card is wedged", Need.DEVICE)
         self._wedged = device.series(FAULT, Fault.WEDGED)
 
     def read(self, out: Readings) -> Status:
@@ -73,7 +72,7 @@ class KernelState(Reader):
 
 
 def _reader(device: Device) -> Reader:
-    return Sources(device, State, KernelState)
+    return Sources(device, SysmanState, KernelState)
 
 
 FAMILY = Family(

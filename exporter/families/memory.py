@@ -45,7 +45,7 @@ class _Tile(NamedTuple):
     utilization: int
 
 
-class Memory(Reader):
+class SysmanMemory(Reader):
     """Reads each tile's memory through Sysman."""
 
     def __init__(self, device: Device) -> None:
@@ -143,7 +143,7 @@ class VirtualMemory(Reader):
 
 
 def _reader(device: Device) -> Reader:
-    return VirtualMemory(device) if device.card.parent else Sources(device, Memory, KernelMemory)
+    return VirtualMemory(device) if device.card.parent else Sources(device, SysmanMemory, KernelMemory)
 
 
 FAMILY = Family(

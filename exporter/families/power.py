@@ -31,8 +31,6 @@ DOMAIN_ENERGY = Metric(
 )
 LIMIT = Metric("hw.power.limit", "W", Kind.GAUGE, "A power limit of the whole GPU.", ("hw.limit_type",))
 
-Domain = energy.Domain
-
 _MOST_PEAK_TO_RATING = 5  # it is about 2, but an early xe rates a B580, whose peak is 380 W, at 35 W
 
 
@@ -40,7 +38,7 @@ class Power(Sources):
     """Reads energy through Sysman, or else from hwmon, and the limits that either has."""
 
     def __init__(self, device: Device) -> None:
-        self._meter = energy.Meter(device, ENERGY, DOMAIN_ENERGY)
+        self._meter = energy.EnergyMeter(device, ENERGY, DOMAIN_ENERGY)
         sources = (partial(kind, meter=self._meter) for kind in (energy.SysmanEnergy, energy.HwmonEnergy))
         super().__init__(device, *sources)
         self._meter.note_limits(hwmon.power_limits(device.folder))

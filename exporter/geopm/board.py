@@ -46,7 +46,7 @@ def chips_of(device: Device) -> list[Place]:
 class Board:
     """The GPUs of this node, as GEOPM counts them."""
 
-    def __init__(self, node: Node, wanted: frozenset[str | int] | None = None) -> None:
+    def __init__(self, node: Node, wanted: frozenset[str | int] | None) -> None:
         """Raises Unavailable. Like GEOPM it counts what Level Zero lists, but not integrated GPUs beside others."""
         if node.problem:
             raise Unavailable(node.problem.state, node.problem.cause)
@@ -91,7 +91,7 @@ def _check_index(domain: str, index: int, count: int) -> None:
         raise UsageError(f"there is no {domain} {index}: the last is {domain} {count - 1}")
 
 
-class Reading:
+class SignalReading:
     """One signal at some places, read as often as wanted."""
 
     def __init__(self, signal: Signal, places: Iterable[Place]) -> None:
@@ -131,7 +131,7 @@ def _lack(meter: Meter, place: Place) -> Unavailable:
 
 def read_now(signal: Signal, place: Place) -> float:
     """For a signal that needs only one reading. Raises Unavailable."""
-    reading = Reading(signal, [place])
+    reading = SignalReading(signal, [place])
     try:
         reading.take()
     except Unavailable as error:

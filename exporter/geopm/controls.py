@@ -18,7 +18,7 @@ MIN = "GPU_CORE_FREQUENCY_MIN_CONTROL"
 MAX = "GPU_CORE_FREQUENCY_MAX_CONTROL"
 FACTOR = "GPU_CORE_PERFORMANCE_FACTOR_CONTROL"
 
-Values = dict[str, float]  # one chip's, by control
+ControlValues = dict[str, float]  # one chip's, by control
 
 _HERTZ = {"": 1.0, "hz": 1.0, "khz": 1e3, "mhz": 1e6, "ghz": 1e9}
 _SHARE = {"": 1.0, "%": 0.01}
@@ -38,7 +38,7 @@ def parse(control: str, text: str) -> float:
     return value
 
 
-def current(chip: Place) -> Values:
+def current(chip: Place) -> ControlValues:
     """Every chip has a frequency range, but not every one a factor. Raises Unavailable."""
     values = {}
     for name, control in CONTROLS.items():
@@ -54,10 +54,10 @@ def _megahertz(hertz: float) -> str:
     return f"{hertz / 1e6:.10g} MHz"
 
 
-class Change:
+class ControlChange:
     """A change of one chip's frequency range, or of its performance factor."""
 
-    def __init__(self, chip: Place, names: tuple[str, ...], wanted: Values) -> None:
+    def __init__(self, chip: Place, names: tuple[str, ...], wanted: ControlValues) -> None:
         """Raises UsageError for values that the chip can't take, and any of `FAILURES`."""
         self.chip = chip
         self._names = names
@@ -72,7 +72,7 @@ class Change:
             handles = {tile_of(each): handle for handle, each in clocks if each.type == FrequencyDomain.GPU}
         self._handle = handles[chip.tile]
 
-    def _check_range(self, wanted: Values) -> None:
+    def _check_range(self, wanted: ControlValues) -> None:
         lowest, highest = (read_now(SIGNALS[f"GPU_CORE_FREQUENCY_{end}_AVAIL"], self.chip) for end in ("MIN", "MAX"))
         for name in (MIN, MAX):
             if name in wanted and not lowest <= (value := wanted[name]) <= highest:
@@ -85,10 +85,10 @@ class Change:
             hint = "" if {MIN, MAX} <= wanted.keys() else f"; change {MAX if MIN in wanted else MIN} first"
             raise UsageError(f"{self.chip} would have a minimum of {least} above its maximum of {most}{hint}")
 
-    def read(self) -> Values:
+    def read(self) -> ControlValues:
         return {name: read_now(CONTROLS[name], self.chip) for name in self._names}
 
-    def set(self, values: Values) -> None:
+    def set(self, values: ControlValues) -> None:
         ze = self.chip.device.ze
         if FACTOR in values:
             ze.call("zesPerformanceFactorSetConfig", self._handle, values[FACTOR] * 100)
@@ -110,19 +110,19 @@ class Change:
         return all(math.isclose(value, self.before[name]) for name, value in self.read().items())
 
 
-def plan(wanted: Mapping[Place, Values]) -> list[Change]:
+def plan(wanted: Mapping[Place, ControlValues]) -> list[ControlChange]:
     """Changes nothing. Raises UsageError, and any of `FAILURES`."""
     return [
-        Change(chip, names, values)
+        ControlChange(chip, names, values)
         for chip, values in wanted.items()
         for names in ((MIN, MAX), (FACTOR,))
         if not values.keys().isdisjoint(names)
     ]
 
 
-def apply(changes: list[Change]) -> dict[Place, Values]:
+def apply(changes: list[ControlChange]) -> dict[Place, ControlValues]:
     """What the driver granted. Raises Unavailable, which says whether all could be put back."""
-    granted: dict[Place, Values] = {}
+    granted: dict[Place, ControlValues] = {}
     for position, change in enumerate(changes):
         try:
             if change.after != change.before:
@@ -146,7 +146,7 @@ def _sysfs_is_read_only() -> bool:
     return os.path.isdir("/sys") and bool(os.statvfs("/sys").f_flag & os.ST_RDONLY)
 
 
-def _undo(changes: list[Change]) -> Iterator[str]:
+def _undo(changes: list[ControlChange]) -> Iterator[str]:
     for change in reversed(changes):
         if not change.undo():
             before = " and ".join(f"{name} {number(value)}" for name, value in change.before.items())

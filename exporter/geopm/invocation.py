@@ -1,15 +1,11 @@
-"""What `read` and `write` share: their arguments, and how they fail."""
+"""What `read` and `write` share is their arguments."""
 
 import argparse
-import sys
 from collections.abc import Callable
-from typing import TypeVar
 
 from exporter.config import driver_timeout, values
-from exporter.config.values import UsageError, quoted
+from exporter.config.values import parsed
 from exporter.geopm.signals import DOMAINS
-
-T = TypeVar("T")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -17,13 +13,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("domain", nargs="?", metavar="DOMAIN", help=", ".join(DOMAINS))
     parser.add_argument("index", nargs="?", metavar="INDEX", help="from 0, in PCI order")
     driver_timeout.add_argument(parser)
-
-
-def parsed(where: str, parse: Callable[[str], T], text: str) -> T:
-    try:
-        return parse(text)
-    except ValueError as error:
-        raise UsageError(f"{where}: bad value {quoted(text)}: {error}") from None
 
 
 def whole_number(lowest: int) -> Callable[[str], int]:
@@ -37,8 +26,3 @@ def whole_number(lowest: int) -> Callable[[str], int]:
 
 def location(arguments: argparse.Namespace) -> tuple[str, int]:
     return parsed("DOMAIN", values.choice(DOMAINS), arguments.domain), parsed("INDEX", whole_number(0), arguments.index)
-
-
-def fail(cause: object) -> int:
-    print(f"sysman-exporter: {cause}", file=sys.stderr)
-    return 1

@@ -4,10 +4,10 @@ import contextlib
 import os
 import shutil
 import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from exporter.config import values, yamlfile
 from exporter.config.values import UsageError, quoted
@@ -24,7 +24,7 @@ class Entry(NamedTuple):
     address: str
     device_id: int  # 0 if it is not known
     tile: int  # 0 also for the only chip of a GPU
-    values: controls.Values
+    values: controls.ControlValues
 
 
 def _text(entries: Iterable[Entry]) -> str:
@@ -59,12 +59,6 @@ def save(path: str, entries: Iterable[Entry]) -> None:
             draft.unlink(missing_ok=True)
 
 
-def _address(text: str) -> str:
-    if not (address := values.pci_address(text)):
-        raise ValueError("expected a PCI address such as 0000:03:00.0")
-    return address
-
-
 def _whole(base: int, example: str, text: str) -> int:
     with contextlib.suppress(ValueError):
         if 0 <= (value := int(text, base)) <= 0xFFFF:
@@ -72,8 +66,8 @@ def _whole(base: int, example: str, text: str) -> int:
     raise ValueError(f"expected a number such as {example}")
 
 
-_PARSERS: dict[str, Callable[[str], Any]] = {
-    "address": _address,
+_PARSERS: yamlfile.Parsers = {
+    "address": values.pci_address,
     "device_id": partial(_whole, 16, "0x0bd5"),
     "tile": partial(_whole, 10, "0 or 1"),
     **{name.lower(): partial(controls.parse, name) for name in CONTROLS},
@@ -87,15 +81,7 @@ def _entry(item: object, where: str) -> Entry:
                 raise UsageError(f"{where}: {quoted(key)} is empty")
         if len(plain := {plain_name(key).lower(): text for key, text in item.items()}) == len(item):
             item = plain
-    found = yamlfile.fields(item, _PARSERS, where)
-    for key, text in found.items():
-        try:
-            found[key] = _PARSERS[key](yamlfile.as_text(text))
-        except ValueError as error:
-            raise UsageError(f"{where}: {key}: bad value {quoted(text)}: {error}") from None
-    for key in ("address", "tile"):
-        if key not in found:
-            raise UsageError(f"{where}: {key} is missing")
+    found = yamlfile.record(item, where, _PARSERS, ("address", "tile"))
     if not (wanted := {name: found[name.lower()] for name in CONTROLS if name.lower() in found}):
         raise UsageError(f"{where}: it has no control")
     return Entry(found["address"], found.get("device_id", 0), found["tile"], wanted)

@@ -11,7 +11,6 @@ from exporter.families import engines, frequency, memory, power, temperature
 from exporter.health.verdict import Judgement
 from exporter.history.verdict_changes import VerdictChanges, with_verdict
 from exporter.model import Kind, Labels, Metric, Verdict, Workload
-from exporter.readings.gpu_readings import GpuReadings
 from exporter.readings.series import Counters, Values
 from exporter.token_bucket import TokenBucket
 
@@ -47,11 +46,11 @@ _VALUES: dict[str, tuple[Metric, tuple[str, str] | None, Callable[[list[float]],
 }
 
 
-def _reading(readings: GpuReadings, read_at: float, moment: Moment) -> Reading:
+def _reading(gpu: GpuEvidence, read_at: float) -> Reading:
     """The last one, even if the GPU has stopped answering since."""
     reading = {"time": read_at}
     for name, (metric, label, combine) in _VALUES.items():
-        values = readings.live(metric, read_at - moment.offset).items()
+        values = gpu.readings.live(metric, gpu.read_began).items()
         if found := [value for labels, value in values if not label or label in labels]:
             reading[name] = round(combine(found), 3)
     return reading
@@ -99,18 +98,16 @@ class GpuEvents:
         """Call it once for each sample. `culprits` has one for each incident."""
         address = gpu.symptoms.card.address
         verdict = judgement.verdict
-        events = [self._completed(notice, gpu, verdict, moment) for notice in notices]
+        events = [self._completed(notice, gpu, verdict) for notice in notices]
         for incident, culprit in zip(gpu.symptoms.incidents, culprits, strict=True):
             if self._allows(incident.kind, incident.count, moment.now):
                 event = _of_incident(address, incident, culprit, moment)
-                events.append(
-                    with_verdict(event, verdict) if incident.is_old else self._completed(event, gpu, verdict, moment)
-                )
+                events.append(with_verdict(event, verdict) if incident.is_old else self._completed(event, gpu, verdict))
         for event in self._own_events(address, judgement, moment):
-            events.append(self._completed(event._replace(lines=gpu.lines), gpu, verdict, moment))
+            events.append(self._completed(event._replace(lines=gpu.lines), gpu, verdict))
         if verdict.is_up and moment.now - self._kept_at >= _READING_SECONDS and gpu.read_at:
             self._kept_at = moment.now
-            self._readings += self._new_reading(gpu, moment)
+            self._readings += self._new_reading(gpu)
         self._last_holders = tuple(gpu.holders)
         return events
 
@@ -132,17 +129,17 @@ class GpuEvents:
             self._omitted[kind] += count - is_allowed
         return is_allowed
 
-    def _new_reading(self, gpu: GpuEvidence, moment: Moment) -> list[Reading]:
+    def _new_reading(self, gpu: GpuEvidence) -> list[Reading]:
         """The GPU's last one, unless that is kept already."""
         if not gpu.read_at or (self._readings and self._readings[-1]["time"] == gpu.read_at):
             return []
-        return [_reading(gpu.readings, gpu.read_at, moment)]
+        return [_reading(gpu, gpu.read_at)]
 
-    def _completed(self, event: Event, gpu: GpuEvidence, verdict: Verdict, moment: Moment) -> Event:
+    def _completed(self, event: Event, gpu: GpuEvidence, verdict: Verdict) -> Event:
         """With the GPU's verdict, holders and readings."""
         # The trouble may have ended its holder within this very interval.
         holders = dict.fromkeys((*(self._last_holders if event.is_trouble else ()), *gpu.holders))
-        readings = (*self._readings, *self._new_reading(gpu, moment))
+        readings = (*self._readings, *self._new_reading(gpu))
         return with_verdict(event, verdict)._replace(
             holders=tuple(holders)[:_MOST_HOLDERS],
             readings=tuple(reading for reading in readings if reading["time"] >= event.time - RECENT_SECONDS),

@@ -4,7 +4,6 @@ from typing import NamedTuple
 
 from exporter.kernel.files import Folder
 
-_ANYWHERE = Folder()
 # The files of a power channel, by the level of the limit that each holds.
 _POWER_LIMITS = {"sustained": "max", "burst": "cap", "peak": "crit", "default": "rated_max"}
 
@@ -16,7 +15,7 @@ class Sensor(NamedTuple):
     number: int
     label: str
     tile: int | None
-    folder: Folder = _ANYWHERE
+    folder: Folder
 
     def read(self) -> int:
         """The raw value: µJ, m°C or rpm. Raises OSError."""
@@ -27,18 +26,18 @@ class Sensor(NamedTuple):
         return self.folder.number_or_none(self.path.removesuffix("input") + name)
 
 
-def sensors(folder: str, kind: str, parent: Folder = _ANYWHERE) -> list[Sensor]:
+def sensors(function: Folder, kind: str) -> list[Sensor]:
     """The sensors of one kind (`energy`, `temp` or `fan`) in a PCI function's hwmon folder."""
     found = []
-    for chip_name in (parent / folder).names():
-        chip = parent / folder / chip_name
+    for chip_name in (function / "hwmon").names():
+        chip = function / "hwmon" / chip_name
         _, _, tile = chip.read_or("name").partition("_gt")  # i915_gt1
         for name in chip.names():
             number = name.removeprefix(kind).removesuffix("_input")
             if name == f"{kind}{number}_input" and number.isdecimal():
                 label = chip.read_or(f"{kind}{number}_label")
-                path = f"{folder}/{chip_name}/{name}"
-                found.append(Sensor(path, int(number), label, int(tile) if tile.isdecimal() else None, parent))
+                path = f"hwmon/{chip_name}/{name}"
+                found.append(Sensor(path, int(number), label, int(tile) if tile.isdecimal() else None, function))
     return sorted(found, key=lambda sensor: sensor.number)
 
 

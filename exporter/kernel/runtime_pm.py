@@ -14,7 +14,7 @@ class Sleep(NamedTuple):
     awake_seconds: float  # since it was bound
 
 
-def state(function: Folder, before: Sleep | None = None) -> Sleep | None:
+def state(function: Folder, before: Sleep | None) -> Sleep | None:
     """None where the kernel does not tell. A card that was asleep `before` still is if its time awake has not grown."""
     if before and before.suspended and before.awake_seconds and _awake_seconds(function) == before.awake_seconds:
         return before

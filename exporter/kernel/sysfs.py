@@ -123,11 +123,7 @@ class Sysfs:
         return above if pci.Link(self.folder(card)).has_port else []
 
     def sensors(self, card: Card, kind: str) -> list[hwmon.Sensor]:
-        return hwmon.sensors("hwmon", kind, self.folder(card))
-
-    def link_errors(self, card: Card) -> dict[str, int]:
-        """The PCIe AER totals by severity. Empty where the kernel does not handle AER."""
-        return pci.Link(self.folder(card)).errors()
+        return hwmon.sensors(self.folder(card), kind)
 
     def has_engine_counters(self, card: Card) -> bool:
         """Whether the kernel driver offers perf events. i915 leaves the address out of an integrated GPU's name."""

@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from exporter import http_client
+from exporter.config.values import Failure
 
 log = logging.getLogger(__name__)
 
@@ -20,7 +21,7 @@ _NOT_JSON = "the API server's answer is not JSON"
 _connecting = threading.Lock()  # for all clients, since only one thread may import the library
 
 
-class ApiError(Exception):
+class ApiError(Failure):
     """A request to the API server failed. Its status is 0 if there was no answer."""
 
     def __init__(self, message: str, status: int = 0, retry_after: float | None = None) -> None:

@@ -36,7 +36,7 @@ _BYTES_AT_START = 1 << 20
 class Refusal(Exception):
     """A simulated call gives this error code."""
 
-    def __init__(self, code: int = Result.ERROR_UNSUPPORTED_FEATURE) -> None:
+    def __init__(self, code: int) -> None:
         self.code = code
 
 

@@ -1,27 +1,19 @@
-"""
-One simulated GPU. Load drives power, power drives heat, and both can throttle the clock.
+"""One simulated GPU. Load drives power, power drives heat, and both can throttle the clock."""
 
-Its state is constant through each short step and its counters are the integrals, so they depend only on the time, and
-a new worker finds them where the last one left them.
-"""
-
-import bisect
 import math
-import threading
 import time
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+from exporter.simulator.integrals import Integrals, Rates
 from exporter.simulator.models import TASK_CLASSES, THROTTLE_BITS, Model
-from exporter.simulator.pods import Pod, chance, made_up
+from exporter.simulator.pods import Pod, Timetable, chance, made_up
 
 MEDIA_MHZ = (400.0, 1500.0)
 JOULES_AT_START = 262144 - 3000  # so that a B-series card soon wraps
 PACKAGE_SHARE = 0.8  # of the card's energy
 TILES_SHARE = 0.85
 _COOLER_BY = {"memory": 8, "voltage_regulator": 12, "memory_controller": 6, "pcie": 10}
-_STEP = 2.0
-_LONGEST_REPLAY = 3600.0  # a worker that starts later than this finds the counters reset
 _ERROR_PERIOD = 600.0
 
 
@@ -52,17 +44,12 @@ class SimulatedGpu:
         self.serial: str = dict(enumerate(spec.get("serials", ()))).get(index, own_serial)
         self._seed = spec["seed"]
         self.events = [event for event in spec["events"] if event["gpu"] == index]
-        self._pods = pods and sorted(pods, key=lambda pod: pod.at)
-        self._starts = [pod.at for pod in self._pods or ()]
-        self._longest_life = max((pod.until - pod.at for pod in pods or ()), default=0.0)
+        self._pods = None if pods is None else Timetable(pods)
         self._settings = [event for event in self.events if "set" in event]
         self._faults = [event for event in self.events if "fault" in event]
         spans = [(event["at"], event["until"]) for event in self.events] + [(pod.at, pod.until) for pod in pods or ()]
         self._changes = [*sorted({moment for span in spans for moment in span}), math.inf]
-        self._lock = threading.Lock()
-        self._start = self._end = -1.0
-        self._totals: dict[object, float] = {}
-        self._rates: dict[object, float] = {}
+        self._counters = Integrals()
         self._heat: float | None = None
         self.mhz_ranges = [(float(model.mhz[0]), float(model.mhz[1]))] * model.tiles  # these two can be set
         self.performance: dict[tuple[int | None, int], float] = {}
@@ -73,8 +60,7 @@ class SimulatedGpu:
 
     def pods(self, now: float) -> list[Pod]:
         if self._pods is not None:
-            first, last = (bisect.bisect(self._starts, moment) for moment in (now - self._longest_life - 1, now))
-            return [pod for pod in self._pods[first:last] if now < pod.until]
+            return self._pods.running(now)
         task = "media" if "vcs" in self.model.engines else "compute"
         return list(made_up(self._seed, self.index, self.model.memory * self.model.tiles, task, now))
 
@@ -140,21 +126,10 @@ class SimulatedGpu:
 
     def total(self, key: object, now: float) -> float:
         """A counter. Call `advance` first."""
-        with self._lock:
-            return self._totals.get(key, 0.0) + self._rates.get(key, 0.0) * (now - self._start)
+        return self._counters.total(key, now)
 
     def advance(self, now: float) -> None:
-        with self._lock:
-            if self._end < 0:
-                self._start = self._end = max(now - _LONGEST_REPLAY, 0.0) // _STEP * _STEP
-            while now >= self._end:
-                length = self._end - self._start
-                totals = {key: self._totals.get(key, 0.0) + rate * length for key, rate in self._rates.items()}
-                self._start = self._end
-                following = self._changes[bisect.bisect_right(self._changes, self._start)]
-                self._end = min(following, (self._start // _STEP + 1) * _STEP)
-                self._step(self._start, length)
-                self._totals = {key: totals.get(key, 0.0) for key in self._rates}
+        self._counters.advance(now, self._changes, self._step)
 
     def _scripted(self, now: float, tile: int | None) -> dict[str, Any]:
         return {
@@ -164,12 +139,11 @@ class SimulatedGpu:
             for name, value in event["set"].items()
         }
 
-    def _step(self, now: float, elapsed: float) -> None:
+    def _step(self, now: float, elapsed: float) -> Rates:
         model = self.model
         scripted = self._scripted(now, None)
         self.running = self.pods(now)
-        rates: dict[object, float] = {}
-        self._rates = rates
+        rates: Rates = {}
         busy = self._share_engines(rates)
         load = scripted.get("utilization", max(busy.values()))
         wanted = model.watts * (0.12 + 0.95 * load)
@@ -185,8 +159,9 @@ class SimulatedGpu:
             rates["idle", number] = 0 if self.suspended else 1 - max(tile.busy.values())
             rates["memory", number] = 0.55 * model.bandwidth * max(tile.busy.values())
             rates |= {(name, number): share for name, share in tile.busy.items()}
+        return rates
 
-    def _share_engines(self, rates: dict[object, float]) -> dict[str, float]:
+    def _share_engines(self, rates: Rates) -> dict[str, float]:
         """Pods that ask for more than there is get less in proportion."""
         busy = dict.fromkeys(self.model.engines, 0.0)
         for task, classes in TASK_CLASSES.items():

@@ -77,7 +77,7 @@ class SimulatedSysfs(Sysfs):
 class SimulatedProcesses(Processes):
     """One process with one DRM client for each container."""
 
-    def __init__(self, world: World, *, are_visible: bool = True) -> None:
+    def __init__(self, world: World, *, are_visible: bool) -> None:
         """From another PID namespace they are not visible."""
         self._world = world
         self._are_visible = are_visible

@@ -1,5 +1,6 @@
 """The simulated pods: a scenario's, or made-up ones that come and go."""
 
+import bisect
 import math
 import zlib
 from collections.abc import Iterator
@@ -91,3 +92,16 @@ def made_up(seed: int, gpu: int, memory: int, task: str, now: float) -> Iterator
         yield pod("notebooks", "StatefulSet/notebook", "0", 0, 0.3)
     elif gpu % 4 == 3 and (suffix := run(70, 10, 40)):
         yield pod("batch", "Job/convert", suffix, 0.7, 0.1, task)
+
+
+class Timetable:
+    """A scenario's pods, of which a soak has very many."""
+
+    def __init__(self, pods: list[Pod]) -> None:
+        self._pods = sorted(pods, key=lambda pod: pod.at)
+        self._longest_life = max((pod.until - pod.at for pod in pods), default=0.0)
+
+    def running(self, now: float) -> list[Pod]:
+        moments = (now - self._longest_life - 1, now)
+        first, last = (bisect.bisect(self._pods, moment, key=lambda pod: pod.at) for moment in moments)
+        return [pod for pod in self._pods[first:last] if now < pod.until]

@@ -8,6 +8,7 @@ from typing import Any
 
 from exporter.config import values, yamlfile
 from exporter.config.values import UsageError, nearest, quoted
+from exporter.config.yamlfile import Parsers
 from exporter.events import KERNEL_KINDS, EventKind
 from exporter.families.errors import CATEGORIES
 from exporter.levelzero.functions import FUNCTIONS
@@ -15,8 +16,6 @@ from exporter.simulator.models import FAULTS, KERNEL_REASONS, MODELS, TASK_CLASS
 
 MOST_GPUS = 128
 _SIZES = {"": 1, "k": 10**3, "m": 10**6, "g": 10**9, "ki": 1 << 10, "mi": 1 << 20, "gi": 1 << 30}
-
-Parsers = dict[str, Callable[[str], Any]]
 
 
 def load(text: str) -> dict[str, Any]:
@@ -77,24 +76,9 @@ def _call(text: str) -> str:
     return text
 
 
-def _record(
-    value: object, where: str, parsers: Parsers, required: tuple[str, ...] = (), nested: tuple[str, ...] = ()
-) -> dict[str, Any]:
-    record = yamlfile.fields(value, (*parsers, *nested), where)
-    for key in required:
-        if key not in record:
-            raise UsageError(f"{where}: {key} is missing")
-    for key in filter(parsers.__contains__, record):
-        try:
-            record[key] = parsers[key](yamlfile.as_text(record[key]))
-        except ValueError as error:
-            raise UsageError(f"{where}: {key}: bad value {quoted(record[key])}: {error}") from None
-    return record
-
-
 def _timed(value: object, where: str, parsers: Parsers, required: tuple[str, ...], nested: tuple[str, ...]) -> Any:
     times: Parsers = dict.fromkeys(("at", "until"), values.seconds)
-    record = {"at": 0.0, "until": math.inf} | _record(value, where, times | parsers, required, nested)
+    record = {"at": 0.0, "until": math.inf} | yamlfile.record(value, where, times | parsers, required, nested)
     if record["until"] <= record["at"]:
         raise UsageError(f"{where}: until has to be later than at")
     return record
@@ -104,7 +88,7 @@ def _read_file(path: str) -> dict[str, Any]:
     parsers: Parsers = {"node": _node, "seed": _number(0, 2**32, int), "vfs": _number(0, 7, int)}
     parsers |= {"boot": values.name, "first_bus": _number(1, 255 - MOST_GPUS, int), "serials": _serials}
     parsers |= {"kernel": _release}
-    top = _record(yamlfile.load(path), path, parsers, ("node",), ("pods", "events"))
+    top = yamlfile.record(yamlfile.load(path), path, parsers, ("node",), ("pods", "events"))
     gpus = top["node"]
     vfs = top.get("vfs", 0)
     lists = {}
@@ -167,10 +151,12 @@ def _event(value: object, where: str, gpus: list[str]) -> dict[str, Any]:
             "throttle": values.choices(THROTTLE_BITS | KERNEL_REASONS),
             "pcie_lanes": _number(1, 16, int),
         }
-        event["set"] = _record(event["set"], f"{where}: set", settable)
+        event["set"] = yamlfile.record(event["set"], f"{where}: set", settable)
     if "error" in event:
         kinds: Parsers = {"type": values.choice(("corrected", "uncorrected")), "category": values.choice(CATEGORIES)}
-        error = _record(event["error"], f"{where}: error", kinds | {"count": _number(1, 10**9, int)}, tuple(kinds))
+        error = yamlfile.record(
+            event["error"], f"{where}: error", kinds | {"count": _number(1, 10**9, int)}, tuple(kinds)
+        )
         counted = model.error_categories(error["type"]) + ("pcie",) + ("reset",) * (model.driver == "xe")
         if error["category"] not in counted:
             raise UsageError(

@@ -1,7 +1,9 @@
 """What can go wrong with the store. They stand apart from it, so that catching one does not load SQLite."""
 
+from exporter.config.values import Failure
 
-class StoreError(Exception):
+
+class StoreError(Failure):
     """The store can't be used now. The text says why."""
 
 

@@ -92,12 +92,6 @@ def _time(text: str) -> float:
         raise ValueError("expected a time such as 2026-03-01T12:00:00Z, or an age such as 2h") from None
 
 
-def _gpu(text: str) -> str:
-    if not (address := values.pci_address(text)):
-        raise ValueError("expected a PCI address such as 0000:03:00.0")
-    return address
-
-
 def _limit(text: str) -> int:
     if not (re.fullmatch("[0-9]{1,5}", text) and 1 <= int(text) <= MOST_IN_A_PAGE):
         raise ValueError(f"expected a number from 1 to {MOST_IN_A_PAGE}")
@@ -129,7 +123,7 @@ def _job_cursor(text: str) -> JobCursor:
 _PARSERS: dict[str, Callable[[str], Any]] = {
     "since": _time,
     "until": _time,
-    "gpu": _gpu,
+    "gpu": values.pci_address,
     "limit": _limit,
     "namespace": _name,
     "pod": _name,

@@ -15,7 +15,7 @@ from exporter.workloads import metrics as workload_metrics
 _TILE = prometheus_name(TILE)
 _WORKLOAD_LABELS = [prometheus_name(name) for name in (NAMESPACE, POD, CONTAINER, "slurm.job.id")]
 
-Wanted = Callable[[Workload], bool]
+WorkloadFilter = Callable[[Workload], bool]
 
 
 @dataclass
@@ -117,7 +117,7 @@ def _row(name: str, samples: Samples) -> Row:
     )
 
 
-def _workloads(samples: Samples, watts: dict[Workload, float], wanted: Wanted | None) -> list[Row]:
+def _workloads(samples: Samples, watts: dict[Workload, float], wanted: WorkloadFilter | None) -> list[Row]:
     held = samples.by_workload(workload_metrics.ALLOCATION)
     busy = samples.by_workload(workload_metrics.UTILIZATION, hw_gpu_task="general")
     used = samples.by_workload(workload_metrics.MEMORY)
@@ -148,7 +148,7 @@ def _tiles(own: list[Sample]) -> list[Row]:
 class Frames:
     """Makes a frame of each scrape, and remembers what it needs of the last."""
 
-    def __init__(self, wanted: Wanted | None = None) -> None:
+    def __init__(self, wanted: WorkloadFilter | None) -> None:
         """With `wanted`, a frame has only those workloads, and their GPUs."""
         self._wanted = wanted
         self._energy: dict[str, EnergyShares] = {}

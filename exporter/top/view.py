@@ -71,7 +71,6 @@ class View:
 
     def __init__(self, frame: Frame, width: int, *, ascii_only: bool = False) -> None:
         self._frame = frame
-        self._width = width
         room = width - _BESIDE_NAME_AND_BAR
         self._bar = min(max(room - _longest_name(frame), _SHORTEST_BAR if room > _NAME else 0), _LONGEST_BAR)
         self._name = max(min(room - self._bar, _longest_name(frame)), 13)  # an address is never cut

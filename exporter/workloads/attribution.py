@@ -128,7 +128,8 @@ class Attribution:
         gpu.occupants = occupants
         gpu.time = now
         gpu.looked = now if readings.usage else gpu.looked
-        gpu.reported = gpu.reported if readings.is_waiting else now
+        if not readings.is_waiting:  # a new worker's counters begin at its first reading, which waits for its start
+            gpu.reported = now if split.ratios else max(now, evidence.read_began)
         return charges
 
     def _occupants(

@@ -85,7 +85,7 @@ INDEXES = {
 
 def settings(environment, *flags):
     parser = argparse.ArgumentParser()
-    sources.add_flags(parser)
+    sources.add_flags(parser, (), {})
     return sources.gather(parser.parse_args(flags), environment, {}, scenario.load)
 
 

@@ -9,7 +9,7 @@ from exporter.config.settings import Settings
 from exporter.config.values import UsageError
 from exporter.families.base import Unavailable
 from exporter.geopm import controls
-from exporter.geopm.board import Board, Reading
+from exporter.geopm.board import Board, SignalReading
 from exporter.geopm.signals import SIGNALS, find_signal
 from exporter.levelzero.constants import Result
 from exporter.simulator import driver, scenario
@@ -64,7 +64,7 @@ def board_of(node, wanted=None):
 
 def read(board, name, domain, index):
     signal = find_signal(name)
-    reading = Reading(signal, board.places(signal, domain, index))
+    reading = SignalReading(signal, board.places(signal, domain, index))
     reading.take()
     if signal.timed:
         time.sleep(0.05)

@@ -20,7 +20,7 @@ def read(tmp_path):
             path.write_bytes(file if isinstance(file, bytes) else file.encode())
             flags = (*flags, f"--config.file={path}")
         parser = argparse.ArgumentParser()
-        sources.add_flags(parser)
+        sources.add_flags(parser, (), {})
         return sources.gather(parser.parse_args(sources.normalise_flags(list(flags))), variables, {}, scenario.load)
 
     return read

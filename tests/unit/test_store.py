@@ -19,10 +19,9 @@ from exporter.store.saved_state import SavedGpu, SavedNode, SavedVerdict
 from exporter.store.stored_journal import StoredJournal
 from exporter.workloads.job_report import document
 from tests.support.exporter import ROOT, eventually
-from tests.support.store import listed, stored_events, stored_jobs
+from tests.support.store import OWNER, listed, stored_events, stored_jobs
 
 GPU, DAY = "0000:03:00.0", 86400
-OWNER = Owner("node-1", "uuid-1", False)
 NODE = SavedNode((SavedGpu(Card(GPU, 0xE211)),))
 ALL = Query(limit=MOST_IN_A_PAGE)
 

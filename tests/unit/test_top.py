@@ -52,7 +52,7 @@ def gpu(bus=3, pods=("train-0",)):
 def draw(samples, screen=None, width=80, height=24, encoding="utf-8", **news):
     file = io.TextIOWrapper(io.BytesIO(), encoding)
     console = Console(file=file, width=width, height=height)
-    console.print((screen or Screen()).draw(News(Frames().of(samples), **news), console), no_wrap=True)
+    console.print((screen or Screen()).draw(News(Frames(None).of(samples), **news), console), no_wrap=True)
     file.seek(0)
     lines = file.read().splitlines()
     assert len(lines) == height
@@ -97,7 +97,7 @@ def test_each_kind_of_workload():
 
 
 def test_a_workloads_power_is_its_share_of_the_energy_between_samples():
-    frames = Frames()
+    frames = Frames(None)
 
     def watts(total, a, b):
         energy = [on(3, "hw_gpu_workload_energy_joules_total", j, **pod(name)) for name, j in (("a", a), ("b", b))]

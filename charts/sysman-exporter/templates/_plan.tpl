@@ -20,26 +20,25 @@ What the values add up to, decided once. Use it as: $plan := include "sysman-exp
 {{- $scrape := toString $v.prometheusScrape -}}
 {{- $levelZero := toString $v.levelZero -}}
 {{- $deviceless := and (eq $v.gpuAccess "none") (eq $v.privileges "nonroot") (kindIs "invalid" $v.renderGroup) (not $simulated) -}}
-{{- /* `helm upgrade --reuse-values` from a release without these values leaves them out. */ -}}
-{{- $state := $v.state | default dict -}}
-{{- $socket := $v.healthSocket | default dict -}}
-{{- $surge := toString (dig "surge" "auto" $socket) -}}
-{{- $usable := $v.reportHealth.usableCondition | default "IntelGPUUsable" -}}
+{{- $state := $v.state -}}
+{{- $socket := $v.healthSocket -}}
+{{- $surge := toString $socket.surge -}}
+{{- $usable := $v.reportHealth.usableCondition -}}
 {{- $root := and (ne $v.privileges "nonroot") (or (not $simulated) $kubelet $podUsage (not (empty $socket.enabled))) -}}
-{{- $keepsState := toString (dig "enabled" "auto" $state) -}}
+{{- $keepsState := toString $state.enabled -}}
 {{- $mayMount := and $root (or (eq $access "privileged") $kubelet (not (empty (or $capabilities $socket.enabled)))) -}}
 {{- $directory := $state.directory | default (printf "/var/lib/sysman-exporter/%s.%s" (include "sysman-exporter.namespace" .) (include "sysman-exporter.fullname" .)) -}}
 {{- $hasStore := or (eq $keepsState "true") (and (eq $keepsState "auto") $mayMount) -}}
 {{- $privilegedLevel := not (empty (or (eq $access "privileged") $kubelet $capabilities $socket.enabled $hasStore $v.hostNetwork)) -}}
-{{- $listener := $v.listener | default dict -}}
-{{- $separate := dig "separate" true $listener -}}
+{{- $listener := $v.listener -}}
+{{- $separate := $listener.separate -}}
 {{- if and $separate $root $listener.addCapabilities -}}
 {{- $capabilities = concat $capabilities (list "SETUID" "SETGID" "KILL") -}}
 {{- end -}}
-{{- $openshift := toString (dig "openshift" "auto" $v.AsMap) -}}
-{{- $quota := toString (dig "priorityQuota" "auto" $v.AsMap) -}}
+{{- $openshift := toString $v.openshift -}}
+{{- $quota := toString $v.priorityQuota -}}
 {{- $onGke := and (contains "-gke" .Capabilities.KubeVersion.Version) (hasPrefix "system-" ($v.priorityClassName | default "")) -}}
-{{- $checkNodes := toString (dig "checkNodes" "auto" $v.AsMap) -}}
+{{- $checkNodes := toString $v.checkNodes -}}
 {{- $annotated := or (eq $scrape "true") (and (eq $scrape "auto") (not $serviceMonitor) (not $podMonitor)) -}}
 {{- $monitors := concat (ternary (list $v.prometheus.monitor) list $serviceMonitor) (ternary (list $v.prometheus.podMonitor) list $podMonitor) -}}
 {{- /* Prometheus Operator looks for a Secret only in the monitor's own namespace. */ -}}
@@ -48,8 +47,8 @@ What the values add up to, decided once. Use it as: $plan := include "sysman-exp
 {{- if and .namespace (ne .namespace (include "sysman-exporter.namespace" $)) }}{{ $monitorElsewhere = true }}{{ end -}}
 {{- end -}}
 {{- $guarded := not (empty (or $v.basicAuth.users $v.tls.clientCASecretName)) -}}
-{{- $token := $v.scrapeToken | default dict -}}
-{{- $wantsToken := toString (dig "enabled" "auto" $token) -}}
+{{- $token := $v.scrapeToken -}}
+{{- $wantsToken := toString $token.enabled -}}
 {{- $canHandToken := and $monitors (not $monitorElsewhere) (not $annotated) (not $guarded) -}}
 {{- $hasToken := or (eq $wantsToken "true") (and (eq $wantsToken "auto") (not (empty (or $token.secretName $canHandToken)))) -}}
 {{- if and $hasToken $monitorElsewhere (not $token.secretName) -}}
@@ -60,19 +59,19 @@ metricsArePublic: {{ not (or $hasToken $guarded) }}
 stateDirectory: {{ ternary (clean $directory) "" $hasStore | quote }}
 privilegedLevel: {{ $privilegedLevel }}
 {{- if $separate }}
-webUser: "{{ dig "user" 65533 $listener | int64 }}"
+webUser: "{{ $listener.user | int64 }}"
 {{- end }}
 openshift: {{ or (eq $openshift "true") (and (eq $openshift "auto") (.Capabilities.APIVersions.Has "security.openshift.io/v1")) }}
 priorityQuota: {{ and (not (empty $v.priorityClassName)) (or (eq $quota "true") (and (eq $quota "auto") $onGke)) }}
 checkNodes: {{ or (eq $checkNodes "true") (and (eq $checkNodes "auto") $privilegedLevel .Release.IsInstall) }}
 {{- if $socket.enabled }}
-socketDirectory: {{ $socket.directory | default "/run/xpumd" | clean | quote }}
-withdraw: {{ dig "withdraw" (list "gone" "wedged" "survivability" "unresponsive") $socket | join "," | default "none" }}
+socketDirectory: {{ $socket.directory | clean | quote }}
+withdraw: {{ $socket.withdraw | join "," | default "none" }}
 surge: {{ or (eq $surge "true") (and (eq $surge "auto") (ne $access "plugin") (not $v.hostNetwork)) }}
 {{- end }}
 usableCondition: {{ quote $usable }}
 conditions: {{ eq (lower $usable) "none" | ternary (list "IntelGPUHealthy") (list "IntelGPUHealthy" $usable) | toJson }}
-cleanUp: {{ dig "enabled" true ($v.cleanUp | default dict) }}
+cleanUp: {{ $v.cleanUp.enabled }}
 simulated: {{ $simulated }}
 levelZero: {{ or (eq $levelZero "true") (and (ne $levelZero "false") (not $deviceless)) }}
 access: {{ $access }}
@@ -92,7 +91,7 @@ scrapeAnnotations: {{ $annotated }}
 {{- define "sysman-exporter.refuseConflicts" -}}
 {{- with .Values -}}
 {{- $simulated := or .simulate.node .simulate.scenario -}}
-{{- $socket := .healthSocket | default dict -}}
+{{- $socket := .healthSocket -}}
 {{- if and .simulate.node .simulate.scenario -}}
 {{- fail "set simulate.node or simulate.scenario, not both" -}}
 {{- else if and (eq .gpuAccess "privileged") (ne .privileges "sysadmin") (not $simulated) -}}
@@ -103,7 +102,7 @@ scrapeAnnotations: {{ $annotated }}
 {{- fail "simulate.realPods needs kubelet.enabled, and another tier than privileges=nonroot" -}}
 {{- else if and $socket.enabled (eq .privileges "nonroot") -}}
 {{- fail "healthSocket.enabled needs root: choose another tier than privileges=nonroot" -}}
-{{- else if and $socket.enabled (eq (toString (.state | default dict).enabled) "false") -}}
+{{- else if and $socket.enabled (eq (toString .state.enabled) "false") -}}
 {{- fail "healthSocket.enabled needs state.enabled, or a restart would put a withdrawn GPU back in service" -}}
 {{- else if and $socket.enabled (eq (toString $socket.surge) "true") (or .hostNetwork (and (eq .gpuAccess "plugin") (not $simulated))) -}}
 {{- fail "healthSocket.surge needs room for two pods on a node, which gpuAccess=plugin and hostNetwork do not leave" -}}
@@ -111,7 +110,7 @@ scrapeAnnotations: {{ $annotated }}
 {{- fail "otlp.events needs otlp.endpoint" -}}
 {{- else if and .watchPods.labels (not .watchPods.enabled) -}}
 {{- fail "watchPods.labels needs watchPods.enabled" -}}
-{{- else if and (.billing | default dict).teamLabel (not .watchPods.enabled) -}}
+{{- else if and .billing.teamLabel (not .watchPods.enabled) -}}
 {{- fail "billing.teamLabel needs watchPods.enabled" -}}
 {{- else if and .tls.clientCASecretName (not .tls.secretName) -}}
 {{- fail "tls.clientCASecretName needs tls.secretName" -}}

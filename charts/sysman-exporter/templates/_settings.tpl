@@ -6,7 +6,7 @@ The exporter's settings, by flag name. They reach it as variables, so that `kube
 {{- with .Values -}}
 web.listen-address: ":{{ .service.port }}"
 interval: {{ .interval | quote }}
-idle.interval: {{ kindIs "invalid" .idleInterval | ternary "1m" .idleInterval | quote }}
+idle.interval: {{ .idleInterval | quote }}
 health.error-hold: {{ .errorHold | quote }}
 holder-labels: {{ .holderLabels }}
 kubernetes.ignore-pods: {{ join "," .ignorePods | quote }}
@@ -41,7 +41,7 @@ kubernetes.usable-condition: {{ quote $plan.usableCondition }}
 health.socket: /run/xpumd/intelxpuinfo.sock
 health.withdraw: {{ $plan.withdraw }}
 {{- end }}
-{{- $billing := .billing | default dict }}
+{{- $billing := .billing }}
 {{- $prices := list }}
 {{- range $model, $price := $billing.gpuHour }}
 {{- $prices = printf "%s=%s" $model (toJson $price) | append $prices }}

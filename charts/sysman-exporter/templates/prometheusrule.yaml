@@ -2,14 +2,13 @@
 {{- $isMade := (include "sysman-exporter.plan" . | fromYaml).prometheusRule }}
 {{- $groups := include "sysman-exporter.ruleGroups" . | fromYamlArray }}
 {{- range $exporter := list "dcgm" "xpum" }}
-  {{- /* `helm upgrade --reuse-values` from a release without these values leaves them out. */}}
-  {{- $names := get $values $exporter | default dict }}
+  {{- $names := get $values $exporter }}
   {{- $file := printf "rules/%s.rules.yaml" $exporter }}
   {{- if and $names.enabled (not $isMade) }}
     {{- fail (printf "prometheusRule.%s.enabled needs a PrometheusRule: set prometheusRule.enabled=true, or give Prometheus the chart's %s yourself" $exporter $file) }}
   {{- else if $names.enabled }}
     {{- range ($.Files.Get $file | fromYaml).groups }}
-      {{- $groups = set . "interval" ($names.interval | default .interval) | append $groups }}
+      {{- $groups = set . "interval" $names.interval | append $groups }}
     {{- end }}
   {{- end }}
 {{- end }}

@@ -3,7 +3,7 @@ A random value in a template would differ with each `helm template`. So Kubernet
 Secret of a service account, which is bound to no role and which no pod runs as.
 */}}
 {{- $plan := include "sysman-exporter.plan" . | fromYaml }}
-{{- if and $plan.tokenSecret (not (.Values.scrapeToken | default dict).secretName) }}
+{{- if and $plan.tokenSecret (not .Values.scrapeToken.secretName) }}
 {{- $metadata := include "sysman-exporter.metadata" (list . dict) | fromYaml }}
 {{- $_ := set $metadata "name" $plan.tokenSecret }}
 apiVersion: v1

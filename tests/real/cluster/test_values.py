@@ -71,6 +71,8 @@ def test_the_dashboards_arrive_unchanged(namespace):
         ("healthSocket.enabled=true,healthSocket.surge=true,gpuAccess=plugin", "room for two pods"),
         ("healthSocket.withdraw={wedge}", "/healthSocket/withdraw/0"),
         ("reportHealth.usableCondition=Ready", "/reportHealth/usableCondition"),
+        ("scrapeToken=null", "scrapeToken"),  # as after --reuse-values from a release without it
+        ("listener.separate=null", "separate"),
         ("listener.user=0", "/listener/user"),
         ("env.TOKEN.secretKeyRef.name=a", "/env/TOKEN"),
         ("tls.clientCASecretName=ca", "needs tls.secretName"),
@@ -145,10 +147,6 @@ class TestBesideTheOperator:
         ("simulate.node=b60", None),
         ("state.enabled=false", None),
         ("simulate.node=b60,healthSocket.enabled=true", "/var/lib/sysman-exporter/values.sysman-exporter"),
-        (
-            "state=null,kernelLog=null,expectedGpus=null,healthSocket=null,cleanUp=null",
-            "/var/lib/sysman-exporter/values.sysman-exporter",
-        ),
     ],
 )
 def test_the_store_has_a_host_folder_wherever_the_pod_may_have_one(namespace, flags, folder):
