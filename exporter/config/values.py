@@ -120,7 +120,7 @@ def label_keys(text: str) -> tuple[str, ...]:
 def pci_address(text: str) -> str:
     """The usual spelling of an address in either case, with or without its domain."""
     if not (match := _ADDRESS.fullmatch(text.strip().lower())):
-        raise ValueError("expected a PCI address such as 0000:03:00.0")
+        raise ValueError(f"{quoted(text)} is not a PCI address such as 0000:03:00.0")
     return "{:04x}:{:02x}:{:02x}.{:x}".format(*(int(part or "0", 16) for part in match.groups()))
 
 

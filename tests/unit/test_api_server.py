@@ -10,6 +10,7 @@ import pytest
 
 from exporter.commands import cleanup
 from exporter.config.settings import Settings
+from exporter.config.values import Failure
 from exporter.events import EventKind, new_event
 from exporter.kubernetes.api import ApiError, KubernetesApi
 from exporter.kubernetes.watch import PodWatcher
@@ -87,7 +88,9 @@ def test_cleanup_waits_after_429_but_not_for_ever(api, capsys):
     assert api.times[1] - api.times[0] >= 1
     assert api.conditions[-1] == {"type": "IntelGPUHealthy", "$patch": "delete"}
     api.pauses = ["0"] * 20
-    assert (cleanup.run(Settings(), None), len(api.pauses)) == (1, 9)
+    with pytest.raises(Failure, match="429"):
+        cleanup.run(Settings(), None)
+    assert len(api.pauses) == 9
     assert "Too many requests" in capsys.readouterr().err
 
 
