@@ -13,10 +13,10 @@ demo: .venv/ready ## Serve a simulated node with pods, one of which hangs its GP
 
 test: lint ## Linters, and the tests that need no root
 	{ command -v git && command -v openssl; } >/dev/null || { $(APT_INSTALL) git openssl; }
-	$(BIN)/pytest -q -n 4
+	$(BIN)/pytest -q -n 5 --dist worksteal
 
 test-image-python: $(OTHER)/ready ## The same tests on the image's version of Python; needs micromamba
-	$(OTHER)/venv/bin/pytest -q -n 4
+	$(OTHER)/venv/bin/pytest -q -n 5 --dist worksteal
 
 lint: .venv/ready
 	$(BIN)/ruff check

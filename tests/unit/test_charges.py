@@ -6,6 +6,7 @@ from exporter.events import EventKind
 from exporter.evidence.incidents import Incident
 from exporter.evidence.tenants import SidecarTenants
 from exporter.families import device, engines, errors, frequency, memory, power, throttle
+from exporter.families.base import OwnerUsage
 from exporter.jobs import GpuUse
 from exporter.kernel.gpu_lines import GpuLine
 from exporter.model import Fault, Health, Need, State, Status, Verdict
@@ -371,3 +372,84 @@ def test_the_unallocated_series_go_with_their_gpu_and_a_namespace_s_after_a_day(
         NAMESPACE[6],
     }
     assert (publish(at(86401)), node.billing._attribution._gpus) == ({}, {})
+
+
+def test_past_2000_jobs_the_newcomers_get_no_record_and_the_others_go_on(caplog):
+    names = list(map(str, range(2000)))
+    node = started(names, named="")
+    node.step(["late", *names])
+    assert {job.seen for job in node.running} == {EPOCH + 5}
+    assert (len(node.running), "more than 2000 jobs run: the rest get no record" in caplog.messages) == (2000, True)
+
+
+def test_a_reboot_ends_the_jobs_that_were_left_running():
+    (left,) = started("a").running
+    node = Node(now=100, left_running=[left])
+    node.step("a", has_rebooted=True)
+    assert ([(job.id, job.has_ended) for job in node.ended], node.running[0].start) == ([(left.id, True)], EPOCH + 100)
+
+
+def test_a_job_keeps_its_peak_and_its_errors_and_learns_of_blame_when_the_log_is_read():
+    cache = (errors.ERRORS, *zip(errors.ERRORS.labels, ("gpu", "corrected", "cache"), strict=True))
+    node = Node()
+    for count, size, reads_log in ((0, 9, False), (1, 7, False), (1, 0, True)):
+        owners = {"container:a": OwnerUsage({}, size)}
+        node.step("a", {}, readings={cache: count}, usage={"owners": owners}, reads_log=reads_log)
+    use = node.running[0].gpus[ADDRESS]
+    assert (use.peak_memory, use.errors, use.hangs, use.model) == (9, {"corrected cache": 1}, 0, "")
+
+
+def test_an_error_is_a_new_sharer_s_too_if_nobody_has_left():
+    cache = (errors.ERRORS, *zip(errors.ERRORS.labels, ("gpu", "corrected", "cache"), strict=True))
+    node = Node()
+    for count, holders in enumerate(("a", "ab")):
+        node.step(holders, readings={cache: count})
+    assert select(node.values, metrics.ERRORS) == [1, 1]
+
+
+def test_two_containers_that_use_different_engines_add_up_by_task():
+    node = started("a", {})
+    node.directory.put(("ml", "a"), node.directory.pod("ml", "a")._replace(containers={"x": "main", "y": "main"}))
+    owners = {"container:x": OwnerUsage({"compute": 1}, 5), "container:y": OwnerUsage({"copy": 2}, None)}
+    node.step("a", {}, usage={"owners": owners, "busiest": {"container:x": 2.5}})
+    assert [select(node.values, BUSY_TIME, task=task) for task in ("compute", "copy", "general")] == [[1], [2], [2.5]]
+    assert select(node.values, metrics.MEMORY) == [5]
+
+
+@pytest.mark.parametrize(
+    ("name", "owner", "host_memory", "is_shown"),
+    [
+        ("b", OwnerUsage({"compute": 0}, 0), 0, False),
+        ("b", OwnerUsage({"compute": 1}, 0), 0, True),
+        ("b", OwnerUsage({"compute": 0}, 1), 0, True),
+        ("b", OwnerUsage({"compute": 0}, 0), 1, True),
+        ("a", OwnerUsage({"compute": 0}, 0), 0, True),
+    ],
+)
+def test_a_client_that_neither_holds_nor_uses_the_gpu_is_left_out(name, owner, host_memory, is_shown):
+    node, key = started("ac", {}), f"container:{name}"
+    node.step("ac", usage={"owners": {key: owner}, "host_memory": {key: host_memory}})
+    assert bool(select(node.values, metrics.MEMORY, pod=name)) is is_shown
+
+
+def test_a_container_without_a_name_costs_the_holder_for_a_minute_and_nobody_without_one():
+    node = started("a", {}, now=1000)
+    for _ in range(15):
+        node.step("a", {"x": 0.5, "y": 0.25})
+    assert (node.bill("a", ENERGY), node.bill("", ENERGY)) == ([6500], [1000])
+    node = started("", {})
+    node.step("", {"x": 0.5})
+    assert node.bill("", ENERGY, metrics.UNALLOCATED_ENERGY) == [500, 0]
+
+
+def test_busy_time_in_lumps_on_a_gpu_that_nobody_holds_is_split_equally_between_its_users():
+    node = started("", {})
+    node.step("", {"a": 3, "b": 0}, usage={"lumpy": True})
+    assert [node.totals[ENERGY, name] for name in "ab"] == [250, 250]
+
+
+def test_a_slurm_job_stays_the_holder_while_the_clients_can_t_be_read_at_any_uptime():
+    node = started("", {"job:7": 0}, now=1000)
+    for read in (True, False) * 20:
+        node.step("", {"job:7": 1}, read=read)
+    assert node.bill("job:7", HELD_TIME) == [200]

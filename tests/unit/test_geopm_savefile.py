@@ -77,7 +77,7 @@ def test_it_is_read_as_people_type_it(path, old, new):
         ("0.30078125", "30", "a factor from 0 to 1"),
         ("MAX_CONTROL: 24", "MAX: 24", "item 2: unknown key .*did you mean"),
         ("    tile: 0\n", "", "item 2: tile is missing"),
-        ("0000:13:00.0", "card1", "expected a PCI address"),
+        ("0000:13:00.0", "card1", "is not a PCI address"),
         ('13:00.0"\n    device_id: "0xe211"\n    tile: 0', '03:00.0"\n    tile: 1', "tile 1 is there twice"),
         (VERSION_1, "version: 1\nchips: []", "expected a list"),
         (VERSION_1, "version: 1\nchips: [{address: '03:00.0', tile: 0}]", "no control"),

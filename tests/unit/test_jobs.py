@@ -16,7 +16,8 @@ from exporter.workloads.findings import findings
 from exporter.workloads.job_book import GpuSample, JobBook
 from exporter.workloads.job_report import document
 from exporter.workloads.usage import Use
-from tests.support.store import stored_jobs
+from tests.support.store import OWNER, stored_jobs
+from tests.unit.test_store import NODE, clocks  # noqa: F401 - a fixture
 
 GIB = 1 << 30
 FIRST, SECOND = "0000:03:00.0", "0000:04:00.0"
@@ -185,3 +186,52 @@ def test_a_job_s_first_end_stands_and_the_oldest_go(store, monkeypatch):
     assert [(each.id, each.seen) for each in stored_jobs(store) if each.has_ended] == [("a", 20)]
     store.save_jobs("boot", [job({}, id=name) for name in "bc"], None)
     assert sorted(each.id for each in stored_jobs(store)) == ["b", "c", "r"]
+
+
+@pytest.mark.parametrize(("gap", "growth"), [(0, 1), (120, 1.12), (120.5, 1)])
+def test_every_figure_of_a_job_is_filled_in_alike_up_to_two_minutes(gap, growth):
+    book = Book(1000 + gap)
+    book.book.recall(
+        [job({"failed": 100, "cost": 50, "peak_memory": 0}, has_ended=False)], book.now, has_rebooted=False
+    )
+    book.step("")
+    use = book.book.running()[0].gpus[FIRST]
+    assert (use.seconds, use.failed) == pytest.approx((1005 + gap, 100 + gap / 10))
+    assert (use.cost, use.busy_of) == pytest.approx((50 * growth, 1000 * growth + 5))
+
+
+@pytest.mark.parametrize(("workload", "samples"), [(TRAIN, 3), (Workload(job="7"), 25)])
+def test_a_job_that_ended_while_no_exporter_ran_is_closed_as_it_was(workload, samples):
+    book, left = Book(2000), job({}, has_ended=False, workload=workload)
+    book.book.recall([left], book.now, has_rebooted=False)
+    book.step(times=samples - 1)
+    assert book.ended == []
+    book.step()
+    assert book.ended == [left._replace(has_ended=True, partial=True)]
+
+
+def test_a_job_is_whole_only_if_two_samples_before_it_knew_the_holders():
+    for clear, is_partial in ((1, True), (2, False)):
+        for silent in (0, 1):
+            book = Book()
+            book.step(times=3 * silent)
+            book.step(times=silent, kubelet=False)
+            book.step(times=clear)
+            book.step("a")
+            assert book.book.running()[0].partial is is_partial
+
+
+def test_a_pod_that_went_while_the_kubelet_was_silent_ends_when_that_answers_again():
+    book = Book()
+    book.step("a")
+    book.step(times=9, kubelet=False)
+    book.step(times=3)
+    assert [(each.seen, each.has_ended) for each in book.ended] == [(5, True)]
+
+
+def test_jobs_go_from_the_store_after_90_days_by_its_own_clock(store, clocks):  # noqa: F811
+    store.save(OWNER, "a", NODE, [])
+    for day, name in ((0, "a"), (0.5, "b"), (90.5, "c")):
+        clocks["uptime"] = 1000 + day * 86400
+        store.save_jobs("a", [job({}, id=name)], None)
+    assert [each.id for each in stored_jobs(store)] == ["b", "c"]

@@ -2,6 +2,7 @@
 
 import contextlib
 import logging
+import re
 import sqlite3
 
 import pytest
@@ -290,6 +291,7 @@ def test_a_file_is_set_aside_with_its_journals_and_a_new_one_is_begun(start, sto
         (tmp_path / f"state.db-{ending}").touch()
     assert start().saved == SavedNode()
     new, aside, *journals = sorted(path.name for path in tmp_path.iterdir())
+    assert re.fullmatch(r"state\.db\.newer-20[0-9]{6}T[0-9]{6}Z-[0-9a-f]{4}", aside)
     assert (new, journals) == ("state.db", [f"{aside}-{ending}" for ending in ("journal", "shm", "wal")])
     assert caplog.messages == [f"{store.path} has format 2, and this release reads 1; it is kept as {aside}"]
 
@@ -306,3 +308,35 @@ def test_without_a_store_events_and_jobs_are_handed_on_and_listed(caplog):
     assert logged == [("hang", "WARNING", False), ("moved", "INFO", False), ("verdict", "WARNING", True)]
     assert (journal.take_saved(), journal.take_acks(), journal.take_jobs()) == (None, [], ([], False))
     assert (journal.is_loading, journal.status) == (False, None)
+
+
+def test_the_last_exporter_s_hangs_are_a_tenant_s_and_push_out_no_verdict(start, store):  # noqa: F811
+    store.save(OWNER, "a", NODE, [verdict := event(kind=EventKind.VERDICT), event()])
+    journal = start()
+    journal.record(hangs := [event() for _ in range(200)], NODE)
+    journal.thread.round()
+    assert journal.recent() == [verdict, *hangs]
+
+
+def test_a_store_that_opens_late_puts_no_old_event_after_a_new_one(start, store):  # noqa: F811
+    store.save(OWNER, "a", NODE, [event()])
+    journal = start(loads=False)
+    journal.thread.is_slow = True
+    journal.record([new := event()], None)
+    assert journal.take_jobs() == ([], False)
+    journal.thread.round()
+    assert journal.recent() == [new]
+
+
+def test_a_job_that_is_both_stored_and_still_in_memory_is_listed_once(start, store):  # noqa: F811
+    journal = start()
+    store.save_jobs("a", [job(1, 0)], None)
+    journal.record_jobs([], [running(1)])
+    assert [(each.id, each.has_ended) for each in journal.jobs(ALL_JOBS).jobs] == [("1", True)]
+
+
+def test_a_node_without_jobs_writes_none(start, writes):
+    journal = start()
+    journal.record_jobs([], [])
+    journal.stop(0)
+    assert writes == []

@@ -20,6 +20,8 @@ from exporter.store.saved_state import SavedGpu
         ("1a 2b 3c", "1b 2c", {2: 1, 3: 2}),
         ("1a 2b", "1c 2b", {2: 2}),
         ("1a 2b", "5 6", {1: 5, 2: 6}),  # the driver has not told the serial numbers yet
+        ("1a 2a", "2a 3a", {2: 2, 1: 3}),  # some cards all have one serial number
+        ("1! 2", "2 3", {1: 2, 2: 3}),  # the one that was gone is back
         ("1 2", "1 2*", {1: 1}),  # another model
     ],
 )

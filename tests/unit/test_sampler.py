@@ -10,12 +10,14 @@ from exporter.events import EventKind, new_event
 from exporter.evidence.gatherer import Gatherer
 from exporter.evidence.tenants import Tenants
 from exporter.families import device, errors, health, memory
+from exporter.history.node_events import Happenings
+from exporter.history.state_saver import StateSaver
 from exporter.model import Workload
 from exporter.sampling.sampler import NodeSampler
 from exporter.store.database import Store
-from exporter.store.saved_state import Baseline
-from tests.support.readings import INTERVAL, FakeClock, select
-from tests.support.store import manual_journal, stored_events
+from exporter.store.saved_state import Baseline, LogPlace
+from tests.support.readings import INTERVAL, FakeClock, node_evidence, select
+from tests.support.store import ManualThread, manual_journal, stored_events
 from tests.support.workers import OPTIONS, Crew, FakeSysfs, card
 
 FIRST, SECOND, THIRD = (card(bus).address for bus in (3, 4, 5))
@@ -222,3 +224,37 @@ def test_a_sample_leaves_the_snapshot_before_it_as_it_was(node):
     node.shows(FIRST, {CACHE: 1, BAD_MEMORY: True}, "A")
     node.sysfs.present.pop()
     assert (node.sample(), outline(earlier)) == ({3: "uncorrected_error memory", 4: "gone"}, before)
+
+
+def test_no_gpu_is_ok_and_no_ack_is_taken_before_the_store_has_been_read(node, monkeypatch):
+    node.shows(FIRST, {BAD_MEMORY: True})
+    node.start()
+    node.crew.reports.clear()
+    node.ack(FIRST)
+    with monkeypatch.context() as patch:
+        patch.setattr(ManualThread, "is_stuck", True)
+        assert node.start() == {3: "unknown", 4: "unknown"}
+    assert (node.sample(), node.told()) == ({3: "ok", 4: "ok"}, ["acknowledged"])
+
+
+@pytest.mark.parametrize(("boot", "verdict"), [("a", "wedged"), ("b", "ok")])
+def test_a_reboot_ends_a_wedge(node, boot, verdict):
+    node.shows(FIRST, {(health.FAULT, (health.FAULT.labels[0], "wedged")): True})
+    node.start()
+    node.crew.reports.clear()
+    assert node.start(boot=boot)[3] == verdict
+
+
+def test_a_card_that_was_replaced_takes_nothing_from_the_next_one_s_past(node):
+    node.shows(SECOND, {BAD_MEMORY: True})
+    node.start()
+    node.crew.reports.clear()
+    node.sysfs.present[0] = card(3, device_id=0x56C0)
+    assert (node.start(), node.journal.published[0].kind) == ({3: "ok", 4: "memory"}, "replaced")
+
+
+def test_the_place_in_the_kernel_s_log_is_saved_when_there_first_is_one_and_then_each_minute():
+    saver, quiet = StateSaver(), Happenings([], {}, {})
+    steps = [(0, None), (5, LogPlace("log", 1)), (10, LogPlace("log", 2)), (65, LogPlace("log", 3))]
+    saved = [saver.due(node_evidence(now, [], log_place=place), {}, quiet) for now, place in steps]
+    assert [each and each.log_place for each in saved] == [None, ("log", 1), None, ("log", 3)]

@@ -5,21 +5,24 @@ import shutil
 import sqlite3
 import threading
 import time
+from types import SimpleNamespace
 
 import pytest
 
 from exporter.events import EventKind, new_event
-from exporter.model import Card, Workload
-from exporter.store import clock, disk_thread
+from exporter.jobs import Job
+from exporter.model import Card, Fault, Workload
+from exporter.store import clock, database, disk_thread
 from exporter.store.database import Owner, Store
 from exporter.store.disk_thread import DiskThread
-from exporter.store.errors import StoreError
-from exporter.store.query import MOST_IN_A_PAGE, Query, parse_query
-from exporter.store.saved_state import SavedGpu, SavedNode, SavedVerdict
+from exporter.store.errors import StoreError, Unusable
+from exporter.store.pages import event_page, job_page
+from exporter.store.query import MOST_IN_A_PAGE, JobQuery, Query, parse_job_query, parse_query
+from exporter.store.saved_state import Baseline, Heat, LogPlace, SavedGpu, SavedNode, SavedVerdict, Strikes
 from exporter.store.stored_journal import StoredJournal
 from exporter.workloads.job_report import document
 from tests.support.exporter import ROOT, eventually
-from tests.support.store import OWNER, listed, stored_events, stored_jobs
+from tests.support.store import OWNER, listed, opener, stored_events, stored_jobs
 
 GPU, DAY = "0000:03:00.0", 86400
 NODE = SavedNode((SavedGpu(Card(GPU, 0xE211)),))
@@ -138,6 +141,7 @@ def test_the_oldest_events_go_at_32_mib(store, tmp_path):
     [
         ({}, "abc"),
         ({"limit": "2"}, "bc"),
+        ({"limit": "10000"}, "abc"),
         ({"gpu": "3:0.0", "limit": " 1 "}, "b"),
         ({"since": "2027-01-15T08:00:10Z"}, "bc"),
         ({"since": "2027-01-15t09:00:11 01:00", "gpu": ""}, "c"),
@@ -148,25 +152,36 @@ def test_the_oldest_events_go_at_32_mib(store, tmp_path):
 )
 def test_a_query(parameters, messages, store):
     start = 1_800_000_000  # 2027-01-15T08:00:00Z
-    store.save(OWNER, "a", NODE, [event("a"), event("b", time=start + 10), event("c", time=start + 20, gpu="")])
-    assert "".join(each.message for each in stored_events(store, parse_query(parameters))) == messages
+    events = [event("a"), event("b", time=start + 10), event("c", time=start + 20, gpu="")]
+    store.save(OWNER, "a", NODE, events)
+    query = parse_query(parameters)
+    for found in (stored_events(store, query), listed(event_page(query, events, None))):
+        assert "".join(each.message for each in found) == messages
 
 
 @pytest.mark.parametrize(
-    "bad",
+    ("bad", "message"),
     [
-        {"limit": "0"},
-        {"limit": "10001"},
-        {"gpu": "' OR 1"},
-        {"since": "May"},
-        {"sinc": "1"},
-        {"cursor": "7"},
-        {"until": "2h", "since": "1h"},
+        ({"limit": "0"}, "limit: bad value '0': expected a number from 1 to 10000"),
+        ({"limit": "10001"}, "limit: bad value"),
+        ({"gpu": "' OR 1"}, "gpu: bad value"),
+        ({"since": "May"}, "since: bad value 'May': expected a time such as 2026-03-01T12:00:00Z"),
+        ({"sinc": "1"}, "'sinc' is no parameter; did you mean since"),
+        ({"cursor": "7"}, "cursor: bad value '7': expected the value of next"),
+        ({"until": "2h", "since": "1h"}, "until: it has to be later than since"),
+        ({"until": "2027-01-15", "since": "2027-01-15"}, "until: it has to be later than since"),
     ],
 )
-def test_a_bad_query_is_refused_by_name(bad):
-    with pytest.raises(ValueError, match=next(iter(bad))):
+def test_a_bad_query_is_refused_by_name(bad, message):
+    with pytest.raises(ValueError, match=f"^{message}"):
         parse_query(bad)
+
+
+@pytest.mark.parametrize("pod", ["[a]", "*" * 9])
+def test_a_pattern_has_only_letters_and_up_to_8_stars(pod):
+    assert parse_job_query({"pod": "*" * 8}).pod == "*" * 8
+    with pytest.raises(ValueError, match=": expected a name such as train-0"):
+        parse_job_query({"pod": pod})
 
 
 @contextlib.contextmanager
@@ -184,8 +199,8 @@ def running(folder, owner=OWNER):
 
 def sql(statement):
     def spoil(path):
-        with contextlib.closing(sqlite3.connect(path, isolation_level=None)) as database:
-            database.execute(statement)
+        with contextlib.closing(sqlite3.connect(path, isolation_level=None)) as connection:
+            connection.executescript(statement)
 
     return spoil
 
@@ -251,3 +266,87 @@ def test_a_second_exporter_remembers_too_and_writes_once_the_first_has_gone(stor
             assert ("another exporter" in second.status.cause, stored_events(store)) == (True, [])
             first.close()
             eventually(lambda: second.ask() or stored_events(store) == second.published)
+
+
+def test_all_that_is_saved_of_a_gpu_is_loaded_with_its_times(store, monkeypatch, clocks):
+    sensor = (("hw.sensor_location", "gpu"),)
+    strikes = Strikes((10.0, 20.0), 30.0), Strikes((40.0,), 50.0)
+    verdict = SavedVerdict(20.0, "an error", (Fault.MEMORY,), (Heat(sensor, 100.0, "it is hot"),), *strikes)
+    baselines = Baseline("hw.errors", sensor, 3.0), Baseline("hw.errors", (), "devcd1")
+    gpu = SavedGpu(Card(GPU, 1), sensor, "A", (Fault.MEMORY,), 1.8e9, "why", True, verdict, baselines, True, 4096)
+    monkeypatch.setattr(database, "time", SimpleNamespace(monotonic=lambda: 512.0))
+    store.save(OWNER, "a", node := SavedNode((gpu,), LogPlace("log", 7)), [])
+    assert (store.load("a"), store.node_name()) == (node, "node-1")
+
+
+@pytest.mark.parametrize(("uuid", "is_ours"), [("", True), ("uuid-1", True), ("uuid-2", False)])
+def test_a_uuid_that_can_t_be_read_makes_no_store_foreign(uuid, is_ours, store):
+    assert store.node_name() == ""
+    store.save(OWNER, "a", NODE, [])
+    with contextlib.nullcontext() if is_ours else pytest.raises(StoreError, match=r"from another node \(node-1\)$"):
+        store.verify(OWNER._replace(uuid=uuid))
+
+
+def test_an_ack_is_aged_by_the_store_s_clock(store, clocks):
+    store.save(OWNER, "a", NODE, [])
+    clocks["uptime"] += 100 * DAY
+    store.add_ack(ack := event(kind=EventKind.ACKNOWLEDGED), "a")
+    store.save(OWNER, "a", NODE, [])
+    assert store.waiting_acks() == [ack]
+
+
+def test_the_jobs_room_is_not_taken_from_the_events(store, monkeypatch):
+    monkeypatch.setattr(database, "MOST_BYTES", (2 << 20) + 200_000)
+    store.save(OWNER, "a", NODE, events := [event()])
+    store.save_jobs("a", [Job(str(number), Workload("x" * 100_000), 0, 0, True) for number in range(3)], None)
+    store.save(OWNER, "a", NODE, [later := event()])
+    assert stored_events(store) == [*events, later]
+
+
+def test_a_large_event_gets_all_the_room_that_it_needs(store, monkeypatch):
+    store.save(OWNER, "a", NODE, [event(lines=("x" * 3000,)) for _ in range(100)])
+    monkeypatch.setattr(database, "MOST_BYTES", 2 << 20)
+    store.save(OWNER, "a", NODE, [last := event()])
+    assert stored_events(store) == [last]
+
+
+def test_a_page_that_is_just_full_is_the_last_and_a_cursor_outlasts_its_event(store):
+    store.save(OWNER, "a", NODE, events := [event(), event()])
+    store.save_jobs("a", [Job("a", Workload(), 0, 0, True)], None)
+    assert (
+        event_page(Query(limit=2), (), opener(store)).next,
+        job_page(JobQuery(limit=1), (), opener(store)).next,
+    ) == (None, None)
+    assert stored_events(store, parse_query({"cursor": "2_gone"})) == events[:1]
+    with pytest.raises(ValueError, match=r"^cursor: its event is no longer kept"):
+        stored_events(store, parse_query({"cursor": "0_gone"}))
+
+
+@pytest.mark.parametrize(
+    ("spoil", "message"),
+    [
+        (sql("UPDATE node SET simulated = 1"), r"state.db is from another node \(node-1, simulated\)$"),
+        (sql("PRAGMA application_id = 7"), r"state.db is no store of sysman-exporter's$"),
+        (
+            sql("PRAGMA writable_schema = 1; DELETE FROM sqlite_master WHERE name = 'events_by_clock'"),
+            r"state.db is damaged: .* in database main \*\*\* Page \d+.* never used$",
+        ),
+    ],
+)
+def test_a_file_that_will_not_do_is_refused_with_the_cause(spoil, message, store, tmp_path):
+    store.save(OWNER, "a", NODE, [])
+    spoil(store.path)
+    with pytest.raises(Unusable, match=message) as refusal, contextlib.closing(Store(tmp_path)) as again:
+        again.verify(OWNER)
+    assert refusal.value.reason == ("foreign" if "another" in message else "damaged")
+
+
+def test_a_new_store_is_private_syncs_each_commit_and_can_t_outgrow_128_mib(store):
+    pragmas = [store._pragma(name) for name in ("synchronous", "cache_size", "max_page_count", "page_size")]
+    assert (store.path.stat().st_mode & 0o777, *pragmas[:2], pragmas[2] * pragmas[3]) == (0o600, 3, -128, 128 << 20)
+
+
+def test_a_reader_makes_no_store_of_an_empty_file(tmp_path):
+    (tmp_path / "state.db").touch()
+    with pytest.raises(StoreError, match="is no store"):
+        Store(tmp_path)

@@ -8,10 +8,10 @@ import pytest
 from exporter.events import EventKind
 from exporter.evidence.incidents import Incident
 from exporter.evidence.values import Contact, Symptoms
-from exporter.health.faults import ACTIONS, MEANINGS, action_of
+from exporter.health.faults import ACTIONS, MEANINGS, action_of, describe
 from exporter.health.verdict import Rules, judge
 from exporter.kernel.gpu_lines import GpuLine
-from exporter.model import Card, Fault
+from exporter.model import Card, Fault, Verdict
 from exporter.store.saved_state import SavedGpu
 from tests.support.readings import EPOCH, at
 
@@ -351,3 +351,24 @@ def test_each_fault_has_a_meaning_and_an_action_and_the_gravest_action_wins():
     assert set(ACTIONS) == set(MEANINGS) == set(Fault)
     assert action_of([Fault.OVERHEATED, Fault.WEDGED]) == "reset"
     assert action_of([Fault.GONE, Fault.REPEATED_FAULTS]) == "inspect"
+
+
+def test_a_virtual_function_may_have_a_lower_address_than_its_gpu():
+    gpus = [Symptoms(CARD._replace(address="0", parent="a")), symptoms(0)]
+    assert judge(gpus, {}, RULES, at(0), knows_past=True)["0"].verdict.is_up
+
+
+@pytest.mark.parametrize(
+    ("faults", "why", "text"),
+    [
+        ((), "", "GPU a is healthy again"),
+        (("memory",), "", "GPU a reports unhealthy memory (memory)"),
+        (
+            ("unresponsive", "memory"),
+            "why",
+            "GPU a does not answer (unresponsive) and reports unhealthy memory (memory): why",
+        ),
+    ],
+)
+def test_a_verdict_in_words(faults, why, text):
+    assert describe("a", Verdict("", faults, why)) == text
