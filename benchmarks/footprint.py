@@ -45,7 +45,7 @@ def memory_rows(repeats: int) -> Iterator[Row]:
         yield Row("Memory with the kubelet", held, "MiB")
         sources = {"driver", "kubelet", "kmsg", "state"}
         charted = [_settled_memory(as_in_the_chart(rig, kubelet.socket), sources) for _ in range(repeats)]
-        yield Row("Memory with the chart's defaults", charted, "MiB")
+        yield Row("Memory with the chart's defaults", charted, "MiB", 75)
         for protocol in ("http/protobuf", "grpc"):
             with Receiver(protocol) as receiver:
                 env = receiver.env | api.env | {"OTEL_METRIC_EXPORT_INTERVAL": str(1000 * INTERVAL)}

@@ -47,20 +47,9 @@ class StateSaver:
         if not node.may_save:
             return None
         now, _, offset = node.moment
-        outline = (
-            [
-                (
-                    gpu.symptoms.card,
-                    gpu.serial,
-                    gpu.readings.counts,
-                    gpu.memory_bytes,
-                    judgements[address].verdict.silence,
-                )
-                for address, gpu in node.gpus.items()
-            ],
-            list(node.left_out),
-            bool(node.log_place),
-        )
+        facts = [(gpu.symptoms.card, gpu.serial, gpu.readings.counts, gpu.memory_bytes) for gpu in node.gpus.values()]
+        silences = [each.verdict.silence for each in judgements.values()]
+        outline = (facts, silences, list(node.left_out), bool(node.log_place))
         has_counted = any(gpu.readings.has_counted for gpu in node.gpus.values())
         at_once = is_last or bool(happenings.events) or has_counted or outline != self._outline
         if not at_once and now - self._looked_at < _WRITE_SECONDS:

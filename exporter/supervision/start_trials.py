@@ -86,7 +86,7 @@ class StartTrials:
 
     def search(self, cards: Sequence[Card], now: float) -> None:
         """Begin trials of these, which are all the node's bound cards, unless that was done lately."""
-        if self._control or now < self._between_searches.until or len(self._killed.remaining()) >= MOST_UNKILLABLE:
+        if self._control or now < self._between_searches.until or len(self._killed.reap()) >= MOST_UNKILLABLE:
             return
         self._between_searches.start(now)
         try:
@@ -99,7 +99,7 @@ class StartTrials:
 
     def check(self, cards: Sequence[Card], now: float) -> None:
         """Learn how the trials go."""
-        self._killed.remaining()
+        self._killed.reap()
         if control := self._control:
             control.check()
             if control.outcome is Outcome.PENDING:

@@ -81,7 +81,7 @@ class Supervisor:
         """Ask for one sample, and take the next step towards a better worker. Each step waits `wait` at most."""
         workers = self.workers
         deadline = self._clock.monotonic() + 2 * wait
-        workers.killed.remaining()
+        workers.killed.reap()
         self.answered = bool(workers.current and workers.current.sleeps_through(self._planner.plan))
         reports = (workers.current and not self.answered and self._ask(workers.current, wait)) or []
         self._trials.check(self._bound_cards(), self._clock.monotonic())
@@ -200,7 +200,7 @@ class Supervisor:
         """After a start that crashed, the first worker leaves the driver alone, so that the kernel's readings flow."""
         driver_off = self._start_crash if self.workers.phase is Phase.NO_WORKER else ""
         options = self._options._replace(hidden=dict(self._trials.hidden), driver_off=driver_off)
-        if (stuck := len(self.workers.killed.remaining())) >= MOST_UNKILLABLE:
+        if (stuck := len(self.workers.killed.reap())) >= MOST_UNKILLABLE:
             cause = f"{stuck} workers are stuck in the kernel, so no more are started until one ends"
         else:
             try:
@@ -244,7 +244,7 @@ class Supervisor:
         self._trials.close()
         for worker in filter(None, (self.workers.current, self.workers.successor)):
             self.workers.retire(worker)
-        for process in self.workers.killed.remaining():
+        for process in self.workers.killed.reap():
             try:
                 process.wait(0.2)
             except subprocess.TimeoutExpired:

@@ -53,8 +53,8 @@ class KilledWorkers:
         worker.kill()
         self._processes.append(worker.process)
 
-    def remaining(self) -> list[subprocess.Popen[bytes]]:
-        """Also reaps those that have ended."""
+    def reap(self) -> list[subprocess.Popen[bytes]]:
+        """Gives those that have still not ended."""
         self._processes = [process for process in self._processes if process.poll() is None]
         return self._processes
 

@@ -74,12 +74,8 @@ class Attribution:
 
         `can_blame` is whether the kernel's log is read, and its PIDs can be looked up.
         """
-        address, readings, holders, now = (
-            evidence.symptoms.card.address,
-            evidence.readings,
-            evidence.holders,
-            moment.now,
-        )
+        address = evidence.symptoms.card.address
+        readings, holders, now = evidence.readings, evidence.holders, moment.now
         if address not in self._gpus:
             self._gpus[address] = GpuAccounts(evidence.labels, Splitter(self._tenants), now)
         gpu = self._gpus[address]

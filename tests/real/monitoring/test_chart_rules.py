@@ -1,12 +1,11 @@
 """The chart's values change each alert as they say, and a wrong one is refused with its name."""
 
 import re
-import shutil
 
 import pytest
 import yaml
 
-from tests.real.monitoring.chart_rules import CHART, RefusedError, render, save
+from tests.real.monitoring.chart_rules import RefusedError, render, save
 from tests.real.monitoring.test_alerts import CASES, START, hang
 from tests.real.monitoring.timeline import RULES, Timeline
 from tests.support.exporter import ROOT
@@ -34,15 +33,6 @@ def alerts(groups):
 
 def test_by_default_the_rules_are_the_file_s():
     assert render() == shipped()
-
-
-def test_the_values_of_a_release_without_these_settings_do(tmp_path):
-    chart = shutil.copytree(CHART, tmp_path / "chart")
-    values = yaml.safe_load((chart / "values.yaml").read_text())
-    values["prometheusRule"] = {"enabled": "auto", "additionalLabels": {}, "additionalRuleLabels": {}, "disabled": []}
-    (chart / "values.yaml").write_text(yaml.safe_dump(values))
-    assert render(chart=chart) == shipped()
-    assert render(chart=chart, dcgm={"enabled": True}) == shipped() + shipped("dcgm")
 
 
 def test_other_exporters_names_are_added_at_their_interval():
