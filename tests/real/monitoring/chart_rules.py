@@ -16,19 +16,19 @@ class RefusedError(Exception):
     """Helm's message."""
 
 
-def template(name, rule_values, *flags, chart=CHART):
+def template(name, rule_values, *flags):
     """The objects of one template, for these values under `prometheusRule`."""
     given = {"image": {"repository": "unused"}, "prometheusRule": rule_values}
-    command = [HELM, "template", chart, f"--show-only=templates/{name}.yaml", "--values=-", *flags]
+    command = [HELM, "template", CHART, f"--show-only=templates/{name}.yaml", "--values=-", *flags]
     done = subprocess.run(command, input=yaml.safe_dump(given), capture_output=True, text=True)
     if done.returncode:
         raise RefusedError(done.stderr)
     return list(yaml.load_all(done.stdout, yaml.CSafeLoader))
 
 
-def render(*flags, chart=CHART, **values):
+def render(*flags, **values):
     """The PrometheusRule's groups, for these values under `prometheusRule`."""
-    [made] = template("prometheusrule", {"enabled": True} | values, *flags, chart=chart)
+    [made] = template("prometheusrule", {"enabled": True} | values, *flags)
     return made["spec"]["groups"]
 
 
