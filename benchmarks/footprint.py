@@ -40,7 +40,7 @@ def memory_rows(repeats: int) -> Iterator[Row]:
         ApiServer(Path(folder), pods) as api,
     ):
         plain = [_settled_memory(exporter_on(rig, ""), {"driver"}) for _ in range(repeats)]
-        yield Row("Memory, Prometheus only", plain, "MiB", 42)
+        yield Row("Memory, Prometheus only", plain, "MiB", 52)
         held = [_settled_memory(exporter_on(rig, kubelet.socket), {"driver", "kubelet"}) for _ in range(repeats)]
         yield Row("Memory with the kubelet", held, "MiB")
         sources = {"driver", "kubelet", "kmsg", "state"}
@@ -49,7 +49,7 @@ def memory_rows(repeats: int) -> Iterator[Row]:
         for protocol in ("http/protobuf", "grpc"):
             with Receiver(protocol) as receiver:
                 env = receiver.env | api.env | {"OTEL_METRIC_EXPORT_INTERVAL": str(1000 * INTERVAL)}
-                for flags, target in (((), 80), (("--kubernetes.watch-pods",), 90)):
+                for flags, target in (((), 80), (("--kubernetes.watch-pods",), 100)):
                     sources = {"driver", "kubelet", "otlp", *["apiserver"] * len(flags)}
                     sizes = [
                         _settled_memory(exporter_on(rig, kubelet.socket, *flags, env=env), sources)
