@@ -1,6 +1,6 @@
 """Makes one GPU's events: what happened, who held it, who did it, and how it read in the minute before."""
 
-from collections import Counter, deque
+from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Iterator, Sequence
 
 from exporter.clock import Moment
@@ -76,7 +76,7 @@ class GpuEvents:
         self._counters = Counters(labels)
         for kind in KERNEL_KINDS:
             self._counters.add(KERNEL_EVENTS, _kind_label(kind), 0)
-        self._allowances: dict[EventKind, TokenBucket] = {}
+        self._allowances: dict[EventKind, TokenBucket] = defaultdict(lambda: TokenBucket(*_ALLOWANCE))
         self._omitted: Counter[EventKind] = Counter()
         self._omitted_since = 0.0
 
@@ -123,7 +123,7 @@ class GpuEvents:
 
     def _allows(self, kind: EventKind, count: int, now: float) -> bool:
         """So that a tenant who hangs the GPU in a loop can't push all else out of the store."""
-        is_allowed = self._allowances.setdefault(kind, TokenBucket(*_ALLOWANCE)).take(now)
+        is_allowed = self._allowances[kind].take(now)
         if count > is_allowed:
             self._omitted_since = self._omitted_since if self._omitted else now
             self._omitted[kind] += count - is_allowed

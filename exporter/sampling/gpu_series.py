@@ -79,12 +79,12 @@ class GpuSeries:
         """Call `follow` first. `stale` gets the readings that are from an earlier sample, with their time."""
         into.update(self._facts.values)
         if self._view and self._view.verdict.is_up:
-            is_stale = gpu.is_late and gpu.read_at
-            readings = {} if is_stale else into
+            stale_since = gpu.read_at if gpu.is_late else None
+            readings = {} if stale_since else into
             self._readings.publish(readings, gpu.readings.published, holder, moment.now, moment.time)
-            if gpu.read_at and is_stale:
+            if stale_since:
                 into.update(readings)
-                stale.update(dict.fromkeys(readings, gpu.read_at))
+                stale.update(dict.fromkeys(readings, stale_since))
         into.update(self._statuses.values)
         if gpu.read_at:
             into[self._timestamp] = gpu.read_at
