@@ -266,9 +266,14 @@ def interconnect() -> list[Panel]:
     return [
         table(
             "PCIe link",
-            "An idle link may drop to a lower generation to save power. Lost lanes point to the slot or riser.",
+            "An idle link may drop to a lower generation to save power. Lost lanes, or a link that the card has "
+            "downgraded for being unstable, point to the slot or riser.",
             "pci_bdf",
-            [Column("Lost", f"{most} - {lanes}", steps=[(1, "yellow")]), *map(Column, link, widths)],
+            [
+                Column("Lost", f"{most} - {lanes}", steps=[(1, "yellow")]),
+                *map(Column, link, widths),
+                Column("Unstable", gpus.gauge("hw_gpu_pcie_downgraded", GPU), steps=[(1, "yellow")]),
+            ],
             order=["Lost", "+GPU"],
             width=13,
             empty=UNREAD,

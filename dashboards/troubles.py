@@ -141,6 +141,7 @@ def _troubles(gpus: Scope, *, within_step: bool = False, costly: Scope | None = 
         *or_alert(Trouble("notice", "Corrected errors", corrected, burst, "watch", "$1 corrected errors", "errors")),
         *or_alert(Trouble("notice", "PCIe errors", pcie, "IntelGPUPCIeErrors", "reseat", "$1 PCIe errors", "pcie")),
         *or_alert(Trouble("notice", "Narrow PCIe link", narrow, lanes, "check slot", "Narrow PCIe link: x$1", "lanes")),
+        firing("IntelGPUPCIeLinkUnstable", "Unstable PCIe link", "check slot")._replace(level="notice"),
         source_down("warning", "Kubelet gives no answer", 'source="kubelet"'),
         source_down("warning", "A source is down", 'source!~"driver|sysfs|kubelet"'),
         firing("SysmanExporterBlind", "Some readings lost", "run doctor"),

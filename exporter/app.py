@@ -19,15 +19,19 @@ from exporter import __version__
 from exporter.config.settings import Settings
 from exporter.config.values import UsageError
 from exporter.evidence.gatherer import Gatherer
+from exporter.evidence.line_context import SILENT_ON_KILLED_JOBS
 from exporter.evidence.log_watch import LogWatch
+from exporter.evidence.signs import SignBook
 from exporter.evidence.tenants import AllocationSource, SidecarTenants, Tenants
+from exporter.evidence.uevent_watch import UeventWatch
 from exporter.families import FAMILIES
 from exporter.families.base import Node
 from exporter.jobs import Job
 from exporter.kernel import kmsg, perf_events
-from exporter.kernel.machine import Machine, owner_since, this_machine
+from exporter.kernel.machine import LivingProcess, Machine, living_process, release_numbers, this_machine
 from exporter.kernel.processes import sees_every_process
 from exporter.kernel.sysfs import Sysfs
+from exporter.kernel.uevents import Uevents, UeventSocket
 from exporter.kubernetes.api import KubernetesApi, has_credentials
 from exporter.kubernetes.kubelet import Kubelet
 from exporter.kubernetes.pods import Directory
@@ -85,8 +89,12 @@ class Backend(Protocol):
 
     def kernel_log(self, path: str) -> kmsg.Log: ...
 
-    def owner_since(self, pid: int, seconds: float) -> str | None:
-        """See `machine.owner_since`."""
+    def kernel_release(self) -> str: ...
+
+    def uevents(self) -> Uevents: ...
+
+    def living_process(self, pid: int, address: str, seconds: float) -> LivingProcess | None:
+        """See `machine.living_process`."""
 
 
 class RealBackend:
@@ -117,8 +125,14 @@ class RealBackend:
     def kernel_log(self, path: str) -> kmsg.Log:
         return kmsg.LogFile(path, self.machine().boot)
 
-    def owner_since(self, pid: int, seconds: float) -> str | None:
-        return owner_since(self._procfs, pid, seconds)
+    def kernel_release(self) -> str:
+        return os.uname().release
+
+    def uevents(self) -> Uevents:
+        return UeventSocket()
+
+    def living_process(self, pid: int, address: str, seconds: float) -> LivingProcess | None:
+        return living_process(self._procfs, self.sysfs, pid, address, seconds)
 
 
 def choose_backend(settings: Settings) -> Backend:
@@ -137,6 +151,7 @@ class Parts:
         self.settings = settings
         self.backend = choose_backend(settings)
         self.services: list[Service] = []
+        self.signs = SignBook()
         self.uses_api_server = False
         self.options = Options(
             families=settings.families,
@@ -183,15 +198,23 @@ class Parts:
         journal = journal or Journal()
         start_worker = partial(WorkerProcess, clock=time)
         sysfs = self.backend.sysfs
-        gatherer = Gatherer(self.settings, self.options, sysfs, self.tenants, journal, kernel_log, start_worker, time)
+        gatherer = Gatherer(
+            self.settings, self.options, sysfs, self.tenants, journal, kernel_log, self.signs, start_worker, time
+        )
         return NodeSampler(self.settings, self.options, gatherer, journal, time)
 
     def kernel_log(self) -> LogWatch | None:
         if not (self.settings.path_kmsg and self.options.mode.reads_gpus):
             return None
-        source = self.backend.kernel_log(self.settings.path_kmsg)
-        # The log has the host's PIDs, which in another namespace are other processes'.
-        return LogWatch(source, self.backend.owner_since if self.options.all_processes else lambda pid, seconds: None)
+        backend = self.backend
+        return LogWatch(
+            backend.kernel_log(self.settings.path_kmsg),
+            self.signs,
+            backend.sysfs,
+            # The log has the host's PIDs, which in another namespace are other processes'.
+            backend.living_process if self.options.all_processes else lambda pid, address, seconds: None,
+            logs_killed_jobs=release_numbers(backend.kernel_release()) < SILENT_ON_KILLED_JOBS,
+        )
 
     def journal(self) -> Journal:
         settings = self.settings
@@ -241,6 +264,8 @@ class Exporter:
         self.services = parts.services
         if kernel_log:
             self.services.append(kernel_log)
+        if parts.options.mode.reads_gpus:
+            self.services.append(UeventWatch(parts.backend.uevents(), parts.signs))
         if address := settings.web_listen_address:
             self.services.append(_listener(address, settings, web_config, Routes(snapshots, journal)))
         outputs = Outputs(snapshots, journal)

@@ -41,7 +41,7 @@ KERNEL_KINDS = (
 )
 # A tenant can cause any number of these on a sound GPU, so wherever room is short they must push out no other kind.
 TENANT_KINDS = (
-    *(EventKind.HANG, EventKind.CULPRIT, EventKind.GT_RESET),
+    *(EventKind.HANG, EventKind.CULPRIT, EventKind.GT_RESET, EventKind.RESET_FAILED),
     *(EventKind.PAGE_FAULT, EventKind.FIRMWARE, EventKind.OMITTED),
 )
 
@@ -65,6 +65,9 @@ class Event(NamedTuple):
     faults_before: tuple[Fault, ...] = ()  # of a verdict: those of the last one that was not unknown
     lines: tuple[str, ...] = ()  # the kernel's
     readings: tuple[Reading, ...] = ()  # of the minute before
+    only_client: Workload | None = None  # where no process is named, and nobody else had the GPU open
+    serial: str = ""  # the card's, or else its unique id
+    uuid: str = ""
 
     @property
     def is_trouble(self) -> bool:
@@ -84,6 +87,8 @@ class Event(NamedTuple):
             parts.append(f"process {self.process}")
         if self.blamed:
             parts.append(f"blamed on {self.blamed.name}")
+        elif self.only_client:
+            parts.append(f"its only client was {self.only_client.name}")
         elif self.holders:
             parts.append(f"held by {', '.join(holder.name for holder in self.holders)}")
         if self.note:
@@ -97,6 +102,7 @@ class Event(NamedTuple):
             "gpu": self.gpu or None,
             "holders": [workload_document(holder) for holder in self.holders],
             "blamed": self.blamed and workload_document(self.blamed),
+            "only_client": self.only_client and workload_document(self.only_client),
             "readings": [{**reading, "time": rfc3339(reading["time"])} for reading in self.readings],
         }
 
@@ -110,7 +116,7 @@ def new_event(time: float, gpu: str, kind: EventKind, message: str) -> Event:
 
 
 def from_document(document: Document) -> Event:
-    """Raises KeyError, TypeError or ValueError."""
+    """An event that 0.2 stored lacks the last three fields. Raises KeyError, TypeError or ValueError."""
     return Event(
         document["id"],
         unix_time(document["time"]),
@@ -128,6 +134,9 @@ def from_document(document: Document) -> Event:
         tuple(map(Fault, document["faults_before"])),
         tuple(document["lines"]),
         tuple({**reading, "time": unix_time(reading["time"])} for reading in document["readings"]),
+        workload_from_document(document["only_client"]) if document.get("only_client") else None,
+        document.get("serial", ""),
+        document.get("uuid", ""),
     )
 
 

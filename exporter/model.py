@@ -10,6 +10,7 @@ Labels = tuple[tuple[str, str], ...]
 NODE = "k8s.node.name"
 ADDRESS = "pci.bdf"
 TILE = "hw.gpu.subdevice"
+PART = "part"  # no output has this one (see `Device.series`)
 NAMESPACE = "k8s.namespace.name"
 POD = "k8s.pod.name"
 CONTAINER = "k8s.container.name"
@@ -196,6 +197,26 @@ class Fault(StrEnum):
 FAILURES = (Fault.GONE, Fault.UNRESPONSIVE, Fault.WEDGED, Fault.SURVIVABILITY)  # the others only degrade it
 
 
+class Cause(StrEnum):
+    """Something that the kernel or the card has shown. `health.ailments` says what each means for a verdict."""
+
+    STARTED = "started"  # its kernel driver has, afresh
+    RESET = "reset"  # of a whole GT
+    LINK_FATAL = "link fatal"  # these three are no trouble that lasts
+    BOARD_HOT = "board hot"
+    BOARD_HALT = "board halt"
+    WEDGED_FIRMWARE = "wedged firmware"
+    WEDGED = "wedged"
+    NO_PROGRESS = "no progress"
+    PROBE_FAILED = "probe failed"
+    UNBOUND = "unbound"
+    LINK_LOST = "link lost"
+    ALL_ONES = "all ones"
+    SLEEP_FAILED = "sleep failed"
+    BAD_MEMORY = "bad memory"
+    CRITICAL_HEALTH = "critical health"
+
+
 class Silence(StrEnum):
     """How much it means that a GPU is unresponsive. `health.verdict` decides."""
 
@@ -251,6 +272,9 @@ class Expectation(StrEnum):
         return self in (Expectation.ASLEEP_AND_DUE, Expectation.RESTING)
 
 
+NOT_YET_BOUND = -1  # the generation of a card that is known only from an earlier boot
+
+
 class Card(NamedTuple):
     """What sysfs shows of one PCI function."""
 
@@ -262,6 +286,7 @@ class Card(NamedTuple):
     parent: str = ""  # a virtual function's physical one
     survivability: bool = False
     generation: int = 0  # differs each time a kernel driver binds
+    slot: str = ""  # its root port and the way down from there, which stay when the buses are numbered anew
 
     @property
     def integrated(self) -> bool:
@@ -285,6 +310,13 @@ class Workload(NamedTuple):
         return tuple(pair for pair in named if pair[1]) or (("hw.gpu.workload", "other"),)
 
 
+class Blame(NamedTuple):
+    """Who is behind one of the kernel's incidents."""
+
+    culprit: Workload | None = None  # whose process the kernel has named
+    only_client: Workload | None = None  # where it has named none
+
+
 class Verdict(NamedTuple):
     """How one GPU is doing. `health.verdict` decides, and every bill, output and command repeats it."""
 
@@ -299,6 +331,7 @@ class Verdict(NamedTuple):
     is_settled: bool = True  # else it is new to this exporter, and a source that may show a fault is still awaited
     has_failed_for_good: bool = False
     parent_failure: tuple[Fault, ...] = ()  # of a virtual function whose physical one has failed, the faults of that
+    is_changing: bool = False  # it is unknown because its driver is being changed, which is no trouble
 
     @property
     def stops_work(self) -> bool:
@@ -318,6 +351,7 @@ class GpuView(NamedTuple):
     families: Mapping[str, Status]
     holders: tuple[Workload, ...]
     memory_bytes: int  # of all its tiles, as last read; 0 if it never was
+    is_passed_through: bool = False  # to a virtual machine. Only the health socket lists such a GPU
 
     @property
     def parent(self) -> str:

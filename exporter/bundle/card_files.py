@@ -31,7 +31,8 @@ _FUNCTION = (
         "sriov_numvfs",
         *_LINK,
     ),
-    *("power/control", "power/runtime_*", "power/autosuspend_delay_ms", "survivability_mode", "hwmon/hwmon*/*"),
+    *("power/control", "power/runtime_*", "power/autosuspend_delay_ms", "hwmon/hwmon*/*"),
+    *("survivability_mode", "survivability_info/*", "gpu_health", "auto_link_downgrade_*"),
     *("tile*/gt*/freq0/*", "tile*/gt*/freq0/throttle/*", "tile*/gt*/gtidle/*"),
     *(f"intel_vsec.telemetry.*/intel_pmt/telem*/{name}" for name in ("guid", "offset", "size", "telem")),
 )
@@ -53,7 +54,7 @@ def _matches(folder: Folder, pattern: str) -> Iterator[str]:
 def _files(function: Folder, card: Card) -> Iterator[tuple[str, Folder, str]]:
     """Each file's name in the copy, its folder, and its name there."""
     places = [("device/", function, _FUNCTION), ("", function / "drm" / card.name, _DRM if card.name else ())]
-    if pci.Link(function).has_port:
+    if pci.has_port(function):
         places.append(("upstream/", function / "../..", _LINK))
     for prefix, folder, patterns in places:
         yield from ((prefix + name, folder, name) for pattern in patterns for name in _matches(folder, pattern))

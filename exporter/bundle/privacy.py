@@ -30,4 +30,4 @@ def metrics(text: str, *, anonymous: bool) -> str:
 def anonymous_event(document: Document) -> Document:
     event = events.from_document(document)
     lines = tuple(filter(None, map(without_names, event.lines)))
-    return event._replace(holders=(), blamed=None, process="", note="", lines=lines).document()
+    return event._replace(holders=(), blamed=None, only_client=None, process="", note="", lines=lines).document()

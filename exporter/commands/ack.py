@@ -1,8 +1,9 @@
 """
 Say that a GPU was repaired or taken out.
 
-That ends its uncorrected error and its repeated faults, and forgets it if it has gone. A fault that the card still
-shows stays. A running exporter acts on it in its next sample, and any other when it starts.
+That ends its uncorrected error, its repeated faults and what the kernel's log has said against it, and forgets it if it
+has gone. A fault that the card still shows stays.
+A running exporter acts on it in its next sample, and any other when it starts.
 
 Exit status: 1 if the store can't be written.
 """
@@ -16,7 +17,8 @@ from exporter.config import values
 from exporter.config.settings import ALWAYS, Settings
 from exporter.config.values import UsageError
 from exporter.events import EventKind, new_event
-from exporter.model import Fault
+from exporter.health.ailments import ONLY_LOGGED, Ailments, effects, only, without
+from exporter.model import Cause, Fault
 from exporter.store.database import Store
 
 SETTINGS = (*ALWAYS, "state.directory")
@@ -37,6 +39,11 @@ def _note(text: str) -> str:
     return note
 
 
+def _ended_faults(lasting: Ailments) -> set[Fault]:
+    over = (*ONLY_LOGGED, Cause.UNBOUND)
+    return {*_ENDED, *effects(only(lasting, *over))} - effects(without(lasting, *over)).keys()
+
+
 def run(settings: Settings, arguments: argparse.Namespace) -> int:
     address = values.parsed("ADDRESS", values.pci_address, arguments.address)
     if not settings.state_directory:
@@ -45,12 +52,13 @@ def run(settings: Settings, arguments: argparse.Namespace) -> int:
     event = event._replace(note=_note(arguments.note))
     boot = app.choose_backend(settings).machine().boot
     with contextlib.closing(Store(settings.state_directory)) as store:
-        faults = {gpu.card.address: gpu.faults for gpu in store.load(boot).gpus}
-        if address not in faults:
-            raise UsageError(f"the store knows no GPU {address}; it has {', '.join(faults) or 'none'}")
+        gpus = {gpu.card.address: gpu for gpu in store.load(boot).gpus}
+        if address not in gpus:
+            raise UsageError(f"the store knows no GPU {address}; it has {', '.join(gpus) or 'none'}")
         store.add_ack(event, boot)
-    ended = ", ".join(fault for fault in faults[address] if fault in _ENDED)
-    others = ", ".join(fault for fault in faults[address] if fault not in _ENDED)
+    ending = _ended_faults(gpus[address].verdict.ailments)
+    ended = ", ".join(fault for fault in gpus[address].faults if fault in ending)
+    others = ", ".join(fault for fault in gpus[address].faults if fault not in ending)
     print(event.message + (f", which ends: {ended}" if ended else ""))
     if others:
         print(f"These stay for as long as the card shows them: {others}")

@@ -30,7 +30,7 @@ from exporter.kernel import gpu_lines, kmsg
 from exporter.outputs.prometheus import as_text
 from exporter.store.errors import StoreError
 
-SETTINGS = (*doctor.SETTINGS, "state.directory", "path.kmsg")
+SETTINGS = (*doctor.SETTINGS, "state.directory")
 DEFAULTS = doctor.DEFAULTS
 
 _MOST_LINES = 10_000

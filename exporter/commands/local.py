@@ -23,7 +23,10 @@ def _is_hopeless(sampler: NodeSampler, deadline: float) -> bool:
 def started(settings: Settings, seconds: float = _START_SECONDS) -> Iterator[tuple[NodeSampler, Snapshot]]:
     """A sampler, and the first snapshot for which its driver has started, if it does within that time."""
     parts = app.Parts(settings)
-    with app.running(parts.services), contextlib.closing(parts.sampler()) as sampler:
+    kernel_log = parts.kernel_log()  # for its signs alone: a moment's count of incidents would say nothing
+    with app.running([*parts.services, *filter(None, [kernel_log])]), contextlib.closing(parts.sampler()) as sampler:
+        if kernel_log:
+            kernel_log.resume(None)
         supervisor = sampler.gatherer.supervisor
         deadline = time.monotonic() + seconds
         snapshot = sampler.sample(patient=True)

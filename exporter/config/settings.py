@@ -271,5 +271,5 @@ ASKING = (*ALWAYS, "web.listen-address", "web.config.file", "web.token-file")
 SAMPLING = (
     *OPENING,
     *("interval", "gpus", "families.enable", "families.disable", "node-name", "path.procfs", "all-processes"),
-    *("kubelet.socket", "kubernetes.ignore-pods", "kubernetes.watch-pods"),
+    *("kubelet.socket", "kubernetes.ignore-pods", "kubernetes.watch-pods", "path.kmsg"),
 )

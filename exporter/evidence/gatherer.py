@@ -6,11 +6,13 @@ from collections.abc import Iterator
 from exporter.clock import Clock, Moment
 from exporter.config.settings import Settings
 from exporter.events import RECENT_SECONDS, Event
+from exporter.evidence.identity import replaced
 from exporter.evidence.incidents import Incident
 from exporter.evidence.log_watch import LogNews, LogWatch
-from exporter.evidence.restorer import StateRestorer, replaced
+from exporter.evidence.restorer import StateRestorer
+from exporter.evidence.signs import Sign, SignBook
 from exporter.evidence.tenants import Holders, Tenants
-from exporter.evidence.tracked import TrackedGpu
+from exporter.evidence.tracked import TrackedGpu, Whereabouts
 from exporter.evidence.values import GpuEvidence, NodeEvidence, WorkerEvidence
 from exporter.kernel.sysfs import Sysfs
 from exporter.model import Card, Expectation, State, Status
@@ -36,6 +38,7 @@ class Gatherer:
         tenants: Tenants,
         journal: Journal,
         kernel_log: LogWatch | None,
+        signs: SignBook,
         start_worker: StartWorker,
         clock: Clock,
     ) -> None:
@@ -44,6 +47,7 @@ class Gatherer:
         self.tenants = tenants
         self._journal = journal
         self._log = kernel_log
+        self._signs = signs
         self._clock = clock
         self.inventory = Inventory(sysfs, settings.gpus)
         self._planner = SleepPlanner(sysfs, settings.interval, settings.idle_interval)
@@ -55,8 +59,10 @@ class Gatherer:
         self._problem = ""
 
     def has_news(self, now: float) -> bool:
-        """False if every GPU sleeps on and has no holder, and neither the store nor the log has anything to take."""
-        if not self._restorer.knows_past or self._restorer.waiting or (self._log and self._log.has_news):
+        """False if every GPU sleeps on and has no holder, and neither the store nor the kernel has anything to take."""
+        if not self._restorer.knows_past or self._restorer.is_waiting:
+            return True
+        if self._signs.has_news or (self._log and self._log.has_news):
             return True
         if not (self._planner.all_sleep_on(now) and self.supervisor.sleeps_through()):
             return True
@@ -75,11 +81,13 @@ class Gatherer:
     def gather(self, reports: list[Report], now: float, vacant_until: float | None) -> NodeEvidence:
         self._follow_inventory(now)
         self._take(reports, now, vacant_until)
-        notices = self._restore(now) + self._acknowledge(now)
+        notices = self._restore(now)
         news = (self._log and self._log.take(now)) or LogNews([], {}, 0)
         time = self._clock.time()
         moment = Moment(now, time, time - self._clock.monotonic())
-        notices += [replaced(time, address) for address, gpu in self._gpus.items() if gpu.notice_replacement()]
+        for address, gpu in self._gpus.items():
+            if cards := gpu.notice_replacement(now):
+                notices.append(replaced(time, address, *cards))
         reads_log = self._log is not None and self._log.is_up
         restorer = self._restorer
         inventory = self.inventory
@@ -91,9 +99,11 @@ class Gatherer:
             moment=moment,
             gpus=dict(self._gpu_evidence(news, moment, worker.problem, reads_log=reads_log)),
             left_out=inventory.left_out,
-            saved_of_left_out=[
-                restorer.unclaimed.get(address, SavedGpu(inventory.known[address])) for address in inventory.left_out
-            ],
+            kept_records={
+                address: restorer.unclaimed.get(address, SavedGpu(inventory.known[address]))
+                for address in inventory.unwanted
+            }
+            | restorer.provisional,
             missing=self._missing,
             vacant_until=vacant_until,
             notices=notices,
@@ -110,7 +120,7 @@ class Gatherer:
         )
 
     def _holders(self) -> dict[str, Holders]:
-        return self.tenants.holders([gpu.card for gpu in self._gpus.values()], self.inventory.gone)
+        return self.tenants.holders([gpu.card for gpu in self._gpus.values()], self.inventory.absent)
 
     def _follow_inventory(self, now: float) -> None:
         settings = self._settings
@@ -118,7 +128,7 @@ class Gatherer:
         before = self._gpus
         self._gpus = {}
         for address, card in self.inventory.known.items():
-            if address not in self.inventory.left_out:
+            if address not in self.inventory.unwanted:
                 self._gpus[address] = gpu = before.get(address) or TrackedGpu(
                     settings.node_name, card, settings.interval, now, simulated=bool(self._options.simulation)
                 )
@@ -145,35 +155,52 @@ class Gatherer:
                     self._gpus[address].rest(now)
 
     def _restore(self, now: float) -> list[Event]:
-        """Gives each GPU what the last exporter saved of it."""
+        """Gives each GPU what the last exporter saved of it, and acts on the acknowledgements."""
         restorer = self._restorer
+        inventory = self.inventory
         knew_past = restorer.knows_past
         restorer.load()
         if self._log and restorer.knows_past and not knew_past:
-            self._log.resume(restorer.waiting.log_place if restorer.waiting else None)
+            self._log.resume(restorer.loaded.log_place if restorer.loaded else None)
         events = []
-        if restorer.waiting and not self.inventory.sysfs.trouble:  # a failed listing would make every GPU gone
-            serials = {address: gpu.identity.serial for address, gpu in self._gpus.items()}
-            events = restorer.place(self.inventory.present, serials, self._clock.time())
-            for saved in restorer.unclaimed.values():
-                self.inventory.remember(saved.card)
-            self._follow_inventory(now)
+        if restorer.is_waiting and not inventory.sysfs.trouble:  # a failed listing would make every GPU gone
+            events = self._place(now)
+        events += self._acknowledge(now)
         for address in restorer.unclaimed.keys() & self._gpus.keys():
             self._gpus[address].recall(
                 restorer.unclaimed.pop(address),
                 has_rebooted=restorer.has_rebooted,
-                is_gone=address in self.inventory.gone,
+                is_gone=address in inventory.gone,
+                is_unbound=address in inventory.unbound,
             )
         return events
 
+    def _place(self, now: float) -> list[Event]:
+        restorer = self._restorer
+        inventory = self.inventory
+        read = {address: gpu for address, gpu in self._gpus.items() if address not in inventory.passed_through}
+        serials = {address: gpu.identity.serial for address, gpu in read.items()}
+        untold = [address for address, gpu in read.items() if gpu.may_yet_tell_serial]
+        guessed = restorer.provisional.keys() & inventory.gone
+        events = restorer.place(inventory.present, serials, untold, self._clock.time())
+        records = restorer.unclaimed | restorer.provisional
+        for address in guessed - records.keys():
+            inventory.forget(address)
+        for saved in records.values():
+            inventory.remember(saved.card)
+        self._follow_inventory(now)
+        return events
+
     def _acknowledge(self, now: float) -> list[Event]:
+        """One that was made before this exporter started does not cover what the kernel has logged since."""
         acks = self._restorer.take_acks()
+        offset = self._clock.time() - self._clock.monotonic()
         for ack in acks:
-            if ack.gpu in self.inventory.gone:
-                self._restorer.unclaimed.pop(ack.gpu, None)
+            if ack.gpu in self.inventory.gone or ack.gpu in self.inventory.unbound:
+                self._restorer.forget(ack.gpu)
                 self.inventory.forget(ack.gpu)
-            elif ack.gpu in self._gpus:
-                self._gpus[ack.gpu].acknowledge()
+            if ack.gpu in self._gpus:
+                self._gpus[ack.gpu].acknowledge(min(ack.time - offset, now))
         if acks:
             self._follow_inventory(now)
         return acks
@@ -185,21 +212,33 @@ class Gatherer:
         for incident in news.incidents:
             for address in self._concerned(incident.address):
                 incidents.setdefault(address, []).append(incident)
+        signs: dict[str, list[Sign]] = {}
+        for function, own in self._signs.take().items():
+            for address in self._concerned(function):
+                signs[address] = sorted([*signs.get(address, ()), *own], key=lambda sign: sign.moment)
+        inventory = self.inventory
         worker = self.supervisor.workers.current
-        is_open = worker is not None and worker.hardware == self.inventory.hardware
+        is_open = worker is not None and worker.hardware == inventory.hardware
         holders = self._holders()
         hung = self.supervisor.hung
         for address, gpu in self._gpus.items():
-            is_gone = address in self.inventory.gone
+            whereabouts = Whereabouts(
+                is_gone=address in inventory.gone,
+                is_unbound=address in inventory.unbound,
+                is_passed_through=address in inventory.passed_through,
+                is_stuck=address in hung,
+                awaits_past=address in self._restorer.awaiting,
+                has_sleep_failed=self._planner.has_sleep_failed(address),
+            )
             resets = news.resets.get(address, 0) if reads_log else None
-            gpu.settle_counts(resets, moment.now, is_gone=is_gone, is_open=is_open)
+            gpu.settle_counts(resets, moment.now, is_gone=address in inventory.absent, is_open=is_open)
             evidence = gpu.evidence(
                 moment,
                 holders.get(address, {}),
                 incidents.get(address, ()),
+                signs.get(address, ()),
                 self._log.lines_since(address, moment.now - RECENT_SECONDS) if self._log else (),
-                is_gone=is_gone,
-                is_stuck=address in hung,
+                whereabouts,
                 is_suspended=self._planner.is_suspended(address),
                 why_unasked="" if self.supervisor.answered else problem or "the worker has not answered",
             )

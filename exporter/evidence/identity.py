@@ -1,11 +1,29 @@
 """Which card is at one address: its model, its serial number and the size of its memory."""
 
+from typing import NamedTuple
+
+from exporter.events import Event, EventKind, new_event
 from exporter.families.device import INFO
 from exporter.families.memory import LIMIT
 from exporter.families.products import product
 from exporter.model import Card, Labels
 from exporter.readings.gpu_readings import GpuReadings
 from exporter.store.saved_state import SavedGpu
+
+
+class CardName(NamedTuple):
+    """What tells one card from another."""
+
+    device_id: int
+    serial: str
+
+    def __str__(self) -> str:
+        return f"0x{self.device_id:04x}" + (f" with serial number {self.serial}" if self.serial else "")
+
+
+def replaced(time: float, address: str, old: CardName, new: CardName) -> Event:
+    message = f"{address} is another card now, with a clean record: {new} in place of {old}"
+    return new_event(time, address, EventKind.REPLACED, message)
 
 
 def _whole_memory(readings: GpuReadings, now: float) -> int:
@@ -24,12 +42,12 @@ class Identity:
         self._simulated = simulated
         self.from_driver: Labels = ()
         self.memory_bytes = 0
-        self._last_card = (card.device_id, "")  # its model and serial number, as far as they have been seen
+        self._last_card = CardName(card.device_id, "")  # as far as it has been seen
         self._describe(card)
 
     @property
     def serial(self) -> str:
-        return dict(self.from_driver).get("hw.serial_number") or self._last_card[1]
+        return dict(self.from_driver).get("hw.serial_number") or self._last_card.serial
 
     def read(self, readings: GpuReadings, now: float, *, has_slow_values: bool) -> None:
         if has_slow_values:
@@ -38,23 +56,23 @@ class Identity:
             self.memory_bytes = _whole_memory(readings, now) or self.memory_bytes
 
     def recall(self, past: SavedGpu, card: Card, *, is_gone: bool) -> None:
-        self._last_card = (card.device_id, past.serial)
+        self._last_card = CardName(card.device_id, past.serial)
         self.memory_bytes = self.memory_bytes or past.memory_bytes
         if is_gone:
             self.from_driver = past.identity
 
-    def follow(self, card: Card) -> bool:
-        """Brings `info` up to date. True if it is another card now."""
+    def follow(self, card: Card) -> tuple[CardName, CardName] | None:
+        """Brings `info` up to date. If it is another card now, gives the old one and the new."""
         if (card, self.from_driver) == self._described:
-            return False
-        device_id, serial = self._last_card
-        is_other_model = bool(device_id) and device_id != card.device_id
+            return None
+        old = self._last_card
+        is_other_model = bool(old.device_id) and old.device_id != card.device_id
         if is_other_model:
             self.from_driver = ()
             self.memory_bytes = 0
-        self._last_card = (card.device_id, "" if is_other_model else self.serial)
+        self._last_card = CardName(card.device_id, "" if is_other_model else self.serial)
         self._describe(card)
-        return is_other_model or serial not in ("", self.serial)
+        return (old, self._last_card) if is_other_model or old.serial not in ("", self.serial) else None
 
     def _describe(self, card: Card) -> None:
         from_sysfs = {

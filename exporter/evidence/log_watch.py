@@ -10,10 +10,19 @@ from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
 from exporter.backoff import Backoff
+from exporter.events import EventKind
+from exporter.evidence.dump_watch import DumpWatch
 from exporter.evidence.incidents import Incident, Incidents
+from exporter.evidence.line_context import LineContext
+from exporter.evidence.line_signs import LineSigns
+from exporter.evidence.signs import Sign, SignBook
+from exporter.kernel.crash_dump import DumpHeader
 from exporter.kernel.gpu_lines import GpuLine, read_line
-from exporter.kernel.kmsg import Log
-from exporter.model import Need, State, Status
+from exporter.kernel.kmsg import Log, Record
+from exporter.kernel.line_shapes import Meaning
+from exporter.kernel.machine import LivingProcess
+from exporter.kernel.sysfs import Sysfs
+from exporter.model import Cause, Need, State, Status
 from exporter.store.saved_state import LogPlace
 
 log = logging.getLogger(__name__)
@@ -22,8 +31,9 @@ _MOST_OLD_LINES = 2000
 _RECORDS_AT_A_TIME = 2000  # then a pause, which bounds the CPU that a flood takes
 _PAUSE_SECONDS = 0.1
 _CATCH_UP_SECONDS = 0.3
+_RECENT_HISTORY_SECONDS = 600.0
 
-OwnerLookup = Callable[[int, float], str | None]  # see `machine.owner_since`
+ProcessLookup = Callable[[int, str, float], LivingProcess | None]  # see `machine.living_process`
 
 
 class LogNews(NamedTuple):
@@ -34,12 +44,30 @@ class LogNews(NamedTuple):
     lost: int  # records that were overwritten before they could be read
 
 
-class LogWatch:
-    """The service that reads the log, and keeps its incidents until the sampler takes them."""
+def _still_telling(history: list[Sign], now: float) -> list[Sign]:
+    """Of one card's signs from before the first exporter. Work that nobody watched may have proved an old one wrong."""
+    start = max((index for index, sign in enumerate(history) if sign.cause is Cause.STARTED), default=0)
+    return [
+        sign
+        for index, sign in enumerate(history)
+        if (index >= start or sign.cause is Cause.BAD_MEMORY)
+        and (sign.cause not in (Cause.NO_PROGRESS, Cause.LINK_LOST) or now - sign.moment < _RECENT_HISTORY_SECONDS)
+    ]
 
-    def __init__(self, source: Log, owner_of: OwnerLookup) -> None:
+
+class LogWatch:
+    """The service that reads the log. It keeps its incidents until the sampler takes them, and notes its signs."""
+
+    def __init__(
+        self, source: Log, signs: SignBook, sysfs: Sysfs, find_process: ProcessLookup, *, logs_killed_jobs: bool
+    ) -> None:
+        """For `logs_killed_jobs`, see `LineContext`."""
         self._source = source
-        self._owner_of = owner_of
+        self._signs = signs
+        self._find_process = find_process
+        self._dumps = DumpWatch(sysfs, self._add_dump)
+        self._context = LineContext(logs_killed_jobs=logs_killed_jobs)
+        self._line_signs = LineSigns()
         self.status: Status | None = None
         self.place: LogPlace | None = None  # all before it has been taken
         self._incidents = Incidents()
@@ -72,7 +100,9 @@ class LogWatch:
 
     @property
     def has_news(self) -> bool:
-        """Whether any record has come since the last `take`."""
+        """Whether any record or crash dump has come since the last `take`."""
+        if self._incidents.is_any_waiting:
+            return True
         return self._sequence is not None and (self.place is None or self.place.sequence != self._sequence)
 
     def take(self, now: float) -> LogNews | None:
@@ -116,18 +146,26 @@ class LogWatch:
     def _catch_up(self) -> None:
         """Read what is there already, and keep what no exporter has seen."""
         lines: deque[tuple[int, GpuLine]] = deque(maxlen=_MOST_OLD_LINES)
+        past = SignBook()
+        self._line_signs = LineSigns()
         first = last = -1
         while (records := self._source.read()) is not None:
             for record in records:
                 first = record.sequence if first < 0 else first
                 last = record.sequence
-                if line := read_line(record):
+                if line := self._read(record, min(record.seconds, time.monotonic()), past):
                     lines.append((record.sequence, line))
         self.status = Status(State.OK)
         self._has_read_past.set()
         self._resumed.wait()
         seen = self._last_seen(last)
         now = time.monotonic()
+        is_history = self._sequence is None and self._stored is None
+        for address, signs in past.take().items():
+            # A card that has not started can't tell which record is its own, so none may have that sign.
+            standing = [each for each in _still_telling(signs, now) if is_history or each.cause is Cause.PROBE_FAILED]
+            for sign in (each for each in signs if each.record > seen or each in standing):
+                self._signs.add(address, sign)
         with self._lock:
             self._lost += max(first - seen - 1, 0)
             for sequence, line in lines:
@@ -153,19 +191,37 @@ class LogWatch:
                 break
         now = time.monotonic()
         for record in records:
-            line = read_line(record)
+            # The log's clock drifts from ours, so only its differences are used.
+            moment = now - max(records[-1].seconds - record.seconds, 0)
+            line = self._read(record, moment, self._signs)
             with self._lock:
                 assert self._sequence is not None
                 self._lost += max(record.sequence - self._sequence - 1, 0) if self._sequence >= 0 else 0
                 self._sequence = record.sequence
-                if line:  # the log's clock drifts from ours, so only its differences are used
-                    self._add(line, now - max(records[-1].seconds - line.seconds, 0), is_old=False)
+                if line:
+                    self._add(line, moment, is_old=False)
         if more is None:
             self._source.wait()
         else:
             time.sleep(_PAUSE_SECONDS)
 
+    def _read(self, record: Record, moment: float, signs: SignBook) -> GpuLine | None:
+        if line := read_line(record):
+            line = self._context.correct(line)
+            for sign in self._line_signs.follow(line, moment):
+                signs.add(line.address, sign._replace(record=record.sequence))
+        return line
+
     def _add(self, line: GpuLine, moment: float, *, is_old: bool) -> None:
-        if incident := self._incidents.add(line, moment, time.monotonic(), is_old=is_old):
-            # At once, because a hang often ends its process. An old line's PID may have been used again.
-            incident.owner = self._owner_of(incident.pid, line.seconds if is_old else math.inf)
+        self._look_up(self._incidents.add(line, moment, time.monotonic(), is_old=is_old))
+        if line.meaning is Meaning.DUMPED or (line.queue and line.shape and line.shape.kind is EventKind.HANG):
+            self._dumps.expect(line.address)
+
+    def _add_dump(self, address: str, header: DumpHeader, is_older: bool) -> None:
+        with self._lock:
+            self._look_up(self._incidents.add_dump(address, header, time.monotonic(), is_older=is_older))
+
+    def _look_up(self, named: Incident | None) -> None:
+        """At once, because a hang often ends its process. An old line's PID may have been used again."""
+        if named:
+            named.process = self._find_process(named.pid, named.address, named.seconds if named.is_old else math.inf)

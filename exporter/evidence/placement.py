@@ -10,7 +10,7 @@ def place(remembered: Sequence[SavedGpu], present: Sequence[Card], serials: Mapp
     """
     Today's addresses by the remembered ones. A GPU that is left out has gone, or another card has its address.
 
-    Most cards have no serial number. Those of one model are then taken to have kept their order.
+    Most cards have no serial number. Those are found by their slot, and else taken to have kept their order.
     """
     old = sorted(remembered, key=lambda gpu: gpu.card.address)
     new = sorted(present)
@@ -34,6 +34,7 @@ def place(remembered: Sequence[SavedGpu], present: Sequence[Card], serials: Mapp
 
     pair_where(lambda gpu, card: has_serial(gpu, card) and gpu.card.address == card.address)
     pair_where(has_serial)
+    pair_where(lambda gpu, card: could_be(gpu, card) and bool(card.slot) and gpu.card.slot == card.slot)
     for device_id in {card.device_id for card in new}:
         cards = [card for card in new if card.device_id == device_id]
         gpus = [gpu for gpu in old if gpu.card.device_id == device_id]

@@ -1,14 +1,16 @@
 """One GPU as the main process follows it, through its own absence and that of the worker."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from exporter.clock import Moment
-from exporter.evidence.identity import Identity
+from exporter.evidence.identity import CardName, Identity
 from exporter.evidence.incidents import Incident
+from exporter.evidence.signs import Sign
 from exporter.evidence.tenants import Holders
 from exporter.evidence.values import Contact, GpuEvidence, Symptoms
-from exporter.families import device, errors, pcie, temperature, throttle
-from exporter.model import ADDRESS, NODE, TILE, Card, Labels
+from exporter.families import device, engines, errors, pcie, temperature, throttle
+from exporter.model import ADDRESS, NODE, TILE, Card, Labels, State
 from exporter.readings.gpu_readings import GpuReadings
 from exporter.readings.resets import LoggedResets
 from exporter.store.saved_state import SavedGpu
@@ -20,6 +22,17 @@ _LONGEST_SETTLING = 30.0  # the driver has started by then, even beside a card t
 def whole_gpu(labels: Labels) -> Labels:
     """The labels of a counter of errors or throttling, without those that a workload's own counter lacks."""
     return tuple(pair for pair in labels if pair[0] not in (TILE, "hw.type"))
+
+
+class Whereabouts(NamedTuple):
+    """What the other sources say of one GPU in one sample. `Symptoms` explains the fields."""
+
+    is_gone: bool = False
+    is_unbound: bool = False
+    is_passed_through: bool = False
+    is_stuck: bool = False
+    awaits_past: bool = False
+    has_sleep_failed: bool | None = None
 
 
 class TrackedGpu:
@@ -38,17 +51,20 @@ class TrackedGpu:
         self._duration = 0.0
         self._is_late = False
         self._own_trouble = ""
+        self._identified: Card | None = None  # as it was when the driver had said all that it will of its identity
         # The rest is of this sample alone.
         self._contacts: list[tuple[float, Contact]] = []
         self._past: SavedGpu | None = None
         self._has_restarted_since = False
-        self._is_acknowledged = False
+        self._acknowledged_at: float | None = None
+        self._is_health_critical = False
 
     def begin(self, rested_until: float | None) -> None:
         """`rested_until` is the last sample that was skipped since the one before this."""
         self._contacts = []
         self._past = None
-        self._is_acknowledged = False
+        self._acknowledged_at = None
+        self._is_health_critical = False
         if rested_until:
             self.rest(rested_until)
         self.readings.begin()
@@ -61,9 +77,14 @@ class TrackedGpu:
         self.identity.read(self.readings, now, has_slow_values=report.slow_values is not None)
         if report.asked_everything:
             self._complete_at = min(self._complete_at, now)
+            identified = self.readings.statuses.get(device.FAMILY.name)
+            if self.card.render and not (identified and identified.state is State.BUSY):
+                self._identified = self.card
+        self._is_health_critical |= report.is_health_critical
         self._own_trouble = report.own_trouble
         if not report.alive:
-            self._contacts.append((now, Contact.CALLS_FAILED if report.failing else Contact.NO_READING))
+            failure = Contact.CALLS_FAILED if report.failing else Contact.NO_READING
+            self._contacts.append((now, Contact.ALL_ONES if report.reads_all_ones else failure))
             return
         self._contacts.append((now, Contact.ANSWERED if report.asked_everything else Contact.KERNEL_ANSWERED))
         self._began = max(self._began, report.began)
@@ -83,22 +104,26 @@ class TrackedGpu:
         self._contacts.append((now, Contact.LEFT_ALONE))
         self._is_late = True
 
-    def recall(self, past: SavedGpu, *, has_rebooted: bool, is_gone: bool) -> None:
+    @property
+    def may_yet_tell_serial(self) -> bool:
+        return not self.identity.serial and self._identified != self.card
+
+    def recall(self, past: SavedGpu, *, has_rebooted: bool, is_gone: bool, is_unbound: bool) -> None:
         """Go on from where an earlier exporter stopped."""
         self._past = past
         self._has_restarted_since = has_rebooted or is_gone or past.card.generation != self.card.generation
-        self.readings.recall(past.baselines, may_have_restarted=self._has_restarted_since)
-        self.identity.recall(past, self.card, is_gone=is_gone)
+        self.readings.recall(past.baselines, may_have_restarted=self._has_restarted_since or is_unbound)
+        self.identity.recall(past, self.card, is_gone=is_gone or is_unbound)
 
-    def acknowledge(self) -> None:
-        self._is_acknowledged = True
+    def acknowledge(self, moment: float) -> None:
+        self._acknowledged_at = moment
 
-    def notice_replacement(self) -> bool:
-        """Whether another card has taken this one's address. That one has a clean record."""
-        if is_replaced := self.identity.follow(self.card):
+    def notice_replacement(self, now: float) -> tuple[CardName, CardName] | None:
+        """The old card and the new, if another has taken this one's address. That one has a clean record."""
+        if cards := self.identity.follow(self.card):
             self.readings.recall((), may_have_restarted=True)
-            self.acknowledge()
-        return is_replaced
+            self.acknowledge(now)
+        return cards
 
     def settle_counts(self, logged_resets: int | None, now: float, *, is_gone: bool, is_open: bool) -> None:
         """`is_open` is whether the worker that serves has opened the card as it is now."""
@@ -113,10 +138,10 @@ class TrackedGpu:
         moment: Moment,
         holders: Holders,
         incidents: Sequence[Incident],
+        signs: Sequence[Sign],
         lines: tuple[str, ...],
+        whereabouts: Whereabouts,
         *,
-        is_gone: bool,
-        is_stuck: bool,
         is_suspended: bool | None,
         why_unasked: str,
     ) -> GpuEvidence:
@@ -139,16 +164,19 @@ class TrackedGpu:
         symptoms = Symptoms(
             card=self.card,
             contacts=self._contacts,
-            is_gone=is_gone,
-            is_stuck=is_stuck,
+            read_began=self._began,
+            **whereabouts._asdict(),
             reported=readings.fault_evidence,
             temperatures=readings.live(temperature.TEMPERATURE, moment.now),
             temperature_limits=[((location, *tile), limit) for (location, _, *tile), limit in limits],
             new_errors=new_errors,
             incidents=incidents,
+            signs=signs,
+            was_busy=any(cell.metric is engines.BUSY_TIME for cell in readings.gains),
+            is_health_critical=self._is_health_critical,
             past=self._past,
             has_restarted_since=self._has_restarted_since,
-            is_acknowledged=self._is_acknowledged,
+            acknowledged_at=self._acknowledged_at,
             is_complete=moment.now >= self._complete_at,
             why_unread=why_unasked or self._own_trouble or (identified.cause if identified else ""),
         )
@@ -164,7 +192,6 @@ class TrackedGpu:
             throttled=throttled,
             holders=holders,
             read_at=self._read_at,
-            read_began=self._began,
             duration=self._duration,
             is_late=self._is_late,
             is_suspended=is_suspended,

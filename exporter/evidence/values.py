@@ -7,6 +7,7 @@ from typing import NamedTuple
 from exporter.clock import Moment
 from exporter.events import Event
 from exporter.evidence.incidents import Incident
+from exporter.evidence.signs import Sign
 from exporter.evidence.tenants import Holders
 from exporter.jobs import Job
 from exporter.model import Card, Fault, Labels, Status
@@ -20,6 +21,7 @@ class Contact(Enum):
     ANSWERED = auto()
     KERNEL_ANSWERED = auto()  # the driver had not started, or was kept from this GPU
     CALLS_FAILED = auto()
+    ALL_ONES = auto()  # as every register of a card reads that has fallen off the bus
     NO_READING = auto()  # for want of something on our side
     LEFT_ALONE = auto()  # it sleeps, or its next report is under way and moving
 
@@ -29,16 +31,26 @@ class Symptoms(NamedTuple):
 
     card: Card
     contacts: Sequence[tuple[float, Contact]] = ()  # each after its time
-    is_gone: bool = False
+    read_began: float = 0.0  # its last sample with a reading, by the monotonic clock
+    is_gone: bool = False  # from the bus
+    is_unbound: bool = False  # it is on the bus, and has lost its kernel driver or not got it since the boot
+    is_passed_through: bool = False  # to a virtual machine
     is_stuck: bool = False  # a call to it has lasted too long
     reported: Mapping[Fault, bool] = {}  # the faults that the card says it has, or has not
     temperatures: Mapping[Labels, float] = {}  # by sensor
     temperature_limits: Sequence[tuple[Labels, float]] = ()  # each after its sensor, which may have several
     new_errors: Sequence[tuple[Labels, float]] = ()  # what its counters of RAS and PCIe errors have gained
     incidents: Sequence[Incident] = ()
+    signs: Sequence[Sign] = ()  # in order
+    was_busy: bool = False  # its engines have been seen to work
+    has_sleep_failed: bool | None = None  # the kernel could not suspend or resume it
+    is_health_critical: bool = False  # in its firmware's own words
+    awaits_past: bool = False  # a record that may be its own is not yet placed
     past: SavedGpu | None = None  # what an earlier exporter knew, in the sample that first has that
     has_restarted_since: bool = False  # its kernel driver, since `past` was saved
-    is_acknowledged: bool = False  # by an operator, or because it is another card
+    acknowledged_at: float | None = (
+        None  # in the sample that learns of it: by an operator, or because it is another card
+    )
     is_complete: bool = True  # else it is new to this exporter, and a source that may show a fault is still awaited
     why_unread: str = ""
 
@@ -57,7 +69,6 @@ class GpuEvidence(NamedTuple):
     throttled: Mapping[Labels, float]  # seconds by reason, of the tile that had most
     holders: Holders
     read_at: float | None  # the Unix time of its last reading
-    read_began: float  # the same by the monotonic clock
     duration: float  # of that
     is_late: bool  # its readings are from an earlier sample
     is_suspended: bool | None
@@ -78,9 +89,9 @@ class NodeEvidence(NamedTuple):
     """All that one sample knows."""
 
     moment: Moment
-    gpus: Mapping[str, GpuEvidence]  # in address order
+    gpus: Mapping[str, GpuEvidence]  # in address order, with those that are passed through
     left_out: Mapping[str, str]  # the GPUs that are not read, each with the reason
-    saved_of_left_out: Sequence[SavedGpu]
+    kept_records: Mapping[str, SavedGpu]  # by address: those that no GPU has claimed, to be saved as they are
     missing: int | None  # how many fewer GPUs there are than expected, where that is known
     vacant_until: float | None  # the last sample that was skipped since the one before this
     notices: Sequence[Event]  # of acknowledgements, and of cards that were moved or replaced
@@ -94,3 +105,8 @@ class NodeEvidence(NamedTuple):
     lost_records: int  # of the kernel's log, which were overwritten before they could be read
     sources: Sequence[tuple[str, Status | bool | None]]  # how each works. None is not in use
     worker: WorkerEvidence
+
+    @property
+    def read_gpus(self) -> dict[str, GpuEvidence]:
+        """Those that have series and bills."""
+        return {address: gpu for address, gpu in self.gpus.items() if not gpu.symptoms.is_passed_through}

@@ -46,13 +46,13 @@ class Activity:
         self._counters: list[tuple[float, float]] = []
         self._time = 0.0
 
-    def _read(self) -> list[tuple[float, float]]:
+    def counters(self) -> list[tuple[float, float]]:
         """Each engine's busy count, and its clock in the same unit."""
         raise NotImplementedError
 
     def ratios(self) -> tuple[list[float | None], float]:
         """Each engine's ratio since the last call, or None where there is none yet, and the seconds that they cover."""
-        counters = self._read()
+        counters = self.counters()
         now = time.monotonic()
         before = self._counters or counters
         self._counters = counters
@@ -108,7 +108,7 @@ class SysmanActivity(Activity):
         engines = self._ze.items("zesVFManagementGetVFEngineUtilizationExp2", self._function)
         return [_Found(position, None, engine.vfEngineType) for position, engine in enumerate(engines)]
 
-    def _read(self) -> list[tuple[float, float]]:
+    def counters(self) -> list[tuple[float, float]]:
         if self._function is None:
             stats = [self._ze.get("zesEngineGetActivity", handle) for handle in self._keys]
             return [(each.activeTime, each.timestamp) for each in stats]
@@ -131,5 +131,5 @@ class KernelActivity(Activity):
             raise Unavailable(State.UNSUPPORTED, "sysfs does not show the engines' busy time")
         super().__init__((engine.tile, _KINDS[engine.engine_class]) for engine in self._engines)
 
-    def _read(self) -> list[tuple[float, float]]:
+    def counters(self) -> list[tuple[float, float]]:
         return [(engine.busy_seconds(), time.monotonic()) for engine in self._engines]

@@ -45,6 +45,7 @@ class ActivityEvidence:
         self.outran_clients = False  # `outruns_clients`, of the last sample in which the counters were read
         self.serves_guests = False  # a virtual machine uses its function through no client of ours
         self._clock_runs: bool | None = None
+        self._is_blind = False  # its GTs show neither their idle time nor a clock
         self._idle_times: _IdleTimes | None = None
         self._slack = 0.0
         self._fell_idle = False  # for a good part of the time since the last sample
@@ -66,7 +67,8 @@ class ActivityEvidence:
         before = self._idle_times
         now = self._idle_times = _read_idle_times(function, gts)
         if now is None:
-            self._clock_runs = clock_runs(gts)
+            self._is_blind = bool(gts) and not any(gt.has_clock for gt in gts)
+            self._clock_runs = None if self._is_blind else clock_runs(gts)
             return
         if before:
             self.awake_by_gt = _awake_by_gt(gts, before, now)
@@ -93,6 +95,8 @@ class ActivityEvidence:
             return False  # another monitor holds the GT awake; a client that came and went would not have done that
         if self.awake_share is not None:
             return self.awake_share > _LEAST_AWAKE_SHARE
+        if self._clock_runs is None and self._is_blind:  # only the clients can show that it is idle
+            return not (self.has_no_client or self.clients_worked is False)
         return self._clock_runs
 
     @property

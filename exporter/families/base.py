@@ -16,7 +16,7 @@ from exporter.kernel.sysfs import Sysfs
 from exporter.levelzero import structs
 from exporter.levelzero.api import LevelZero, LevelZeroError, Part, pci_address
 from exporter.levelzero.constants import Result
-from exporter.model import TILE, Card, Labels, Metric, Need, Source, State, Status
+from exporter.model import PART, TILE, Card, Labels, Metric, Need, Source, State, Status
 
 if TYPE_CHECKING:
     from exporter.levelzero import signatures
@@ -61,7 +61,7 @@ class Usage(NamedTuple):
     busiest: dict[str, float] = {}  # noqa: RUF012 - the busy seconds of its busiest class of engine
     host_memory: dict[str, int] = {}  # noqa: RUF012 - a named tuple's default
     lumpy: bool = False  # busy time arrives late and all at once, so only its total is right
-    processes: dict[int, str] = {}  # noqa: RUF012 - the owners by PID, where those are the host's
+    processes: dict[int, str] = {}  # noqa: RUF012 - the owners by PID and thread, where those are the host's
 
 
 class ClockState(NamedTuple):
@@ -147,6 +147,7 @@ class Device:
         self.usage: Usage | None = None
         self.client_load: ClientLoad | None = None  # None unless every client can be seen, with its busy time
         self.activity = ActivityEvidence()
+        self.is_health_critical = False  # in this sample, in its firmware's own words
         self.rested_seconds = 0.0  # for how long before this sample it was left asleep
         self.clock_states: dict[int, ClockState] = {}  # by handle: frequency's, for throttle
         # For a family with a thread of its own: told its name before that thread calls the driver, and "" after.
@@ -164,6 +165,11 @@ class Device:
         """The card itself, or for a virtual function the one that it is part of."""
         cards = self.node.sysfs.cards() if self.card.parent else []
         return next((card for card in cards if card.address == self.card.parent), self.card)
+
+    @property
+    def virtual_functions(self) -> int:
+        """How many are turned on."""
+        return self.folder.number_or_none("sriov_numvfs") or 0
 
     def gts(self) -> list[gt.Gt]:
         tiled = product(self.physical.device_id).generation == XE_HPC
@@ -203,9 +209,14 @@ class Device:
             State.UNSUPPORTED, "Intel's Level Zero driver is missing or does not know this card", Need.DRIVER
         )
 
-    def series(self, metric: Metric, *values: str, tile: int | None = None) -> int:
-        """The number under which readings of a series are reported. `values` go with the metric's labels."""
-        labels = tuple((name, str(value)) for name, value in zip(metric.labels, values, strict=True) if value)
+    def series(self, metric: Metric, *values: str, tile: int | None = None, part: str = "") -> int:
+        """
+        The number under which readings of a series are reported. `values` go with the metric's labels.
+
+        A `part` of a count is followed by itself, and its gains go to the series without it.
+        """
+        named = zip((*metric.labels, PART), (*values, part), strict=True)
+        labels = tuple((name, str(value)) for name, value in named if value)
         key = (metric.name, labels if tile is None else (*labels, (TILE, str(tile))))
         if key not in self._numbers:
             self._numbers[key] = len(self.definitions)

@@ -1,6 +1,7 @@
 """What each container and job uses, from its DRM clients. `exporter.workloads` gives them names and series."""
 
 import time
+from itertools import islice
 from typing import NamedTuple
 
 from exporter.families.activity_evidence import AWAKE_THROUGHOUT
@@ -10,9 +11,11 @@ from exporter.kernel.client_folders import ClientFolders
 from exporter.model import Need, Source, State, Status
 
 _MOST_MISSES = 3  # samples for which a client may be unreadable, or below its highest count, and still be the same one
+_MOST_THREADS = 8192  # of one GPU's clients
 _SECOND_LOOK_SECONDS = 0.03
 _LUMPY_SECONDS = 600.0  # for how long after one lump more are expected
 _LUMPS = "this kernel adds a client's busy time only when its work is interrupted, so there is no utilization"
+GUESTS_ARE_UNSEEN = "a virtual machine's work shows in no client"
 
 EngineSeconds = dict[str, float]  # by class of engine, summed over the class's engines
 
@@ -217,6 +220,8 @@ class Clients(Reader):
 
     def read(self, out: Readings) -> Status:
         device = self.device
+        if device.card.parent and not device.card.render:
+            raise Unavailable(State.UNSUPPORTED, GUESTS_ARE_UNSEEN)
         if not device.node.processes.scanned:
             raise Unavailable(State.BUSY, "the processes have not been listed yet")
         was_silent = self._silent
@@ -242,7 +247,7 @@ class Clients(Reader):
         complete = gap is None and certain and all(one.has_owner for one in found.values())
         device.usage = tally.usage(elapsed, complete=complete, timed=self._timed, lumpy=lumpy)
         if device.node.all_processes:
-            device.usage = device.usage._replace(processes=self._processes)
+            device.usage = device.usage._replace(processes=self._with_threads(self._processes))
         source = Source.SYSFS if self._folders else Source.FDINFO
         if not self._timed:
             return Status(State.UNSUPPORTED, Source.NONE, "this kernel gives no busy time for DRM clients", Need.FDINFO)
@@ -253,6 +258,14 @@ class Clients(Reader):
         if lumpy or (device.activity.clients_worked is False and device.activity.outran_clients):
             return Status(State.OK, source, _LUMPS, Need.LUMPS)
         return Status(State.OK, source)
+
+    def _with_threads(self, owners: dict[int, str]) -> dict[int, str]:
+        """For a hang, i915 names the thread that made the context."""
+        if self.device.card.driver != "i915":
+            return owners
+        processes = self.device.node.processes
+        threads = ((thread, owner) for pid, owner in owners.items() for thread in processes.threads(pid))
+        return dict(islice(threads, _MOST_THREADS)) | owners
 
     def _overdue(self) -> bool:
         """Whether the search for new clients is stuck, as it can be on another GPU that hangs."""

@@ -6,13 +6,14 @@ from exporter.levelzero import structs
 from exporter.levelzero.api import LevelZeroError, text
 from exporter.model import Kind, Metric, State, Status
 
+_SERIAL = "hw.serial_number"
 INFO = Metric(
     "hw.gpu.info",
     "",
     Kind.GAUGE,
     "Always 1; the labels say what the GPU is.",
     (
-        *("hw.name", "hw.model", "hw.vendor", "hw.gpu.uuid", "hw.serial_number", "hw.driver_version"),
+        *("hw.name", "hw.model", "hw.vendor", "hw.gpu.uuid", _SERIAL, "hw.driver_version"),
         *("hw.firmware_version", "pci.device_id", "hw.gpu.kernel_driver", "hw.gpu.generation", "hw.gpu.simulated"),
         "hw.parent",
     ),
@@ -29,8 +30,13 @@ class IdentityReader(Reader):
     def __init__(self, device: Device) -> None:
         super().__init__(device)
         self._readings: Readings = {}
-        if device.card.parent or not device.node.uses_driver:  # the main process has what sysfs tells
+        self._status = Status(State.OK)
+        unique_id = "" if device.card.parent else device.folder.read_or("device_uid")
+        if device.card.parent or not device.node.uses_driver:  # the main process has the rest of what sysfs tells
+            if unique_id:
+                self._readings[device.series(INFO, *(unique_id * (name == _SERIAL) for name in INFO.labels))] = 1
             return
+        self._status = SYSMAN
         properties, topology = self.ze.get_extended("zesDeviceGetProperties", device.handle, structs.Topology)
         uuid = bytes(properties.core.uuid.id).hex()
         info = {
@@ -39,7 +45,7 @@ class IdentityReader(Reader):
             "hw.gpu.uuid": "-".join((uuid[:8], uuid[8:12], uuid[12:16], uuid[16:20], uuid[20:]))
             if int(uuid, 16)
             else "",
-            "hw.serial_number": text(properties.serialNumber),
+            _SERIAL: text(properties.serialNumber) or unique_id,
             "hw.driver_version": text(properties.driverVersion),
             "hw.firmware_version": self._firmware(),
             "pci.device_id": f"0x{properties.core.deviceId:04x}",
@@ -60,7 +66,7 @@ class IdentityReader(Reader):
 
     def read_slow(self, out: Readings) -> Status:
         out.update(self._readings)
-        return SYSMAN if self._readings else Status(State.OK)
+        return self._status
 
 
 def _units(properties: structs.DeviceProperties, topology: structs.Topology) -> dict[str, int]:

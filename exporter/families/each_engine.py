@@ -3,8 +3,9 @@
 from collections.abc import Callable
 from functools import partial
 
-from exporter.families.activity import Activity, KernelActivity, SysmanActivity
+from exporter.families.activity import Activity, KernelActivity
 from exporter.families.base import Device, Family, Reader, Readings
+from exporter.families.function_activity import sysman_activity
 from exporter.families.in_use import WhileInUse
 from exporter.families.sources import Sources
 from exporter.levelzero.constants import EngineGroup as Group
@@ -26,7 +27,7 @@ _NAMES: dict[int, str] = {
 class EachEngine(Reader):
     """Reads the counter of each single engine."""
 
-    def __init__(self, device: Device, source: Callable[[Device], Activity] = SysmanActivity) -> None:
+    def __init__(self, device: Device, source: Callable[[Device], Activity] = sysman_activity) -> None:
         super().__init__(device)
         self._activity = source(device)
         self._series = {

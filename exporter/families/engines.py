@@ -4,8 +4,10 @@ from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
 
-from exporter.families.activity import Activity, KernelActivity, SysmanActivity
+from exporter.families.activity import Activity, KernelActivity
 from exporter.families.base import Device, Family, Reader, Readings, Unavailable
+from exporter.families.clients import GUESTS_ARE_UNSEEN
+from exporter.families.function_activity import sysman_activity
 from exporter.families.in_use import WhileInUse
 from exporter.families.sources import Sources
 from exporter.kernel import fdinfo, gt
@@ -55,7 +57,7 @@ class _Task(NamedTuple):
 class Engines(Reader):
     """Reads each task's use from the counters of the engines."""
 
-    def __init__(self, device: Device, source: Callable[[Device], Activity] = SysmanActivity) -> None:
+    def __init__(self, device: Device, source: Callable[[Device], Activity] = sysman_activity) -> None:
         super().__init__(device)
         self._activity = source(device)
         self._tasks: list[_Task] = []
@@ -104,10 +106,10 @@ class ClientSum(Reader):
 
     def read(self, out: Readings) -> Status:
         device = self.device
+        if device.virtual_functions or not device.card.render:
+            raise Unavailable(State.UNSUPPORTED, GUESTS_ARE_UNSEEN)
         if (load := device.client_load) is None:
             raise Unavailable(State.UNSUPPORTED, "not every client can be seen")
-        if device.activity.serves_guests or not device.card.render:
-            raise Unavailable(State.UNSUPPORTED, "a virtual machine's work shows in no client")
         if load.seconds is not None:
             self._tasks.update(load.seconds)
             for task in self._tasks:

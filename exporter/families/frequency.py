@@ -35,12 +35,23 @@ LIMIT = Metric(
 )
 
 _IMPOSSIBLE_MHZ = 100_000
+_MOST_CORE_MHZ = 5000  # where the card's own range is unknown
+_MOST_OVER_RANGE = 1.25
+
+
+def _impossible_mhz(domain: str, highest: float | None) -> float:
+    """A reading from here on is beyond what the card can do."""
+    if domain not in ("gpu", "media"):
+        return _IMPOSSIBLE_MHZ
+    return _MOST_OVER_RANGE * highest if highest and 0 < highest < _MOST_CORE_MHZ else _MOST_CORE_MHZ
 
 
 def domains(device: Device) -> list[Part[structs.FrequencyProperties]]:
     parts = device.parts("zesDeviceEnumFrequencyDomains", "zesFrequencyGetProperties")
     if not parts:
-        raise Unavailable(State.UNSUPPORTED, "the driver lists no frequency domain", relist=bool(device.gts()))
+        raise Unavailable(
+            State.UNSUPPORTED, "the driver lists no frequency domain", relist=any(gt.has_clock for gt in device.gts())
+        )
     kinds = sorted({properties.type for _, properties in parts})
     return [part for kind in kinds for part in one_level([part for part in parts if part.properties.type == kind])]
 
@@ -51,6 +62,7 @@ class ClockDomain:
     def __init__(self, device: Device, handle: int, properties: structs.FrequencyProperties) -> None:
         self.handle = handle
         self.name = label(FrequencyDomain, properties.type)
+        self.impossible_mhz = _impossible_mhz(self.name, properties.max)
         tile = tile_of(properties)
         self.actual = device.series(FREQUENCY, self.name, tile=tile)
         self.request = device.series(REQUEST, self.name, tile=tile)
@@ -79,11 +91,11 @@ class Frequency(Reader):
             # The call succeeds whatever happens, with -1 in each field that it could not read.
             state = self.ze.get("zesFrequencyGetState", clock.handle)
             self.device.clock_states[clock.handle] = ClockState(state, time.monotonic())
-            if 0 <= (request := state.request) < _IMPOSSIBLE_MHZ:
+            if 0 <= (request := state.request) < clock.impossible_mhz:
                 out[clock.request] = request * 1e6
-            if 0 < (efficient := state.efficient) < _IMPOSSIBLE_MHZ:
+            if 0 < (efficient := state.efficient) < clock.impossible_mhz:
                 out[clock.limit["efficient"]] = efficient * 1e6
-            if not 0 <= (actual := state.actual) < _IMPOSSIBLE_MHZ:
+            if not 0 <= (actual := state.actual) < clock.impossible_mhz:
                 raise Unavailable(State.FAILING, f"the driver can't read the {clock.name} clock")
             out[clock.actual] = actual * 1e6
 
@@ -91,13 +103,13 @@ class Frequency(Reader):
         return SYSMAN
 
     def read_slow(self, out: Readings) -> None:
-        def put(limits: dict[int, float]) -> None:
-            out.update({series: mhz * 1e6 for series, mhz in limits.items() if 0 < mhz < _IMPOSSIBLE_MHZ})
+        def put(clock: ClockDomain, limits: dict[int, float]) -> None:
+            out.update({series: mhz * 1e6 for series, mhz in limits.items() if 0 < mhz < clock.impossible_mhz})
 
         def read_limits(clock: ClockDomain) -> None:
-            put(clock.fixed)
+            put(clock, clock.fixed)
             allowed = self.ze.get("zesFrequencyGetRange", clock.handle)
-            put({clock.limit["control_min"]: allowed.min, clock.limit["control_max"]: allowed.max})
+            put(clock, {clock.limit["control_min"]: allowed.min, clock.limit["control_max"]: allowed.max})
 
         try_all(self._clocks, read_limits)
 
@@ -107,14 +119,15 @@ class KernelFrequency(Reader):
 
     def __init__(self, device: Device) -> None:
         super().__init__(device)
-        self._gts = device.gts()
+        self._gts = [gt for gt in device.gts() if gt.has_clock]
         if not self._gts:
             raise Unavailable(State.UNSUPPORTED, "sysfs shows no clock")
+        self._impossible = {gt: _impossible_mhz(gt.domain, gt.folder.number_or_none(gt.files.max)) for gt in self._gts}
 
     def _put(self, out: Readings, gt: Gt, name: str, metric: Metric, *limit_type: str) -> bool:
         """A limit can't be 0, but the clocks are while the GT sleeps."""
         mhz = gt.folder.number_or_none(name)
-        if mhz is None or not bool(limit_type) <= mhz < _IMPOSSIBLE_MHZ:
+        if mhz is None or not bool(limit_type) <= mhz < self._impossible[gt]:
             return False
         out[self.device.series(metric, gt.domain, *limit_type, tile=gt.tile)] = mhz * 1e6
         return True

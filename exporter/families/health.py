@@ -25,6 +25,8 @@ MISSING = Metric(
     "hw.gpu.missing", "{gpu}", Kind.GAUGE, "For the node: how many fewer it has than --health.expected-gpus."
 )
 
+_HEALTH_FILE = "gpu_health"
+
 
 class SysmanState(Reader):
     """Asks Sysman whether the card is wedged or in survivability mode."""
@@ -71,15 +73,40 @@ class KernelState(Reader):
         return SYSFS
 
 
-def _reader(device: Device) -> Reader:
-    return Sources(device, SysmanState, KernelState)
+class FirmwareState(Reader):
+    """Stands for a card of which only its firmware's word can be had."""
+
+    def __init__(self, device: Device) -> None:
+        super().__init__(device)
+        if _HEALTH_FILE not in device.folder.names():
+            raise Unavailable(State.UNSUPPORTED, "its firmware does not tell its health")
+
+    def read(self, out: Readings) -> Status:
+        return SYSFS
+
+
+class DeviceState(Sources):
+    """Reads the state from the first source that has it, and besides what the firmware says of the card."""
+
+    def __init__(self, device: Device) -> None:
+        super().__init__(device, SysmanState, KernelState, FirmwareState)
+        self._has_file = True
+
+    def read_slow(self, out: Readings) -> Status | None:
+        self._has_file = _HEALTH_FILE in self.device.folder.names()
+        return super().read_slow(out)
+
+    def read(self, out: Readings) -> Status | None:
+        # With "warning", the card has minor trouble and still works.
+        self.device.is_health_critical = self._has_file and self.device.folder.read_or(_HEALTH_FILE) == "critical"
+        return super().read(out)
 
 
 FAMILY = Family(
     "health",
     "One verdict a GPU, with its reasons",
     (STATUS, FAULT, ACTION, MISSING),
-    _reader,
+    DeviceState,
     firmware=True,
     vital=False,
 )

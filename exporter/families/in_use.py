@@ -23,7 +23,7 @@ class WhileInUse(Reader):
         self._can_count = (
             device.node.privileges.root
             and device.physical.address in device.node.handles
-            and device.node.sysfs.has_engine_counters(device.card)
+            and device.node.sysfs.has_engine_counters(device.physical)
         )
         self._waits = self._can_count and not device.activity.needs_counters
         if self._waits:

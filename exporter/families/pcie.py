@@ -12,7 +12,15 @@ GENERATION = Metric("hw.gpu.pcie.generation", "", Kind.GAUGE, "The link's genera
 GENERATION_LIMIT = Metric("hw.gpu.pcie.generation.limit", "", Kind.GAUGE, "The card's highest PCIe generation.")
 LANES = Metric("hw.gpu.pcie.lanes", "", Kind.GAUGE, "The link's width.")
 LANES_LIMIT = Metric("hw.gpu.pcie.lanes.limit", "", Kind.GAUGE, "The card's greatest link width.")
-ERRORS = Metric("hw.gpu.pcie.errors", "{error}", Kind.COUNT, "The kernel's AER counts for the card's link.", (TYPE,))
+ERRORS = Metric(
+    "hw.gpu.pcie.errors", "{error}", Kind.COUNT, "The kernel's AER counts at both ends of the card's link.", (TYPE,)
+)
+DOWNGRADED = Metric(
+    "hw.gpu.pcie.downgraded",
+    "",
+    Kind.GAUGE,
+    "1 if the card has fallen back to an older generation, its link being unstable.",
+)
 
 _FASTEST = 1e12  # bytes a second that no link reaches
 
@@ -64,11 +72,15 @@ class Pcie(Reader):
         self._counts_traffic: bool | None = None
         self._io = [device.series(IO, direction) for direction in ("receive", "transmit")]
         self._traffic: Readings = {}  # as it was last read
-        self._corrected = device.series(ERRORS, "corrected")
-        self._uncorrected = device.series(ERRORS, "uncorrected")
+        # The host's port keeps its counts when the card is found anew, so each end is followed by itself.
+        self._errors = [
+            [device.series(ERRORS, kind, part=end) for kind in pci.ErrorCounts._fields] for end in ("", "host")
+        ]
 
     def read_slow(self, out: Readings) -> None:
         self._link = pci.Link(self.device.folder)
+        if (downgraded := self.device.folder.number_or_none("auto_link_downgrade_status")) is not None:
+            out[self.device.series(DOWNGRADED)] = float(bool(downgraded))
         try:
             self._link_status = self._link_sources.read_slow(out) or SYSMAN
         except FAILURES as error:
@@ -102,17 +114,17 @@ class Pcie(Reader):
         return [SYSMAN]
 
     def _read_errors(self, out: Readings) -> list[Status]:
-        if not (totals := self._link.errors()):
+        if not (ends := self._link.errors()):
             return []
-        out[self._corrected] = totals["correctable"]
-        out[self._uncorrected] = totals["nonfatal"] + totals["fatal"]
+        for series, counts in zip(self._errors, ends, strict=True):
+            out.update(zip(series, counts, strict=True))
         return [SYSFS]
 
 
 FAMILY = Family(
     "pcie",
     "The PCIe link",
-    (IO, GENERATION, GENERATION_LIMIT, LANES, LANES_LIMIT, ERRORS),
+    (IO, GENERATION, GENERATION_LIMIT, LANES, LANES_LIMIT, DOWNGRADED, ERRORS),
     Pcie,
     vital=False,
     finds_faults=True,

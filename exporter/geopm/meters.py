@@ -4,8 +4,9 @@ import contextlib
 from collections.abc import Callable
 
 from exporter.families import errors
-from exporter.families.activity import Activity, KernelActivity, SysmanActivity
+from exporter.families.activity import Activity, KernelActivity
 from exporter.families.base import FAILURES, Device, Flow, Reader, Readings, Unavailable
+from exporter.families.function_activity import sysman_activity
 from exporter.families.throttle import Throttle
 from exporter.levelzero.constants import EngineGroup
 from exporter.model import TILE, State, Status
@@ -136,7 +137,7 @@ def _activity(device: Device) -> Activity:
     if not device.node.may_open_perf_events:
         with contextlib.suppress(Unavailable):
             return KernelActivity(device)
-    return SysmanActivity(device)
+    return sysman_activity(device)
 
 
 class BusyMeter(Meter):

@@ -1,6 +1,6 @@
 """What each fault means, and what to do about it."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 
 from exporter.model import FAILURES, Action, Fault, Health, Verdict
 
@@ -13,9 +13,9 @@ MEANINGS = {
     Fault.MEMORY: "reports unhealthy memory",
     Fault.OVERHEATED: "is over its temperature limit",
     Fault.FABRIC: "has a failed Xe Link port",
-    Fault.REPEATED_FAULTS: "keeps failing and needs inspection",
+    Fault.REPEATED_FAULTS: "needs inspection",
 }
-ACTIONS = {
+ACTIONS = {  # unless the cause has one of its own (see `ailments`)
     Fault.GONE: Action.REBOOT,
     Fault.UNRESPONSIVE: Action.REBOOT,  # a call that is stuck in the kernel would block an unbind too
     Fault.WEDGED: Action.RESET,
@@ -26,6 +26,7 @@ ACTIONS = {
     Fault.FABRIC: Action.REBOOT,
     Fault.REPEATED_FAULTS: Action.INSPECT,
 }
+_PRECEDENCE = list(Action)
 
 
 def state_of(faults: Collection[Fault]) -> Health:
@@ -35,8 +36,8 @@ def state_of(faults: Collection[Fault]) -> Health:
     return Health.FAILED if any(fault in FAILURES for fault in faults) else Health.DEGRADED
 
 
-def action_of(faults: Collection[Fault]) -> Action | None:
-    return max((ACTIONS[fault] for fault in faults), key=list(Action).index) if faults else None
+def gravest(actions: Iterable[Action]) -> Action | None:
+    return max(actions, key=_PRECEDENCE.index, default=None)
 
 
 def describe(address: str, verdict: Verdict) -> str:

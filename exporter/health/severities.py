@@ -8,14 +8,19 @@ left out.
 
 from collections.abc import Collection, Sequence
 
+from exporter.health.contact import LASTING_SECONDS
 from exporter.health.faults import describe
-from exporter.health.verdict import LASTING_SECONDS
 from exporter.model import FAILURES, Advice, Fault, GpuView, Health, Severity, Silence
 
 _SILENCES = {
     Silence.BRIEF: f" (not yet for {LASTING_SECONDS:g} s)",
     Silence.NODE_WIDE: " (no GPU of the node answers, so the driver or the exporter is suspected)",
 }
+
+
+def _is_unread(gpu: GpuView) -> bool:
+    """A card that a virtual machine has is fit for that, unless a fault is remembered."""
+    return gpu.verdict.state is Health.UNKNOWN and not (gpu.is_passed_through and gpu.verdict.is_settled)
 
 
 class SocketSeverities:
@@ -40,12 +45,12 @@ class SocketSeverities:
         advice = self._from_verdicts(gpu, views)
         if (last := self._said.get(gpu.address)) is None:
             # An earlier exporter may have withdrawn it, and a first word that is too hasty would give it back.
-            is_sure = advice.reason != Health.UNKNOWN and all(view.verdict.is_settled for view in views)
+            is_sure = advice.severity is not Severity.UNKNOWN and all(view.verdict.is_settled for view in views)
             return advice if is_sure or advice.severity >= Severity.CRITICAL else None
-        is_unread = any(view.verdict.state is Health.UNKNOWN for view in views)
+        is_unread = any(map(_is_unread, views))
         is_silent = any(Fault.UNRESPONSIVE in view.verdict.faults for view in views)
-        if (is_unread and last.severity >= Severity.WARNING) or (is_silent and last.severity >= Severity.CRITICAL):
-            return advice if advice.severity >= last.severity else last._replace(gpu=gpu)  # nothing shows a recovery
+        if (is_unread or is_silent) and last.severity >= Severity.WARNING and advice.severity < last.severity:
+            return last._replace(gpu=gpu)  # nothing shows a recovery
         return advice
 
     def _from_verdicts(self, gpu: GpuView, views: Sequence[GpuView]) -> Advice:
@@ -55,9 +60,9 @@ class SocketSeverities:
             unwell = ((view.address, view.verdict) for view in views if view.verdict.faults)
             message = "; ".join(describe(name, each) + _SILENCES.get(each.silence, "") for name, each in unwell)
             return Advice(gpu, severity, reason, message)
-        if unread := [view for view in views if view.verdict.state is Health.UNKNOWN]:
+        if unread := list(filter(_is_unread, views)):
             return Advice(gpu, Severity.UNKNOWN, Health.UNKNOWN, unread[0].verdict.why)
-        return Advice(gpu, Severity.OK, Health.OK, "")
+        return Advice(gpu, Severity.OK, Health.OK, gpu.verdict.why if gpu.is_passed_through else "")
 
     def _severity(self, fault: Fault, silence: Silence) -> Severity:
         if fault is Fault.UNRESPONSIVE:

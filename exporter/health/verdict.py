@@ -1,31 +1,29 @@
 """
 Decides each GPU's verdict. `judge` is the one function that does, from a sample's symptoms and what is remembered.
 
-Throttling is no fault, nor is an error that a tenant can cause. A fault needs evidence, and so does its end: it stays
-while its source is silent, and through a change of worker or of exporter.
+A GPU is well when it can work. Throttling is no fault, nor is an error that a tenant can cause, nor a change of its
+kernel driver. A fault needs evidence, and so does its end: it stays while its source is silent, and through a change
+of worker or of exporter.
 """
 
-import dataclasses
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from exporter.clock import Moment
-from exporter.events import EventKind
 from exporter.evidence.incidents import Incident
-from exporter.evidence.values import Contact, Symptoms
+from exporter.evidence.signs import Sign
+from exporter.evidence.values import Symptoms
 from exporter.families import errors
-from exporter.health.faults import action_of, state_of
-from exporter.model import FAILURES, TILE, Card, Fault, Health, Labels, Silence, Verdict
-from exporter.store.saved_state import Heat, SavedGpu, SavedVerdict, Strikes
+from exporter.health import ailments, contact
+from exporter.health.ailments import DECLARED_WEDGES, Effect
+from exporter.health.faults import ACTIONS, gravest, state_of
+from exporter.health.memory import Memory
+from exporter.health.strikes import BURST_SECONDS, MOST_ERRORS, MOST_WEDGES, WINDOW_DAYS, prolonged, with_strike
+from exporter.model import FAILURES, NOT_YET_BOUND, TILE, Cause, Fault, Health, Labels, Silence, Verdict
+from exporter.store.saved_state import Heat
 
-LASTING_SECONDS = 120.0  # of silence
-BURST_SECONDS = 180.0  # trouble that follows other trouble this closely is the same incident
-WINDOW_DAYS = 7  # in which incidents count as repeated
-_MOST_ERRORS = 2
-_MOST_WEDGES = 3
-_UP_INTERVALS = 1.5  # a reading survives one miss, and goes with the second
 _COOLED_BY = 3  # how far below its limit an overheated GPU has to get, so that the verdict does not flap
-_NO_STRIKES = Strikes()
+_RECOVERY_SECONDS = 120.0  # from a fatal error of the link to the outcome; the kernel waits a minute for the card
 
 
 class Rules(NamedTuple):
@@ -35,34 +33,6 @@ class Rules(NamedTuple):
     hang_seconds: float
     error_hold: float
     gives_verdicts: bool  # else it is only decided whether a GPU is up
-
-
-@dataclasses.dataclass(slots=True)
-class Memory:
-    """What is remembered of one GPU from sample to sample. `judge` changes only its own copy."""
-
-    card: Card | None = None
-    answered_at: float | None = None  # None if its last report had no reading
-    up_until: float = 0.0
-    failing_since: float | None = None
-    has_driver_answered: bool = False
-    has_hung: bool = False
-    unresponsive: str = ""  # why
-    silent_since: float | None = None
-    has_silence_lasted: bool = False
-    error_at: float | None = None
-    errors: str = ""
-    hot: tuple[Heat, ...] = ()
-    reported: frozenset[Fault] = frozenset()  # by the card itself
-    unconfirmed: frozenset[Fault] = frozenset()  # only an earlier exporter has seen these
-    error_strikes: Strikes = _NO_STRIKES
-    wedge_strikes: Strikes = _NO_STRIKES
-    is_wedge_counted: bool = False
-    since: float | None = None  # the Unix time since which it has had a fault
-
-    def saved(self) -> SavedVerdict:
-        reported = tuple(sorted(self.reported))
-        return SavedVerdict(self.error_at, self.errors, reported, self.hot, self.error_strikes, self.wedge_strikes)
 
 
 class Judgement(NamedTuple):
@@ -79,7 +49,7 @@ class _Standing(NamedTuple):
     symptoms: Symptoms
     memory: Memory
     state: Health
-    faults: dict[Fault, str]  # each with its particulars
+    faults: dict[Fault, Effect]
     is_up: bool
     new_errors: str
 
@@ -91,28 +61,35 @@ def judge(
     standings: dict[str, _Standing] = {}
     for gpu in sorted(node, key=lambda gpu: gpu.card.parent):
         before = remembered.get(gpu.card.address)
-        memory = dataclasses.replace(before) if before else Memory()
+        memory = before.copy() if before else Memory()
         standings[gpu.card.address] = _weigh(gpu, memory, standings.get(gpu.card.parent), rules, moment, knows_past)
     is_node_silent = _is_node_silent([each for each in standings.values() if not each.symptoms.card.parent])
     judgements: dict[str, Judgement] = {}
     for address, (gpu, memory, state, found, is_up, new_errors) in standings.items():
         faults = tuple(fault for fault in Fault if fault in found) if found else ()
-        silence = _time_silence(memory, Fault.UNRESPONSIVE in found, is_node_silent, moment.now)
+        contacts = memory.contacts
+        silence = contact.time_silence(contacts, Fault.UNRESPONSIVE in found, is_node_silent, moment.now)
         memory.since = (memory.since or moment.time) if faults else None
         parent = judgements.get(gpu.card.parent)
+        is_absent = gpu.is_gone or gpu.is_passed_through
         verdict = Verdict(
             state=state,
             faults=faults,
-            why=_why(gpu, state, [found[fault] for fault in faults], rules, knows_past),
-            action=action_of(faults),
+            why="; ".join(filter(None, (found[fault].why for fault in faults)))
+            if state is not Health.UNKNOWN
+            else _why_unknown(gpu, memory, rules, knows_past),
+            action=gravest(effect.action for effect in found.values()),
             since=memory.since,
             is_up=is_up,
-            is_unresponsive=bool(memory.unresponsive),
+            is_unresponsive=bool(contacts.unresponsive),
             silence=silence,
-            is_settled=knows_past and (gpu.is_complete or gpu.is_gone or bool(memory.unresponsive)),
+            is_settled=knows_past
+            and not gpu.awaits_past
+            and (gpu.is_complete or is_absent or bool(contacts.unresponsive)),
             # No other failure than silence ends without a repair.
             has_failed_for_good=state is Health.FAILED and silence in (Silence.NONE, Silence.LASTING),
             parent_failure=parent.verdict.faults if parent and parent.verdict.state is Health.FAILED else (),
+            is_changing=state is Health.UNKNOWN and moment.now < contacts.changing_until,
         )
         judgements[address] = Judgement(verdict, memory, new_errors)
     return judgements
@@ -122,160 +99,129 @@ def _weigh(
     gpu: Symptoms, memory: Memory, parent: _Standing | None, rules: Rules, moment: Moment, knows_past: bool
 ) -> _Standing:
     now = moment.now
-    for time, contact in gpu.contacts:
-        _follow_contact(memory, contact, time, rules)
+    contacts = memory.contacts
+    for time, how in gpu.contacts:
+        contact.follow(contacts, how, time, rules.interval, rules.hang_seconds)
     if gpu.past and rules.gives_verdicts:
-        _recall(memory, gpu.past, has_restarted=gpu.has_restarted_since)
-    if gpu.is_acknowledged:
-        _acknowledge(memory)
-    _follow_absence(memory, gpu, rules)
-    follows_parent = parent is not None and parent.is_up and not (gpu.is_gone or memory.unresponsive)
-    is_up = follows_parent or (now < memory.up_until and not memory.unresponsive)
+        memory.recall(gpu.past, has_restarted=gpu.has_restarted_since)
+        if gpu.past.card.generation != NOT_YET_BOUND:  # then the log may tell of a time before a rebind
+            memory.card = memory.card or gpu.past.card
+    if gpu.acknowledged_at is not None:
+        memory.acknowledge(gpu.acknowledged_at)
+    contact.follow_presence(contacts, gpu, now, rules.hang_seconds)
+    follows_parent = parent is not None and parent.is_up and not (gpu.is_gone or contacts.unresponsive)
+    is_up = follows_parent or (now < contacts.up_until and not contacts.unresponsive)
     if not rules.gives_verdicts:
         return _Standing(gpu, memory, Health.UNKNOWN, {}, is_up, "")
-    new_errors = ", ".join(_describe_error(*error) for error in gpu.new_errors if _is_hardware_error(error[0]))
-    _follow_card(memory, gpu.card)
+    for sign in gpu.signs:
+        _follow_sign(memory, sign)
+    _follow_card(memory, gpu, now)
+    _follow_states(memory, gpu, rules, now)
     _follow_temperatures(memory, gpu)
-    _follow_log(memory, gpu.incidents, now)
+    _follow_logged_errors(memory, gpu.incidents, now)
     _follow_reports(memory, gpu.reported, now)
-    if new_errors:
+    new_errors = ", ".join(_describe_error(*error) for error in gpu.new_errors if _is_hardware_error(error[0]))
+    if new_errors and now >= memory.excused_until:
         _note_error(memory, new_errors, now, now)
     if memory.error_at is not None and now - memory.error_at >= rules.error_hold:
         memory.error_at = None  # or a longer hold would bring it back
     faults = _faults(memory, gpu)
     # An answer counts for as long as it would take to see a hang, which outlasts the replacement of a worker.
-    has_answered = memory.answered_at is not None and now < memory.up_until + rules.hang_seconds
-    state = state_of(faults) if faults or (knows_past and (is_up or has_answered)) else Health.UNKNOWN
-    return _Standing(gpu, memory, state, faults, is_up, new_errors)
+    has_answered = contacts.answered_at is not None and now < contacts.up_until + rules.hang_seconds
+    is_known = knows_past and not gpu.awaits_past and (is_up or has_answered)
+    return _Standing(gpu, memory, state_of(faults) if faults or is_known else Health.UNKNOWN, faults, is_up, new_errors)
 
 
-def _faults(memory: Memory, gpu: Symptoms) -> dict[Fault, str]:
-    found = dict.fromkeys([Fault.GONE] if gpu.is_gone else memory.reported, "")
+def _faults(memory: Memory, gpu: Symptoms) -> dict[Fault, Effect]:
+    """A card that is not there has only the faults that are about its past."""
+    whys = dict.fromkeys([Fault.GONE] if gpu.is_gone else memory.reported, "")
+    lasting = memory.ailments if memory.ailments and not gpu.is_gone else ()
+    if gpu.reported.get(Fault.WEDGED) is False:
+        lasting = ailments.without(lasting, *DECLARED_WEDGES)
+    explained = ailments.effects(lasting)
     if gpu.card.survivability and not gpu.is_gone:
-        found[Fault.SURVIVABILITY] = ""
-    if memory.unresponsive and found.keys().isdisjoint(FAILURES):
-        found[Fault.UNRESPONSIVE] = memory.unresponsive
-    if memory.hot and not gpu.is_gone:
-        found[Fault.OVERHEATED] = ", ".join(heat.description for heat in memory.hot)
+        whys[Fault.SURVIVABILITY] = ""
+    if memory.contacts.unresponsive and {*whys, *explained}.isdisjoint(FAILURES):
+        whys[Fault.UNRESPONSIVE] = memory.contacts.unresponsive
+    if memory.hot and not (gpu.is_gone or gpu.is_passed_through):
+        whys[Fault.OVERHEATED] = ", ".join(heat.description for heat in memory.hot)
     if memory.error_at is not None:
-        found[Fault.UNCORRECTED_ERROR] = memory.errors
-    if len(memory.error_strikes.moments) >= _MOST_ERRORS:
-        found[Fault.REPEATED_FAULTS] = f"{_MOST_ERRORS} uncorrected errors within {WINDOW_DAYS} days"
-    elif len(memory.wedge_strikes.moments) >= _MOST_WEDGES:
-        found[Fault.REPEATED_FAULTS] = f"{_MOST_WEDGES} wedges or failed resets within {WINDOW_DAYS} days"
-    return found
+        whys[Fault.UNCORRECTED_ERROR] = memory.errors
+    if len(memory.error_strikes.moments) >= MOST_ERRORS:
+        whys[Fault.REPEATED_FAULTS] = f"{MOST_ERRORS} uncorrected errors within {WINDOW_DAYS} days"
+    elif len(memory.wedge_strikes.moments) >= MOST_WEDGES:
+        whys[Fault.REPEATED_FAULTS] = f"{MOST_WEDGES} wedges within {WINDOW_DAYS} days"
+    return {fault: Effect(fault, ACTIONS[fault], why) for fault, why in whys.items()} | explained
 
 
-def _why(gpu: Symptoms, state: Health, particulars: list[str], rules: Rules, knows_past: bool) -> str:
-    if state is not Health.UNKNOWN:
-        return "; ".join(filter(None, particulars))
+def _why_unknown(gpu: Symptoms, memory: Memory, rules: Rules, knows_past: bool) -> str:
     if not knows_past:
         return "the store, which may remember a fault, has not been read yet"
-    return (gpu.why_unread or "it has given no reading") if rules.gives_verdicts else "the family health is off"
-
-
-def _follow_contact(memory: Memory, contact: Contact, time: float, rules: Rules) -> None:
-    """
-    A GPU is unresponsive once one call of its own has lasted `hang_seconds`, or all its calls have failed for as long.
-
-    It stays so until it gives a reading. The lack of a report is no evidence either way: it may be the worker's.
-    """
-    answered = contact in (Contact.ANSWERED, Contact.KERNEL_ANSWERED)
-    if answered or (contact is Contact.LEFT_ALONE and memory.answered_at is not None):
-        memory.answered_at = time
-        memory.up_until = time + _UP_INTERVALS * rules.interval
-    elif contact is not Contact.LEFT_ALONE:
-        memory.answered_at = None
-    if answered or contact is Contact.NO_READING:
-        memory.failing_since = None
-    elif contact is Contact.CALLS_FAILED:
-        if memory.failing_since is None:
-            memory.failing_since = time
-        elif time - memory.failing_since >= rules.hang_seconds - rules.interval / 4:
-            memory.unresponsive = memory.unresponsive or f"all its calls have failed for {rules.hang_seconds:g} s"
-    if contact is Contact.ANSWERED:  # the kernel's readings do not show that a call which hung would now return
-        memory.has_driver_answered = True
-        memory.has_hung = False
-    if answered and not memory.has_hung:
-        memory.unresponsive = ""
-
-
-def _follow_absence(memory: Memory, gpu: Symptoms, rules: Rules) -> None:
-    if gpu.is_gone:
-        memory.answered_at = memory.failing_since = None
-        memory.up_until = 0.0
-        memory.has_hung = False
-        memory.unresponsive = ""
-    elif gpu.is_stuck:
-        memory.has_hung = True
-        memory.unresponsive = memory.unresponsive or f"a call has not returned for {rules.hang_seconds:g} s"
+    if not rules.gives_verdicts:
+        return "the family health is off"
+    if gpu.is_passed_through:
+        return f"it is bound to {gpu.card.driver}"
+    if gpu.is_unbound:
+        return "it waits for its kernel driver"
+    if memory.contacts.all_ones_since is not None:
+        return ailments.EFFECTS[Cause.ALL_ONES].why
+    if gpu.awaits_past:
+        return "the driver has not yet told its serial number, by which its faults are remembered"
+    return gpu.why_unread or "it has given no reading"
 
 
 def _is_node_silent(physical: Sequence[_Standing]) -> bool:
     """Whether several GPUs have lately fallen silent and none answers, so that the fault may be ours."""
-    recent = sum(Fault.UNRESPONSIVE in gpu.faults and not gpu.memory.has_silence_lasted for gpu in physical)
+    recent = sum(Fault.UNRESPONSIVE in gpu.faults and not gpu.memory.contacts.has_silence_lasted for gpu in physical)
     return recent > 1 and not any(gpu.state in (Health.OK, Health.DEGRADED) for gpu in physical)
 
 
-def _time_silence(memory: Memory, is_silent: bool, is_node_silent: bool, now: float) -> Silence:
-    """One that has lasted stays so. Others are not timed on a silent node, so the last to recover starts afresh."""
-    if not is_silent:
-        memory.silent_since = None
-        memory.has_silence_lasted = False
-        return Silence.NONE
-    if is_node_silent and not memory.has_silence_lasted:
-        memory.silent_since = None
-        return Silence.NODE_WIDE
-    if memory.silent_since is None:
-        memory.silent_since = now
-    memory.has_silence_lasted |= now - memory.silent_since >= LASTING_SECONDS
-    return Silence.LASTING if memory.has_silence_lasted else Silence.BRIEF
+def _follow_sign(memory: Memory, sign: Sign) -> None:
+    if sign.cause is Cause.STARTED:
+        memory.restart()
+        memory.is_start_announced = True
+    elif sign.cause is Cause.LINK_FATAL:
+        memory.link_reset_at = sign.moment
+    elif sign.cause is Cause.LINK_LOST and sign.moment - memory.link_reset_at > _RECOVERY_SECONDS:
+        pass  # the kernel says that of any error if the driver has no handler, but only a fatal one resets the card
+    elif sign.moment > memory.acknowledged_at or sign.cause in DECLARED_WEDGES:
+        memory.ailments = ailments.with_sign(memory.ailments, sign)
+        if sign.cause in (*DECLARED_WEDGES, Cause.NO_PROGRESS):
+            memory.unconfirmed -= {Fault.WEDGED}
+            if not (memory.is_wedge_counted or sign.cause is Cause.BOARD_HALT or sign.moment <= memory.acknowledged_at):
+                memory.wedge_strikes = with_strike(memory.wedge_strikes, sign.moment, MOST_WEDGES)
+            memory.is_wedge_counted = True
 
 
-def _recall(memory: Memory, past: SavedGpu, *, has_restarted: bool) -> None:
-    """Adds what an earlier exporter had found to what this one has."""
-    saved = past.verdict
-    if past.unresponsive and not (memory.has_driver_answered if past.has_hung else memory.answered_at):
-        memory.unresponsive = past.unresponsive
-        memory.has_hung = past.has_hung
-    memory.has_silence_lasted |= past.has_silence_lasted
-    if memory.error_at is None:
-        memory.error_at = saved.error_at
-        memory.errors = saved.errors
-    memory.unconfirmed = frozenset({*saved.reported, Fault.OVERHEATED}) - memory.reported
-    memory.reported = memory.reported.union(saved.reported)
-    memory.hot = tuple({heat.sensor: heat for heat in (*saved.hot, *memory.hot)}.values())
-    memory.error_strikes = _merged(saved.error_strikes, memory.error_strikes, _MOST_ERRORS)
-    memory.wedge_strikes = _merged(saved.wedge_strikes, memory.wedge_strikes, _MOST_WEDGES)
-    memory.is_wedge_counted = Fault.WEDGED in memory.reported
-    memory.since = past.since or memory.since
-    if has_restarted:
-        _follow_restart(memory)
-
-
-def _acknowledge(memory: Memory) -> None:
-    """Forgets the past. What the card has shown to this exporter stays until it shows otherwise."""
-    memory.error_at = None
-    memory.error_strikes = memory.wedge_strikes = _NO_STRIKES
-    memory.reported -= memory.unconfirmed
-    if Fault.OVERHEATED in memory.unconfirmed:
-        memory.hot = ()
-
-
-def _follow_restart(memory: Memory) -> None:
-    """The kernel driver has started afresh."""
-    memory.reported -= {Fault.WEDGED, Fault.SURVIVABILITY}
-    memory.is_wedge_counted = False
-    memory.wedge_strikes = Strikes(memory.wedge_strikes.moments)
-
-
-def _follow_card(memory: Memory, card: Card) -> None:
+def _follow_card(memory: Memory, gpu: Symptoms, now: float) -> None:
+    """Call it after the signs: unless one has told of the new driver's start, they are all from before that."""
+    card = gpu.card
     if memory.card and card.generation != memory.card.generation:
-        _follow_restart(memory)
+        if not (memory.is_start_announced and card.render):
+            probe = ailments.only(memory.ailments, Cause.PROBE_FAILED)  # which has its own evidence
+            memory.restart()
+            memory.ailments += probe
+        memory.is_start_announced = False
+        contact.note_change(memory.contacts, now)
     if memory.card and card.device_id != memory.card.device_id:  # it is another card, with other sensors
         memory.reported = frozenset()
         memory.hot = ()
     memory.card = card
+
+
+def _follow_states(memory: Memory, gpu: Symptoms, rules: Rules, now: float) -> None:
+    """The ailments that each sample can show by itself."""
+    contacts = memory.contacts
+    shown = {
+        Cause.SLEEP_FAILED: gpu.has_sleep_failed,
+        Cause.CRITICAL_HEALTH: gpu.is_health_critical or None,
+        Cause.ALL_ONES: contact.has_lasted(contacts.all_ones_since, now, rules.interval, rules.hang_seconds) or None,
+        Cause.UNBOUND: contact.has_stayed_unbound(contacts, gpu, now) or None,
+    }
+    if memory.ailments or any(shown.values()):
+        memory.ailments = ailments.after_evidence(memory.ailments, gpu, now)
+        for cause, holds in shown.items():
+            memory.ailments = ailments.with_state(memory.ailments, cause, holds, now)
 
 
 def _follow_temperatures(memory: Memory, gpu: Symptoms) -> None:
@@ -297,29 +243,24 @@ def _follow_temperatures(memory: Memory, gpu: Symptoms) -> None:
     memory.hot = tuple(hot.values())
 
 
-def _follow_log(memory: Memory, incidents: Sequence[Incident], now: float) -> None:
-    """A tenant can cause hangs, resets and page faults, and firmware time-outs follow those. None counts here."""
-    for incident in incidents:
-        if incident.is_uncorrected:
-            _note_error(memory, "the kernel logged an uncorrected error", incident.moment, now)
-        elif incident.kind in (EventKind.WEDGED, EventKind.RESET_FAILED):
-            memory.wedge_strikes = _with_strike(memory.wedge_strikes, incident.moment, _MOST_WEDGES)
-        if incident.kind is EventKind.WEDGED:
-            memory.is_wedge_counted = True
-            if not incident.is_old:  # else the card may have been bound again since
-                memory.reported |= {Fault.WEDGED}
-                memory.unconfirmed -= {Fault.WEDGED}
-    if any(incident.is_uncorrected for incident in incidents):  # a counter may only now show the same error
-        memory.error_strikes = _prolonged(memory.error_strikes, now)
+def _follow_logged_errors(memory: Memory, incidents: Sequence[Incident], now: float) -> None:
+    """A counter may only now show the same error as an old line does."""
+    uncorrected = [incident for incident in incidents if incident.is_uncorrected]
+    news = [incident for incident in uncorrected if incident.moment > memory.acknowledged_at]
+    for incident in news:
+        _note_error(memory, "the kernel logged an uncorrected error", incident.moment, now)
+    if news:
+        memory.error_strikes = prolonged(memory.error_strikes, now)
+    elif uncorrected:
+        memory.excused_until = now + BURST_SECONDS
 
 
 def _follow_reports(memory: Memory, reported: Mapping[Fault, bool], now: float) -> None:
     memory.reported = memory.reported.difference(reported).union(fault for fault in reported if reported[fault])
     memory.unconfirmed = memory.unconfirmed.difference(reported)
-    if (is_wedged := reported.get(Fault.WEDGED)) is not None:
-        if is_wedged and not memory.is_wedge_counted:
-            memory.wedge_strikes = _with_strike(memory.wedge_strikes, now, _MOST_WEDGES)
-        memory.is_wedge_counted = is_wedged
+    if reported.get(Fault.WEDGED) and not memory.is_wedge_counted:
+        memory.wedge_strikes = with_strike(memory.wedge_strikes, now, MOST_WEDGES)
+    memory.is_wedge_counted = memory.is_wedged
 
 
 def _is_hardware_error(labels: Labels) -> bool:
@@ -339,22 +280,4 @@ def _describe_error(labels: Labels, count: float) -> str:
 def _note_error(memory: Memory, description: str, time: float, now: float) -> None:
     memory.error_at = now
     memory.errors = description
-    memory.error_strikes = _with_strike(memory.error_strikes, time, _MOST_ERRORS)
-
-
-def _with_strike(strikes: Strikes, time: float, most: int) -> Strikes:
-    """Once there have been too many, time does not undo that."""
-    if (strikes.latest is None or time - strikes.latest > BURST_SECONDS) and len(strikes.moments) < most:
-        recent = (each for each in strikes.moments if time - each <= WINDOW_DAYS * 86400)
-        return Strikes((*recent, time), time)
-    return _prolonged(strikes, time)
-
-
-def _prolonged(strikes: Strikes, time: float) -> Strikes:
-    return Strikes(strikes.moments, time if strikes.latest is None else max(strikes.latest, time))
-
-
-def _merged(earlier: Strikes, later: Strikes, most: int) -> Strikes:
-    for time in later.moments:
-        earlier = _with_strike(earlier, time, most)
-    return earlier if later.latest is None else _prolonged(earlier, later.latest)
+    memory.error_strikes = with_strike(memory.error_strikes, time, MOST_ERRORS)

@@ -10,7 +10,7 @@ from exporter.evidence.values import GpuEvidence
 from exporter.families import engines, frequency, memory, power, temperature
 from exporter.health.verdict import Judgement
 from exporter.history.verdict_changes import VerdictChanges, with_verdict
-from exporter.model import Kind, Labels, Metric, Verdict, Workload
+from exporter.model import Blame, Kind, Labels, Metric, Verdict, Workload
 from exporter.readings.series import Counters, Values
 from exporter.token_bucket import TokenBucket
 
@@ -50,16 +50,17 @@ def _reading(gpu: GpuEvidence, read_at: float) -> Reading:
     """The last one, even if the GPU has stopped answering since."""
     reading = {"time": read_at}
     for name, (metric, label, combine) in _VALUES.items():
-        values = gpu.readings.live(metric, gpu.read_began).items()
+        values = gpu.readings.live(metric, gpu.symptoms.read_began).items()
         if found := [value for labels, value in values if not label or label in labels]:
             reading[name] = round(combine(found), 3)
     return reading
 
 
-def _of_incident(address: str, incident: Incident, culprit: Workload | None, moment: Moment) -> Event:
+def _of_incident(address: str, incident: Incident, blame: Blame, moment: Moment) -> Event:
     message = f"{address} {_HAPPENED[incident.kind]}" + (" while no exporter ran" if incident.is_old else "")
     return new_event(incident.moment + moment.offset, address, incident.kind, message)._replace(
-        blamed=culprit,
+        blamed=blame.culprit,
+        only_client=blame.only_client,
         process=f"{incident.name} [{incident.pid}]" if incident.pid else "",
         lines=tuple(incident.lines),
     )
@@ -92,16 +93,16 @@ class GpuEvents:
         gpu: GpuEvidence,
         judgement: Judgement,
         notices: Sequence[Event],
-        culprits: Sequence[Workload | None],
+        blames: Sequence[Blame],
         moment: Moment,
     ) -> list[Event]:
-        """Call it once for each sample. `culprits` has one for each incident."""
+        """Call it once for each sample. `blames` has one for each incident."""
         address = gpu.symptoms.card.address
         verdict = judgement.verdict
         events = [self._completed(notice, gpu, verdict) for notice in notices]
-        for incident, culprit in zip(gpu.symptoms.incidents, culprits, strict=True):
+        for incident, blame in zip(gpu.symptoms.incidents, blames, strict=True):
             if self._allows(incident.kind, incident.count, moment.now):
-                event = _of_incident(address, incident, culprit, moment)
+                event = _of_incident(address, incident, blame, moment)
                 events.append(with_verdict(event, verdict) if incident.is_old else self._completed(event, gpu, verdict))
         for event in self._own_events(address, judgement, moment):
             events.append(self._completed(event._replace(lines=gpu.lines), gpu, verdict))
@@ -109,7 +110,7 @@ class GpuEvents:
             self._kept_at = moment.now
             self._readings += self._new_reading(gpu)
         self._last_holders = tuple(gpu.holders)
-        return events
+        return [event._replace(serial=gpu.serial, uuid=gpu.info.get("hw.gpu.uuid", "")) for event in events]
 
     def _own_events(self, address: str, judgement: Judgement, moment: Moment) -> Iterator[Event]:
         if judgement.new_errors and self._allows(EventKind.UNCORRECTED_ERROR, 1, moment.now):

@@ -7,7 +7,7 @@ from exporter.events import Event, EventKind, new_event
 from exporter.evidence.values import NodeEvidence
 from exporter.health.verdict import Judgement
 from exporter.history.gpu_events import OMISSION_SECONDS, GpuEvents
-from exporter.model import Fault, Workload
+from exporter.model import Blame, Fault
 from exporter.readings.series import Values
 
 
@@ -33,9 +33,9 @@ class NodeEvents:
         self,
         node: NodeEvidence,
         judgements: Mapping[str, Judgement],
-        culprits: Mapping[str, Sequence[Workload | None]],
+        blames: Mapping[str, Sequence[Blame]],
     ) -> Happenings:
-        """`culprits` has one for each incident of each GPU."""
+        """`blames` has one for each incident of each GPU."""
         moment = node.moment
         self._gpus = {address: self._gpus.get(address) or GpuEvents(gpu.labels) for address, gpu in node.gpus.items()}
         events = [notice for notice in node.notices if notice.gpu not in node.gpus]
@@ -45,8 +45,8 @@ class NodeEvents:
             if gpu.symptoms.past and self._gives_verdicts:
                 own.changes.recall(gpu.symptoms.past.faults)
             notices = [notice for notice in node.notices if notice.gpu == address]
-            events += own.tell(gpu, judgements[address], notices, culprits[address], moment)
-            if node.reads_log:
+            events += own.tell(gpu, judgements[address], notices, blames[address], moment)
+            if node.reads_log and not gpu.symptoms.is_passed_through:
                 own.count(gpu.symptoms.incidents, values, moment.time)
         if (missing := node.missing or 0) != self._missing:
             self._missing = missing

@@ -3,7 +3,8 @@
 from collections.abc import Mapping
 
 from exporter.evidence.values import GpuEvidence, NodeEvidence
-from exporter.health.verdict import Judgement, Memory
+from exporter.health.memory import Memory
+from exporter.health.verdict import Judgement
 from exporter.history.node_events import Happenings
 from exporter.model import Fault
 from exporter.store.saved_state import SavedGpu, SavedNode
@@ -20,11 +21,11 @@ def _saved(gpu: GpuEvidence, memory: Memory, faults: tuple[Fault, ...]) -> Saved
         serial=gpu.serial,
         faults=faults,
         since=memory.since,
-        unresponsive=memory.unresponsive,
-        has_hung=memory.has_hung,
+        unresponsive=memory.contacts.unresponsive,
+        has_hung=memory.contacts.has_hung,
         verdict=memory.saved(),
         baselines=gpu.readings.baselines(),
-        has_silence_lasted=memory.has_silence_lasted,
+        has_silence_lasted=memory.contacts.has_silence_lasted,
         memory_bytes=gpu.memory_bytes,
     )
 
@@ -49,15 +50,18 @@ class StateSaver:
         now, _, offset = node.moment
         facts = [(gpu.symptoms.card, gpu.serial, gpu.readings.counts, gpu.memory_bytes) for gpu in node.gpus.values()]
         silences = [each.verdict.silence for each in judgements.values()]
-        outline = (facts, silences, list(node.left_out), bool(node.log_place))
+        causes = [{ailment.cause for ailment in each.memory.ailments} for each in judgements.values()]
+        outline = (facts, silences, causes, list(node.kept_records), list(node.left_out), bool(node.log_place))
         has_counted = any(gpu.readings.has_counted for gpu in node.gpus.values())
         at_once = is_last or bool(happenings.events) or has_counted or outline != self._outline
         if not at_once and now - self._looked_at < _WRITE_SECONDS:
             return None
         self._outline = outline
         self._looked_at = now
-        read = (_saved(gpu, judgements[name].memory, happenings.known_faults[name]) for name, gpu in node.gpus.items())
-        gpus = (gpu for gpu in (*read, *node.saved_of_left_out) if gpu.card.device_id and not gpu.card.parent)
+        read: dict[str, SavedGpu] = {
+            name: _saved(gpu, judgements[name].memory, happenings.known_faults[name]) for name, gpu in node.gpus.items()
+        }
+        gpus = (gpu for gpu in {**read, **node.kept_records}.values() if gpu.card.device_id and not gpu.card.parent)
         saved = SavedNode(tuple(gpus), node.log_place)
         has_stepped = abs(offset - self._offset) > _CLOCK_STEP_SECONDS
         if not (at_once or has_stepped or saved != self._saved or now - self._saved_at > _LONGEST_SILENCE):

@@ -6,7 +6,7 @@ from exporter.model import Fault, Health, Verdict
 
 
 class VerdictChanges:
-    """Follows one GPU. Its first verdict is no change unless it has a fault."""
+    """Follows one GPU. Its first verdict is no change unless it has a fault, nor is a change of its driver."""
 
     def __init__(self) -> None:
         self._last: tuple[Health, tuple[Fault, ...]] | None = None
@@ -21,7 +21,7 @@ class VerdictChanges:
     def follow(self, address: str, verdict: Verdict, time: float) -> Event | None:
         last = self._last
         state, faults, why = verdict.state, verdict.faults, verdict.why
-        if last == (state, faults) or (last is None and state is Health.UNKNOWN):
+        if last == (state, faults) or (last is None and state is Health.UNKNOWN) or verdict.is_changing:
             return None
         self._last = (state, faults)
         before = self.known_faults

@@ -78,7 +78,11 @@ class Folder:
 
     def read(self, name: str) -> str:
         """Raises OSError."""
-        return read(self.prefix + name)
+        return self._text_of(self.prefix + name)
+
+    def _text_of(self, path: str) -> str:
+        """The simulator replaces this and not `read`, so that each read has a frame here (see `worker.call_watch`)."""
+        return read(path)
 
     def keep_open(self, name: str) -> Callable[[], str]:
         """`read` for one file that is read often, at a third of the system calls."""

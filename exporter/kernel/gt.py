@@ -1,10 +1,14 @@
 """A GPU's GTs, the blocks that have a clock of their own, as xe and i915 show them in sysfs."""
 
+import errno
 from collections import Counter
 from typing import NamedTuple
 
 from exporter.kernel.files import Folder
 from exporter.model import Card
+
+_MOST_REASONS = 4  # a GT that has no more than these may show them all
+_ALL_ONES_MHZ = "8517"  # 511 steps of 50/3 MHz, under xe and i915 alike
 
 
 class FileNames(NamedTuple):
@@ -69,6 +73,25 @@ class Gt(NamedTuple):
     files: FileNames
     domain: str  # gpu or media
     tile: int | None
+
+    @property
+    def has_clock(self) -> bool:
+        """A virtual function's has none, as its guest sees it."""
+        folder, _, name = self.files.actual.rpartition("/")
+        return name in (self.folder / (folder or ".")).names()
+
+
+class BusCheck:
+    """Tells a card that has fallen off the bus by its actual clock, whose nine bits are then all set."""
+
+    def __init__(self, gts: list[Gt]) -> None:
+        self._clocks = [gt.folder.keep_open(gt.files.actual) for gt in gts if gt.has_clock]
+
+    def reads_all_ones(self) -> bool:
+        try:
+            return any(read() == _ALL_ONES_MHZ for read in self._clocks)
+        except OSError:
+            return False
 
 
 def find(function: Folder, card: Card, *, tiled: bool) -> list[Gt]:
@@ -151,6 +174,8 @@ class ThrottleFiles:
         """None if the GT is not throttled. The list can be empty, for a reason without a name. Raises OSError."""
         if not self._folder.as_number(self._status, self._read_status()):
             return None
-        if self._listed_at_once and (listed := [*filter(self._files.get, self._folder.read("reasons").split())]):
-            return listed
-        return [reason for reason, name in self._files.items() if self._folder.number(name)]
+        listed = [*filter(self._files.get, self._folder.read("reasons").split())] if self._listed_at_once else []
+        found = listed or [reason for reason, name in self._files.items() if self._folder.number(name)]
+        if len(found) == len(self._files) > _MOST_REASONS:
+            raise OSError(errno.EIO, "every throttle reason is set, as in a register of all ones")
+        return found

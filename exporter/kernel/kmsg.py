@@ -23,6 +23,7 @@ class Record(NamedTuple):
     text: str  # with the kernel's escapes, such as \x0a
     device: str = ""  # the PCI address under which a driver logged it
     is_trusted: bool = True  # user space can write records too, but never with facility 0
+    lacks_device: bool = False  # for certain: a plain file may have lost that key
 
 
 class RecordParser:
@@ -90,8 +91,7 @@ class LogFile:
             return self._follow_rotation()
         records = self._parser.feed(chunk)
         if stat.S_ISCHR(self._mode):
-            # A driver's record always has its device. Without one, its first words may be a process's name.
-            return [record if record.device else record._replace(is_trusted=False) for record in records]
+            return [record._replace(lacks_device=not record.device) for record in records]
         return records
 
     def _follow_rotation(self) -> list[Record] | None:

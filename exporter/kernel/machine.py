@@ -1,9 +1,11 @@
-"""What tells one machine from another, and one boot from the next."""
+"""What tells one machine from another, one boot from the next, and one process from a later one with its PID."""
 
 import os
+import re
 from typing import NamedTuple
 
-from exporter.kernel import cgroup, files
+from exporter.kernel import cgroup, files, processes
+from exporter.kernel.sysfs import Sysfs
 
 
 class Machine(NamedTuple):
@@ -19,11 +21,26 @@ def this_machine(sysfs: str, procfs: str) -> Machine:
     )
 
 
-def owner_since(procfs: str, pid: int, seconds: float) -> str | None:
-    """Whose a process or thread is (see `cgroup.owner`), if it lives and had started by that time since the boot."""
+def release_numbers(release: str) -> tuple[int, ...]:
+    """The first two of what `uname -r` prints. Without any, it compares as the oldest."""
+    numbers = re.match(r"([0-9]+)\.([0-9]+)", release)
+    return tuple(map(int, numbers.groups())) if numbers else ()
+
+
+class LivingProcess(NamedTuple):
+    """The process or thread that has a PID now."""
+
+    owner: str  # see `cgroup.owner`
+    has_gpu: bool  # open
+
+
+def living_process(procfs: str, sysfs: Sysfs, pid: int, address: str, seconds: float) -> LivingProcess | None:
+    """None if there is none. One that started after that time since the boot is nobody's."""
     try:
         ticks = int(files.read(f"{procfs}/{pid}/stat").rpartition(")")[2].split()[19])
         owner = cgroup.owner(files.read(f"{procfs}/{pid}/cgroup"))
     except (OSError, IndexError, ValueError):
         return None
-    return owner if ticks / os.sysconf("SC_CLK_TCK") <= seconds else None
+    if ticks / os.sysconf("SC_CLK_TCK") > seconds:
+        return LivingProcess("", has_gpu=False)
+    return LivingProcess(owner, processes.has_open(f"{procfs}/{pid}", address, sysfs.address_of))

@@ -6,9 +6,9 @@ then writes there. The unbind's uevent comes after that, so the only defence is 
 """
 
 import os
-import re
 
 from exporter.kernel import seccomp
+from exporter.kernel.machine import release_numbers
 
 _FIRST_SAFE_RELEASE = (6, 16)
 _NAME_FROM_THE_FIX = b"PERF_EVENT_STATE_REVOKED"
@@ -17,8 +17,7 @@ _CHUNK_BYTES = 64 << 10
 
 def release_is_safe(release: str) -> bool:
     """`release` is as `uname -r` prints it."""
-    numbers = re.match(r"([0-9]+)\.([0-9]+)", release)
-    return numbers is not None and (int(numbers[1]), int(numbers[2])) >= _FIRST_SAFE_RELEASE
+    return release_numbers(release) >= _FIRST_SAFE_RELEASE
 
 
 def are_safe(sysfs: str) -> bool:

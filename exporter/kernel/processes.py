@@ -6,11 +6,13 @@ from itertools import islice
 from typing import NamedTuple
 
 from exporter.kernel import cgroup, fdinfo, files
+from exporter.kernel.files import Folder
 
 # A tenant can make any number of these, and each takes some of our memory.
 MOST_PROCESSES = 65_536
 MOST_DESCRIPTORS = 8192  # of GPUs, on the whole node
 MOST_OF_ONE_PROCESS = 1024
+MOST_THREADS = 1024  # of one process
 
 _YOUNG_SCANS = 3  # a new process is watched this many times in a row, because that is when it opens its GPU
 _GLANCE_SECONDS = 20.0  # an older one has its number of descriptors compared this often
@@ -161,9 +163,22 @@ class Processes:
                     process.size = -1  # closed, and perhaps opened again under another number
                 yield Holding((int(pid), birth), process.owner, text, process.followed)
 
+    def threads(self, pid: int) -> list[int]:
+        """The ids of a process's threads, or of those of a thread's process."""
+        return list(map(int, Folder(f"{self._procfs}/{pid}/task").some_names(MOST_THREADS)))
+
     def owner_of(self, pid: int) -> str:
         """Whose a process or thread is (see `cgroup.owner`). Raises OSError once it has ended."""
         return cgroup.owner(files.read(f"{self._procfs}/{pid}/cgroup"))
+
+
+def has_open(process: str, address: str, address_of: Callable[[int], str]) -> bool:
+    """Whether the process with that folder is seen to hold a GPU. This never waits for the GPU."""
+    try:
+        links = (f"{process}/fd/{number}" for number in _dri_descriptors(f"{process}/fd"))
+        return any(address_of(os.stat(link).st_rdev) == address for link in links)
+    except OSError:
+        return False
 
 
 def _of_gpus(folder: str, descriptors: Iterable[tuple[str, str]]) -> dict[str, str]:

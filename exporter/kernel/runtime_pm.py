@@ -12,6 +12,7 @@ class Sleep(NamedTuple):
 
     suspended: bool
     awake_seconds: float  # since it was bound
+    has_failed: bool = False  # to suspend or resume, after which the kernel refuses to try again
 
 
 def state(function: Folder, before: Sleep | None) -> Sleep | None:
@@ -20,7 +21,7 @@ def state(function: Folder, before: Sleep | None) -> Sleep | None:
         return before
     status = function.read_or("power/runtime_status")
     if status not in ("suspended", "suspending"):
-        return Sleep(False, 0.0) if status else None
+        return Sleep(False, 0.0, status == "error") if status else None
     return Sleep(True, _awake_seconds(function))
 
 

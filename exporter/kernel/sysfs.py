@@ -4,9 +4,11 @@ import contextlib
 import errno
 import fcntl
 import os
+import re
 
 from exporter.kernel import files, hwmon, landlock, pci
 from exporter.kernel.files import Folder
+from exporter.kernel.line_shapes import ADDRESS
 from exporter.model import Card
 
 DRM_DRIVERS = ("i915", "xe")
@@ -18,6 +20,11 @@ _WEDGE_PROBES = {
 _DISPLAY_CLASS = "0x03"
 _ACCELERATOR_CLASS = "0x12"
 _CRESCENT_ISLAND = range(0x674C, 0x6751)  # xe takes these device ids whatever their class
+
+
+def _slot(folder: str) -> str:
+    path = [name for name in os.path.realpath(folder).split("/") if re.fullmatch(ADDRESS, name)]
+    return "/".join([*path[:1], *(name.rpartition(":")[2] for name in path[1:])])
 
 
 class Sysfs:
@@ -80,7 +87,7 @@ class Sysfs:
             or device_id in _CRESCENT_ISLAND
             or files.link_name(f"{folder}/driver") in DRM_DRIVERS
         ):
-            return Card(address, device_id, parent=files.link_name(f"{folder}/physfn"))
+            return Card(address, device_id, parent=files.link_name(f"{folder}/physfn"), slot=_slot(folder))
         if kind.startswith(_ACCELERATOR_CLASS):
             raise ValueError("a GPU's driver may yet take it")
         return None
@@ -120,15 +127,26 @@ class Sysfs:
     def ports(self, card: Card) -> list[str]:
         """The addresses of the ports of the card's own switch, and of the port at the other end of its link."""
         above = os.path.realpath(f"{self._devices}/{card.address}").split("/")[-4:-1]
-        return above if pci.Link(self.folder(card)).has_port else []
+        return above if pci.has_port(self.folder(card)) else []
 
     def sensors(self, card: Card, kind: str) -> list[hwmon.Sensor]:
         return hwmon.sensors(self.folder(card), kind)
 
     def has_engine_counters(self, card: Card) -> bool:
-        """Whether the kernel driver offers perf events. i915 leaves the address out of an integrated GPU's name."""
-        offered = files.names(f"{self._root}/bus/event_source/devices")
-        return card.driver in offered or f"{card.driver}_{(card.parent or card.address).replace(':', '_')}" in offered
+        """
+        Whether the kernel driver offers perf events for engines.
+
+        i915 leaves the address out of an integrated GPU's name. With an old GuC, xe offers only other events.
+        """
+        sources = f"{self._root}/bus/event_source/devices"
+        name = f"{card.driver}_{card.address.replace(':', '_')}"
+        if card.driver == "xe":
+            return os.path.exists(f"{sources}/{name}/events/engine-active-ticks")
+        return not {card.driver, name}.isdisjoint(files.names(sources))
+
+    def crash_dumps(self) -> list[str]:
+        """The names of all that wait."""
+        return files.names(f"{self._root}/class/devcoredump")
 
     def crash_dump(self, card: Card) -> str:
         """The name of the crash dump that waits, or nothing. No name is used twice. The dump is not touched."""

@@ -102,6 +102,8 @@ class NodeHealth:
             else:
                 affected = event.holders if event.is_trouble else ()
                 pods = dict.fromkeys(affected, f"{what}. This pod held it, and may be affected")
+                if event.only_client:
+                    pods[event.only_client] = f"{what}. No process was named, but this pod was the GPU's only client"
             self._queue_all(event, REASONS[event.kind], f"GPU {event.text}"[:1000], pods)
 
     def report_job(self, job: Job) -> None:

@@ -7,7 +7,7 @@ from exporter.families import FAMILIES
 from exporter.families.base import OwnerUsage, Readings, Usage
 from exporter.families.device import INFO
 from exporter.families.health import FAULT
-from exporter.model import Fault, Kind, Labels, Metric, State, Status
+from exporter.model import PART, Fault, Kind, Labels, Metric, State, Status
 from exporter.readings.totals import CountTotal, FlowTotal
 from exporter.store.saved_state import Baseline
 from exporter.worker.protocol import Report, slow_period
@@ -19,7 +19,7 @@ _KEPT_PERIODS = 1.5  # a reading survives one miss, and goes with the second
 class Cell:
     """One reading or total of a GPU."""
 
-    __slots__ = ("expires", "labels", "metric", "rate", "slow", "total", "value")
+    __slots__ = ("expires", "labels", "metric", "rate", "slow", "total", "value", "whole")
 
     def __init__(self, metric: Metric, labels: Labels) -> None:
         self.metric = metric
@@ -28,6 +28,7 @@ class Cell:
         self.slow = False
         self.total: FlowTotal | CountTotal | None = None
         self.rate: Cell | None = None
+        self.whole: Cell | None = None  # of a part of a count
 
 
 class GpuReadings:
@@ -48,7 +49,7 @@ class GpuReadings:
         self._fault_numbers: dict[int, Fault] = {}
         self._last_usage: Usage | None = None
         self._last_time = 0.0  # of a report or a rest
-        self.counts = 0  # how many counters of events it has
+        self._counts: list[tuple[Cell, CountTotal]] = []
         self._recalled: list[Baseline] = []  # until their counters have been read
         self._may_have_restarted = False
 
@@ -123,18 +124,33 @@ class GpuReadings:
             self.usage.append(usage._replace(elapsed=elapsed, owners=owners, busiest={}))
 
     def _cell(self, metric: Metric, labels: Labels) -> Cell:
+        if PART in dict(labels):
+            return self._part(self._cell(metric, tuple(pair for pair in labels if pair[0] != PART)), labels)
         cells = self._cells.setdefault(metric, {})
         if labels not in cells:
-            cell = cells[labels] = Cell(metric, labels)
+            cell = Cell(metric, labels)
             if metric.kind is Kind.FLOW:
                 cell.total = FlowTotal(min(self.interval / 2, 0.3))
                 cell.rate = self._cell(metric.rate, labels) if metric.rate else None
             elif metric.kind is Kind.COUNT:
                 cell.total = CountTotal()
-                self.counts += 1
+                self._counts.append((cell, cell.total))
+            cells[labels] = cell
             if metric not in (INFO, FAULT):  # these are put together from more than the worker knows
                 self.published.append(cell)
         return cells[labels]
+
+    def _part(self, whole: Cell, labels: Labels) -> Cell:
+        if found := self._count(whole.metric, labels):
+            return found[0]
+        part = Cell(whole.metric, labels)
+        part.whole = whole
+        part.total = CountTotal()
+        self._counts.append((part, part.total))
+        return part
+
+    def _count(self, metric: Metric, labels: Labels) -> tuple[Cell, CountTotal] | None:
+        return next((each for each in self._counts if (each[0].metric, each[0].labels) == (metric, labels)), None)
 
     def _note_status(self, family: str, status: Status) -> None:
         if status.state == State.OK:
@@ -155,7 +171,6 @@ class GpuReadings:
 
     def _enter(self, readings: Readings, now: float, period: float) -> None:
         numbered = self._numbered
-        gains = self.gains
         expires = now + _KEPT_PERIODS * period
         reading: Any
         for number, reading in readings.items():
@@ -176,8 +191,12 @@ class GpuReadings:
             else:
                 gain = cell.total.gain(reading, now)
             if gain > 0:
-                cell.value += gain
-                gains[cell] = gains.get(cell, 0.0) + gain
+                self._gain(cell, gain)
+
+    def _gain(self, cell: Cell, gain: float) -> None:
+        cell = cell.whole or cell
+        cell.value += gain
+        self.gains[cell] = self.gains.get(cell, 0.0) + gain
 
     def add(self, metric: Metric, labels: Labels, amount: float, now: float) -> None:
         """Count something that the worker does not see, or take back what it has counted in this sample."""
@@ -188,15 +207,20 @@ class GpuReadings:
             self.gains[cell] = gain
 
     @property
+    def counts(self) -> int:
+        """How many counters of events it has."""
+        return len(self._counts)
+
+    @property
     def has_counted(self) -> bool:
         """Whether a counter of events has risen in this sample."""
         return any(gain and isinstance(cell.total, CountTotal) for cell, gain in self.gains.items())
 
     def baselines(self) -> tuple[Baseline, ...]:
         own = (
-            Baseline(cell.metric.name, cell.labels, cell.total.baseline)
-            for cell in self.published
-            if isinstance(cell.total, CountTotal) and cell.total.baseline is not None
+            Baseline(cell.metric.name, cell.labels, total.baseline)
+            for cell, total in self._counts
+            if total.baseline is not None
         )
         return (*own, *(() if self._may_have_restarted else self._recalled))
 
@@ -208,15 +232,13 @@ class GpuReadings:
     def catch_up(self) -> None:
         """Call it in each sample, after the reports."""
         for baseline in list(self._recalled):
-            cell = self.cells(_DECLARED[baseline.metric][0]).get(baseline.labels)
-            if cell and isinstance(cell.total, CountTotal) and cell.total.first is not None:
+            if (found := self._count(_DECLARED[baseline.metric][0], baseline.labels)) and found[1].first is not None:
+                cell, total = found
                 self._recalled.remove(baseline)
-                if gain := cell.total.gain_since(baseline.value, may_have_restarted=self._may_have_restarted):
-                    cell.value += gain
-                    self.gains[cell] = self.gains.get(cell, 0.0) + gain
+                if gain := total.gain_since(baseline.value, may_have_restarted=self._may_have_restarted):
+                    self._gain(cell, gain)
 
     def rediscovered(self) -> None:
         """The kernel driver has started afresh, and its counts with it."""
-        for cell in self.published:
-            if isinstance(cell.total, CountTotal):
-                cell.total.rediscovered = True
+        for _, total in self._counts:
+            total.rediscovered = True

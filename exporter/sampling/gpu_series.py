@@ -15,13 +15,22 @@ from exporter.sampling.own_metrics import FAMILY_STATUS, SAMPLE_DURATION, SAMPLE
 log = logging.getLogger(__name__)
 
 
-def _view(gpu: GpuEvidence, verdict: Verdict) -> GpuView:
-    families = {} if gpu.symptoms.is_gone else gpu.readings.statuses
+def view_of(gpu: GpuEvidence, verdict: Verdict) -> GpuView:
+    symptoms = gpu.symptoms
+    families = {} if symptoms.is_gone or symptoms.is_unbound else gpu.readings.statuses
     if not verdict.is_up and (verdict.is_unresponsive or gpu.read_at):  # what worked no longer does
         families = {
             name: status for name, status in families.items() if status.state != State.OK or FAMILIES[name].of_processes
         }
-    return GpuView(gpu.symptoms.card.address, gpu.info, verdict, families, tuple(gpu.holders), gpu.memory_bytes)
+    return GpuView(
+        symptoms.card.address,
+        gpu.info,
+        verdict,
+        families,
+        tuple(gpu.holders),
+        gpu.memory_bytes,
+        symptoms.is_passed_through,
+    )
 
 
 def _log_families(old: GpuView | None, new: GpuView) -> None:
@@ -53,7 +62,7 @@ class GpuSeries:
         self._duration = Series(SAMPLE_DURATION, own, time)
 
     def follow(self, gpu: GpuEvidence, verdict: Verdict, time: float) -> GpuView:
-        view = _view(gpu, verdict)
+        view = view_of(gpu, verdict)
         if self._view is None or view != self._view or gpu.is_suspended != self._is_suspended:
             _log_families(self._view, view)
             self._view = view

@@ -63,7 +63,7 @@ class NodeSampler:
             judgements = judge(symptoms, remembered, self._rules, node.moment, knows_past=node.knows_past)
             verdicts = {address: each.verdict for address, each in judgements.items()}
             bill = self._billing.charge(node, verdicts)
-            happenings = self._events.tell(node, judgements, bill.culprits)
+            happenings = self._events.tell(node, judgements, bill.blames)
             if bill.running is not None:
                 self._journal.record_jobs(bill.ended, bill.running)
             self._journal.record(happenings.events, self._saver.due(node, judgements, happenings))
@@ -83,8 +83,8 @@ class NodeSampler:
         interval = self._settings.interval
         skips = (
             now - node.moment.now + interval / 2 < min((_MOST_SKIPS + 1) * interval, _LONGEST_SKIPPING)
-            and all(each.verdict.state is Health.OK for each in judgements.values())
-            and not any(gpu.holders for gpu in node.gpus.values())
+            and all(judgements[address].verdict.state is Health.OK for address in node.read_gpus)
+            and not any(gpu.holders for gpu in node.read_gpus.values())
             and not self.gatherer.has_news(now)
         )
         if skips:

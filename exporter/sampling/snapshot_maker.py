@@ -11,7 +11,7 @@ from exporter.health.severities import SocketSeverities
 from exporter.model import ADDRESS, NODE, Labels, Metric, Snapshot, State, Status, Verdict
 from exporter.readings.series import Gauges, Values
 from exporter.sampling import own_metrics
-from exporter.sampling.gpu_series import GpuSeries
+from exporter.sampling.gpu_series import GpuSeries, view_of
 
 _WORKS = Status(State.OK)
 _SILENT = Status(State.FAILING, cause="it does not answer; the log says why")
@@ -51,20 +51,22 @@ class SnapshotMaker:
         """`others` are the series of the charges and the events."""
         settings = self._settings
         time = node.moment.time
+        read = node.read_gpus
         self._gpus = {
             address: self._gpus.get(address) or GpuSeries(gpu.labels, time, gives_verdicts=settings.gives_verdicts)
-            for address, gpu in node.gpus.items()
+            for address, gpu in read.items()
         }
         values = dict(others)
         stale: Values = {}
         views = []
-        for address, gpu in node.gpus.items():
+        for address, gpu in read.items():
             views.append(self._gpus[address].follow(gpu, verdicts[address], time))
             if self._reads_gpus:
                 holder = holder_labels(gpu.holders) if settings.holder_labels else ()
                 self._gpus[address].publish(values, stale, gpu, holder, node.moment)
         facts: list[tuple[Metric, Labels, float]] = [] if node.missing is None else [(MISSING, (), node.missing)]
-        advice = self._severities.advise(views) if self._severities else ()
+        passed_through = [view_of(gpu, verdicts[address]) for address, gpu in node.gpus.items() if address not in read]
+        advice = self._severities.advise([*views, *passed_through]) if self._severities else ()
         if self._severities:
             facts += [
                 (own_metrics.SOCKET_SEVERITY, ((ADDRESS, one.gpu.address),), float(one.severity)) for one in advice
@@ -83,7 +85,7 @@ class SnapshotMaker:
             gpus=tuple(views),
             problem=node.worker.problem,
             versions=versions,
-            read_at={address: gpu.read_at for address, gpu in node.gpus.items() if gpu.read_at},
+            read_at={address: gpu.read_at for address, gpu in read.items() if gpu.read_at},
             stale=stale,
             sources=sources,
             families=self._families,

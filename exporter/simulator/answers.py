@@ -63,6 +63,11 @@ def _has_telemetry(part: Part, now: float) -> bool:
     return bool(part.gpu.model.sensors) and not part.gpu.fault("telemetry_lost", now)
 
 
+def _time_share(part: Part) -> float:
+    """On xe, each function's clock runs only for its share of the time."""
+    return 1 / len(part.gpu.functions) if part.gpu.model.kernel == "xe" else 1
+
+
 def _microseconds() -> int:
     return time.monotonic_ns() // 1000
 
@@ -251,10 +256,14 @@ class Answers:
     def zesEngineGetActivity(self, part: Part, now: float, out: structs.EngineStats) -> None:
         """Ticks except on mainline i915. A group is its members' mean on xe, and their busiest on prelim."""
         kernel = part.gpu.model.kernel
-        seconds = [part.gpu.total((name, part.tile or 0), now) for name in part.detail]
+        apart = part.gpu.functions[1:] if kernel == "xe" else []  # it counts each function by itself
+        seconds = [
+            part.gpu.total((name, part.tile or 0), now) - sum(part.gpu.total((name, "vf", each), now) for each in apart)
+            for name in part.detail
+        ]
         unit = 1e6 if kernel == "i915" else TICKS
-        out.activeTime = int(unit * (max(seconds) if kernel == "prelim" else sum(seconds) / len(seconds)))
-        out.timestamp = int(unit * now)
+        out.activeTime = max(int(unit * (max(seconds) if kernel == "prelim" else sum(seconds) / len(seconds))), 0)
+        out.timestamp = int(unit * now * _time_share(part))
 
     def _errors(self, part: Part, now: float) -> dict[int, int]:
         kind = "corrected" if part.kind == ErrorType.CORRECTABLE else "uncorrected"
@@ -319,7 +328,7 @@ class Answers:
             {
                 "vfEngineType": engine.kind,
                 "activeCounterValue": int(TICKS * part.gpu.total((engine.detail[0], "vf", part.detail), now)),
-                "samplingCounterValue": int(TICKS * now),
+                "samplingCounterValue": int(TICKS * now * _time_share(part)),
             }
             for engine in parts.engines(part.gpu)
             if EngineGroup(engine.kind).name.endswith("SINGLE")

@@ -6,11 +6,13 @@ from typing import Any
 
 from exporter.families.base import Node
 from exporter.kernel import kmsg, perf_events
-from exporter.kernel.machine import Machine
+from exporter.kernel.machine import LivingProcess, Machine
 from exporter.kernel.sysfs import Sysfs
+from exporter.kernel.uevents import Uevents
 from exporter.simulator.cluster import SimulatedCluster
+from exporter.simulator.gpu import NEWEST_KERNEL
 from exporter.simulator.kernel import SimulatedSysfs
-from exporter.simulator.kernel_log import SimulatedLog
+from exporter.simulator.kernel_log import SimulatedLog, SimulatedUevents
 from exporter.simulator.worker import simulated_node
 from exporter.simulator.world import World
 from exporter.worker.protocol import Options
@@ -35,8 +37,7 @@ class SimulatedBackend:
         return True
 
     def perf_events_are_safe(self) -> bool:
-        release = self._world.spec.get("kernel")
-        return not release or perf_events.release_is_safe(release)
+        return perf_events.release_is_safe(self.kernel_release())
 
     def made_up_pods(self, labels: Sequence[str]) -> tuple[SimulatedCluster, SimulatedCluster]:
         cluster = SimulatedCluster(self._world, labels)
@@ -49,6 +50,14 @@ class SimulatedBackend:
         """Never the machine's own."""
         return SimulatedLog(self._world) if path == kmsg.STANDARD_PATH else kmsg.LogFile(path, self._machine.boot)
 
-    def owner_since(self, pid: int, seconds: float) -> str | None:
-        now = self._world.now()
-        return next((pod.owner_key for gpu in self._world.gpus for pod in gpu.pods(now) if pod.number == pid), None)
+    def kernel_release(self) -> str:
+        return str(self._world.spec.get("kernel", NEWEST_KERNEL))
+
+    def uevents(self) -> Uevents:
+        return SimulatedUevents(self._world)
+
+    def living_process(self, pid: int, address: str, seconds: float) -> LivingProcess | None:
+        world = self._world
+        _, index = world.functions.get(address, (None, None))
+        pods = (pod for gpu in world.gpus for pod in gpu.pods(world.now()) if pod.number == pid)
+        return next((LivingProcess(pod.owner_key, index in pod.gpus) for pod in pods), None)

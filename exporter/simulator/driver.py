@@ -57,7 +57,7 @@ class Driver:
                 if gpu.fault("crash", now := self._world.now(), "zesInit") and not gpu.fault("crash", now):
                     os.abort()
             now = self._world.now()
-            self._devices = [self._handle(Part(gpu)) for gpu in reversed(gpus) if not gpu.fault("unplug", now)]
+            self._devices = [self._handle(Part(gpu)) for gpu in reversed(gpus) if gpu.is_bound(now)]
         return Result.SUCCESS if self._devices else Result.ERROR_UNINITIALIZED
 
     def zesDriverGet(self, count: Any, array: Any) -> int:
@@ -115,4 +115,4 @@ class Driver:
             return Result.ERROR_SURVIVABILITY_MODE_DETECTED
         if gpu.fault("low_power", now, name) and name in ("zesTemperatureGetState", "zesMemoryGetBandwidth"):
             return Result.ERROR_DEVICE_IN_LOW_POWER_STATE
-        return Result.ERROR_UNKNOWN if gpu.fault("unplug", now) or gpu.fault("failing", now, name) else Result.SUCCESS
+        return Result.ERROR_UNKNOWN if not gpu.is_bound(now) or gpu.fault("failing", now, name) else Result.SUCCESS

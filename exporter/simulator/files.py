@@ -16,7 +16,7 @@ Tree = dict[str, Any]
 
 _TRANSFERS = {1: "2.5", 2: "5.0", 3: "8.0", 4: "16.0", 5: "32.0"}
 _CLASS_NUMBERS = {"rcs": "0", "bcs": "1", "vcs": "2", "vecs": "3", "ccs": "4"}
-_FUNCTION = "port/bridge/function"
+_FUNCTION = "host/port/bridge/function"
 _IDLE_AT_START = 100  # seconds
 # One of the out-of-tree i915's files for each type and category.
 _ERROR_FILES = {
@@ -50,13 +50,13 @@ class SimulatedFolder(Folder):
             found = found() if callable(found) else found
         return found
 
-    def read(self, name: str) -> str:
-        if (found := self._find(name)) is None:
-            raise OSError(errno.ENOENT, "No such file or directory", self.prefix + name)
+    def _text_of(self, path: str) -> str:
+        if (found := self._find(path.removeprefix(self.prefix))) is None:
+            raise OSError(errno.ENOENT, "No such file or directory", path)
         return str(found)
 
     def keep_open(self, name: str) -> Callable[[], str]:
-        return lambda: self.read(name)
+        return partial(self.read, name)
 
     def read_bytes(self, name: str) -> bytes:
         if isinstance(self._find(name), dict):
@@ -95,10 +95,11 @@ class GpuFiles:
                 for n in range(count * model.tiles)
             }
         if self._index != self._gpu.index:
-            return SimulatedFolder({"port": {"bridge": {"function": function}}})
+            return SimulatedFolder({"host": {"port": {"bridge": {"function": function}}}})
         function["power"] = self._power()
         if model.driver == "xe":
             function["tile0"] = {f"gt{number}": self._xe_gt(media=bool(number)) for number in range(2)}
+            function |= self._xe_health()
         else:
             card["gt"] = {f"gt{tile}": self._i915_gt(tile) for tile in range(model.tiles)}
         if model.kernel == "prelim":
@@ -107,7 +108,7 @@ class GpuFiles:
         if model.memory:
             function["hwmon"] = self._hwmon()
         port = self._port() if model.memory else {}
-        return SimulatedFolder({"port": port | {"bridge": {"function": function}}})
+        return SimulatedFolder({"host": self._aer("host") | {"port": port | {"bridge": {"function": function}}}})
 
     def _live(self, value: Callable[[float], float]) -> Callable[[], int]:
         """A file that the kernel has to ask the card for."""
@@ -144,6 +145,8 @@ class GpuFiles:
 
         def status() -> str:
             gpu.advance(self._clock())
+            if gpu.fault("sleep_failed", self._clock()):
+                return "error"
             return "suspended" if gpu.suspended else "active"
 
         return {
@@ -152,22 +155,51 @@ class GpuFiles:
             "runtime_suspended_time": partial(milliseconds, "suspended"),
         }
 
+    def _xe_health(self) -> Tree:
+        """A card has `gpu_health` only if the scenario uses it."""
+        gpu = self._gpu
+        files: Tree = {"devcoredump": {"data": self._crash_dump}}
+        if self._model.memory and not self._model.early_kernel:
+            files["auto_link_downgrade_status"] = lambda: int(gpu.fault("link_downgraded", self._clock()))
+        if any(event.get("fault") == "critical_health" for event in gpu.events):
+            files["gpu_health"] = lambda: "critical" if gpu.fault("critical_health", self._clock()) else "ok"
+        return files
+
+    def _crash_dump(self) -> str | None:
+        gpu = self._gpu
+        hangs = [event for event in gpu.events if event.get("incident") == "hang" and event["at"] <= self._clock()]
+        if not (hangs and gpu.dumps_name_processes):
+            return None
+        hang = max(hangs, key=lambda event: event["at"])
+        pid = gpu.process_of(hang)
+        process = f"python3 [{pid}]" if pid > 0 else "no process [0]"
+        reason = f"LR job cleanup, guc_id={gpu.queue_of(hang)}"
+        return f"**** Xe Device Coredump ****\nReason: {reason}\nUptime: {hang['at']:.9f}\nProcess: {process}\n"
+
+    def _aer(self, end: str) -> Tree:
+        """Linux 7.3 counts an advisory error twice."""
+
+        def count(kind: str) -> int:
+            return self._gpu.errors(kind, "pcie", None, self._clock(), end)
+
+        def correctable() -> str:
+            return f"NonFatalErr {count('advisory')}\nTOTAL_ERR_COR {count('corrected') + count('advisory')}"
+
+        def nonfatal() -> str:
+            return f"TOTAL_ERR_NONFATAL {count('uncorrected') + count('advisory') * (self._gpu.release >= (7, 3))}"
+
+        return {"aer_dev_correctable": correctable, "aer_dev_nonfatal": nonfatal, "aer_dev_fatal": "TOTAL_ERR_FATAL 0"}
+
     def _port(self) -> Tree:
         gpu = self._gpu
         generation, lanes = self._model.link
-
-        def errors(kind: str, total: str) -> str:
-            return f"TOTAL_ERR_{total} {gpu.errors(kind, 'pcie', None, self._clock())}"
-
         return {
             "vendor": "0x8086",
             "current_link_speed": f"{_TRANSFERS[generation]} GT/s PCIe",
             "max_link_speed": f"{_TRANSFERS[generation]} GT/s PCIe",
             "current_link_width": self._live(lambda _: gpu.lanes),
             "max_link_width": lanes,
-            "aer_dev_correctable": partial(errors, "corrected", "COR"),
-            "aer_dev_nonfatal": partial(errors, "uncorrected", "NONFATAL"),
-            "aer_dev_fatal": "TOTAL_ERR_FATAL 0",
+            **self._aer("card"),
         }
 
     def _throttle(self, tile: int, prefix: str) -> Tree:

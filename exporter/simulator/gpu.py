@@ -5,10 +5,13 @@ import time
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+from exporter.kernel.machine import release_numbers
 from exporter.simulator.integrals import Integrals, Rates
-from exporter.simulator.models import TASK_CLASSES, THROTTLE_BITS, Model
+from exporter.simulator.models import DRIVERLESS, KERNEL_REASONS, TASK_CLASSES, THROTTLE_BITS, Model
 from exporter.simulator.pods import Pod, Timetable, chance, made_up
 
+NEWEST_KERNEL = "7.3"
+ALL_ONES_MHZ = 8517
 MEDIA_MHZ = (400.0, 1500.0)
 JOULES_AT_START = 262144 - 3000  # so that a B-series card soon wraps
 PACKAGE_SHARE = 0.8  # of the card's energy
@@ -42,6 +45,13 @@ class SimulatedGpu:
         self.address = f"0000:{self.bus:02x}:00.0"
         own_serial = f"SIM{index:05}" if model.family == "pvc" else "unknown"
         self.serial: str = dict(enumerate(spec.get("serials", ()))).get(index, own_serial)
+        self.slot: str = dict(enumerate(spec.get("slots", ()))).get(index, "")
+        self.ports = (
+            f"0001:{self.bus:02x}:00.0",
+            f"0002:{self.bus:02x}:00.0",
+        )  # at the card's end of its link, and the host's
+        self.release = release_numbers(spec.get("kernel", NEWEST_KERNEL))
+        self.dumps_name_processes = self.release >= (6, 17)
         self._seed = spec["seed"]
         self.events = [event for event in spec["events"] if event["gpu"] == index]
         self._pods = None if pods is None else Timetable(pods)
@@ -83,7 +93,19 @@ class SimulatedGpu:
 
     def is_unreachable(self, now: float) -> bool:
         """Whether the kernel can't read it either."""
-        return bool(self._faults) and any(self.fault(name, now) for name in ("failing", "unplug", "survivability"))
+        return bool(self._faults) and any(self.fault(name, now) for name in ("failing", "survivability", *DRIVERLESS))
+
+    def is_bound(self, now: float) -> bool:
+        return not (self._faults and any(self.fault(name, now) for name in DRIVERLESS))
+
+    def process_of(self, event: dict[str, Any]) -> int:
+        """The PID of the event's pod, or -1. A pod that a hang has ended is the one that ran just before."""
+        pods = (pod for moment in (event["at"], event["at"] - 0.001) for pod in self.pods(moment))
+        return next((pod.number for pod in pods if pod.name == event.get("pod")), -1)
+
+    def queue_of(self, event: dict[str, Any]) -> int:
+        """xe's number for the queue that hangs in this event. Its own has 0."""
+        return next(number for number, each in enumerate(self.events, 1) if each is event)
 
     def degrees(self, tile: int, location: str) -> float:
         """An impossible temperature shows on every sensor as it is."""
@@ -93,7 +115,7 @@ class SimulatedGpu:
     def clocks(self, tile: int, *, media: bool = False) -> tuple[float, float]:
         """The actual and the requested MHz."""
         state = self.tiles[tile]
-        if media:
+        if media and state.mhz != ALL_ONES_MHZ:
             return (MEDIA_MHZ[bool(state.busy["vcs"])],) * 2
         return state.mhz, self.mhz_ranges[tile][1] if state.reasons else state.mhz
 
@@ -104,11 +126,11 @@ class SimulatedGpu:
     def plugged_at(self, now: float) -> float:
         """When it last came back, which starts its counts afresh."""
         return max(
-            (event["until"] for event in self._faults if event["fault"] == "unplug" and event["until"] <= now),
+            (event["until"] for event in self._faults if event["fault"] in DRIVERLESS and event["until"] <= now),
             default=0.0,
         )
 
-    def errors(self, kind: str, category: str, tile: int | None, now: float) -> int:
+    def errors(self, kind: str, category: str, tile: int | None, now: float, end: str = "card") -> int:
         """Those of the scenario, a few old ones, and now and then a corrected one if the pods are made up too."""
         since = self.plugged_at(now)
         count = sum(
@@ -117,6 +139,7 @@ class SimulatedGpu:
             if since <= event["at"] <= now
             and (event.get("error", {}).get("type"), event.get("error", {}).get("category")) == (kind, category)
             and tile in (None, event.get("tile", 0))
+            and event["error"].get("end", "card") == end
         )
         if (kind, category) == ("corrected", "cache") and not tile and not since:
             count += 3
@@ -132,6 +155,8 @@ class SimulatedGpu:
         self._counters.advance(now, self._changes, self._step)
 
     def _scripted(self, now: float, tile: int | None) -> dict[str, Any]:
+        if self.fault("off_bus", now):
+            return {"temperature": 255, "frequency": ALL_ONES_MHZ, "throttle": tuple(KERNEL_REASONS)}
         return {
             name: value
             for event in self._settings

@@ -25,20 +25,26 @@ class SimulatedSysfs(Sysfs):
 
     def cards(self) -> list[Card]:
         now = self._world.now()
-        return [
-            Card(
-                address,
-                gpu.model.device_id,
-                gpu.model.driver,
-                f"card{index}",
-                f"renderD{128 + index}",
-                "" if address == gpu.address else gpu.address,
-                gpu.fault("survivability", now),
-                1 + int(gpu.plugged_at(now) * 1000),
-            )
-            for address, (gpu, index) in self._world.functions.items()
-            if not gpu.fault("unplug", now)
-        ]
+        cards = (self._card(address, gpu, index, now) for address, (gpu, index) in self._world.functions.items())
+        return [card for card in cards if card]
+
+    def _card(self, address: str, gpu: SimulatedGpu, index: int, now: float) -> Card | None:
+        parent = "" if address == gpu.address else gpu.address
+        card = Card(address, gpu.model.device_id, parent=parent, slot="" if parent else gpu.slot)
+        is_bound = gpu.is_bound(now)
+        if not is_bound and (parent or gpu.fault("unplug", now)):
+            return None
+        if gpu.fault("vfio", now) or (parent and self._world.spec.get("guests")):
+            return card._replace(driver="vfio-pci")
+        if not is_bound:
+            return card
+        return card._replace(
+            driver=gpu.model.driver,
+            name=f"card{index}",
+            render=f"renderD{128 + index}",
+            survivability=gpu.fault("survivability", now),
+            generation=1 + int(gpu.plugged_at(now) * 1000),
+        )
 
     def telemetry(self) -> list[str]:
         return []
@@ -52,12 +58,17 @@ class SimulatedSysfs(Sysfs):
         return self._folders[card.address]
 
     def ports(self, card: Card) -> list[str]:
-        return []
+        return list(self._gpu(card).ports)
 
     def has_engine_counters(self, card: Card) -> bool:
         return not self._gpu(card).model.early_kernel
 
+    def crash_dumps(self) -> list[str]:
+        return []
+
     def crash_dump(self, card: Card) -> str:
+        if card.address not in self._world.functions:
+            return ""
         resets = self._gpu(card).errors("uncorrected", "reset", None, self._world.now())
         return f"devcd{resets}" if resets else ""
 
@@ -98,6 +109,9 @@ class SimulatedProcesses(Processes):
         for pod in gpu.running:
             if index in pod.gpus and self._are_visible:
                 yield Holding((pod.number, 0), pod.owner_key, "\n".join(_fdinfo(gpu, pod, address, now)), True)
+
+    def threads(self, pid: int) -> list[int]:
+        return [pid]
 
     def owner_of(self, pid: int) -> str:
         for gpu in self._world.gpus:

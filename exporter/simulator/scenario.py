@@ -70,6 +70,10 @@ def _release(text: str) -> str:
     return text
 
 
+def _recovery(text: str) -> str:
+    return values.choice(("vendor_specific", "none"))(text).replace("_", "-")
+
+
 def _call(text: str) -> str:
     if text not in FUNCTIONS and text != "sysfs":
         raise ValueError(f"{quoted(text)} is not a function that the exporter calls{nearest(text, FUNCTIONS)}")
@@ -87,7 +91,7 @@ def _timed(value: object, where: str, parsers: Parsers, required: tuple[str, ...
 def _read_file(path: str) -> dict[str, Any]:
     parsers: Parsers = {"node": _node, "seed": _number(0, 2**32, int), "vfs": _number(0, 7, int)}
     parsers |= {"boot": values.name, "first_bus": _number(1, 255 - MOST_GPUS, int), "serials": _serials}
-    parsers |= {"kernel": _release}
+    parsers |= {"kernel": _release, "slots": _serials, "guests": values.boolean}
     top = yamlfile.record(yamlfile.load(path), path, parsers, ("node",), ("pods", "events"))
     gpus = top["node"]
     vfs = top.get("vfs", 0)
@@ -96,7 +100,7 @@ def _read_file(path: str) -> dict[str, Any]:
         if not isinstance(top.get(key, []), list):
             raise UsageError(f"{path}: {key}: expected a list, each item after a '- '")
         lists[key] = [(item, f"{path}: {key}: item {number}") for number, item in enumerate(top.get(key, []), 1)]
-    return {key: top[key] for key in ("boot", "first_bus", "serials", "kernel") if key in top} | {
+    return {key: top[key] for key in ("boot", "first_bus", "serials", "slots", "kernel", "guests") if key in top} | {
         "gpus": gpus,
         "seed": top.get("seed", 0),
         "vfs": vfs,
@@ -126,13 +130,22 @@ def _pod(value: object, where: str, functions: int) -> dict[str, Any]:
 def _event(value: object, where: str, gpus: list[str]) -> dict[str, Any]:
     parsers: Parsers = {"gpu": _number(0, len(gpus) - 1, int), "tile": _number(0, 1, int)}
     parsers |= {"fault": values.choice(FAULTS), "call": _call, "delay": values.duration("0", "1h")}
-    parsers |= {"incident": values.choice(KERNEL_KINDS), "pod": values.name}
-    event: dict[str, Any] = _timed(value, where, parsers, ("gpu",), ("set", "error"))
+    parsers |= {"incident": values.choice(KERNEL_KINDS), "pod": values.name, "every": values.duration("1ms", "1h")}
+    parsers |= {"recovery": _recovery}
+    event: dict[str, Any] = _timed(value, where, parsers, ("gpu",), ("set", "error", "log"))
     model = MODELS[gpus[event["gpu"]]]
-    if event.keys().isdisjoint(("set", "error", "fault", "incident")):
-        raise UsageError(f"{where}: expected set, error, fault or incident")
-    if "pod" in event and event.get("incident") != EventKind.HANG:
-        raise UsageError(f"{where}: pod needs the incident hang")
+    if event.keys().isdisjoint(("set", "error", "fault", "incident", "log")):
+        raise UsageError(f"{where}: expected set, error, fault, incident or log")
+    if "pod" in event and event.get("incident") != EventKind.HANG and "log" not in event:
+        raise UsageError(f"{where}: pod needs the incident hang, or log")
+    if "log" in event:
+        event["log"] = lines = [event["log"]] if isinstance(event["log"], str) else event["log"]
+        if not (isinstance(lines, list) and all(isinstance(line, str) for line in lines)):
+            raise UsageError(f"{where}: log: expected a list of lines, each in quotes")
+    if "recovery" in event and event.get("fault") != "wedged":
+        raise UsageError(f"{where}: recovery needs the fault wedged")
+    if event.get("fault") in ("critical_health", "link_downgraded") and model.driver != "xe":
+        raise UsageError(f"{where}: fault: only xe tells of {event['fault']}")
     if "call" in event and "fault" not in event:
         raise UsageError(f"{where}: call needs a fault")
     if ("delay" in event) != (event.get("fault") == "slow"):
@@ -153,16 +166,21 @@ def _event(value: object, where: str, gpus: list[str]) -> dict[str, Any]:
         }
         event["set"] = yamlfile.record(event["set"], f"{where}: set", settable)
     if "error" in event:
-        kinds: Parsers = {"type": values.choice(("corrected", "uncorrected")), "category": values.choice(CATEGORIES)}
-        error = yamlfile.record(
-            event["error"], f"{where}: error", kinds | {"count": _number(1, 10**9, int)}, tuple(kinds)
-        )
-        counted = model.error_categories(error["type"]) + ("pcie",) + ("reset",) * (model.driver == "xe")
-        if error["category"] not in counted:
-            raise UsageError(
-                f"{where}: error: a {gpus[event['gpu']]} counts {error['type']} {', '.join(counted)} errors only"
-            )
-        event["error"] = {"count": 1} | error
+        event["error"] = _error(event["error"], f"{where}: error", gpus[event["gpu"]])
     elif event.get("incident") in (EventKind.HANG, EventKind.GT_RESET):  # RAS or a crash dump shows it too
         event["error"] = {"type": "uncorrected", "category": "reset", "count": 1}
     return event
+
+
+def _error(value: object, where: str, name: str) -> dict[str, Any]:
+    model = MODELS[name]
+    kinds: Parsers = {"type": values.choice(("corrected", "uncorrected", "advisory"))}
+    kinds |= {"category": values.choice(CATEGORIES)}
+    more: Parsers = {"count": _number(1, 10**9, int), "end": values.choice(("card", "host"))}
+    error = yamlfile.record(value, where, kinds | more, tuple(kinds))
+    if error["category"] != "pcie" and (error["type"] == "advisory" or "end" in error):
+        raise UsageError(f"{where}: only the category pcie has advisory errors and two ends")
+    counted = model.error_categories(error["type"]) + ("pcie",) + ("reset",) * (model.driver == "xe")
+    if error["category"] not in counted:
+        raise UsageError(f"{where}: a {name} counts {error['type']} {', '.join(counted)} errors only")
+    return {"count": 1} | error

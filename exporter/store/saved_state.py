@@ -8,7 +8,7 @@ ahead by `shift`.
 from typing import NamedTuple
 
 from exporter.events import Document
-from exporter.model import Card, Fault, Labels
+from exporter.model import Card, Cause, Fault, Labels
 
 
 class LogPlace(NamedTuple):
@@ -33,6 +33,15 @@ class Heat(NamedTuple):
     description: str
 
 
+class Ailment(NamedTuple):
+    """Trouble that lasts until something ends it (see `health.ailments`)."""
+
+    cause: Cause
+    moment: float  # of its last sign
+    why: str = ""
+    was_reset: bool = False  # since then
+
+
 class Baseline(NamedTuple):
     """A lifetime count of errors, or the name of the last crash dump."""
 
@@ -50,6 +59,7 @@ class SavedVerdict(NamedTuple):
     hot: tuple[Heat, ...] = ()
     error_strikes: Strikes = Strikes()
     wedge_strikes: Strikes = Strikes()
+    ailments: tuple[Ailment, ...] = ()
 
 
 class SavedGpu(NamedTuple):
@@ -90,7 +100,8 @@ def to_document(gpu: SavedGpu, shift: float) -> Document:
 
     verdict = gpu.verdict
     return {
-        "card": gpu.card._asdict(),
+        "card": {name: value for name, value in gpu.card._asdict().items() if name != "slot"},  # as 0.2 can read it
+        "slot": gpu.card.slot,
         "identity": dict(gpu.identity),
         "serial": gpu.serial,
         "faults": gpu.faults,
@@ -103,6 +114,7 @@ def to_document(gpu: SavedGpu, shift: float) -> Document:
         "hot": [heat._asdict() | {"sensor": dict(heat.sensor)} for heat in verdict.hot],
         "error_strikes": strikes(verdict.error_strikes),
         "wedge_strikes": strikes(verdict.wedge_strikes),
+        "ailments": [each._replace(moment=each.moment + shift)._asdict() for each in verdict.ailments],
         "baselines": [baseline._asdict() | {"labels": dict(baseline.labels)} for baseline in gpu.baselines],
         "has_silence_lasted": gpu.has_silence_lasted,
         "memory_bytes": gpu.memory_bytes,
@@ -110,13 +122,16 @@ def to_document(gpu: SavedGpu, shift: float) -> Document:
 
 
 def from_document(document: Document, shift: float) -> SavedGpu:
-    """Raises AttributeError, KeyError, TypeError or ValueError."""
+    """What 0.2 stored has no slot and no ailments. Raises AttributeError, KeyError, TypeError or ValueError."""
 
     def strikes(stored: Document) -> Strikes:
         return Strikes(tuple(each - shift for each in stored["moments"]), _shifted(stored["latest"], -shift))
 
     def baseline(metric: str, labels: Document, value: float | str) -> Baseline:
         return Baseline(str(metric), _labels(labels), value if isinstance(value, str) else float(value))
+
+    def ailment(cause: str, moment: float, why: str, was_reset: bool) -> Ailment:
+        return Ailment(Cause(cause), moment - shift, str(why), bool(was_reset))
 
     verdict = SavedVerdict(
         _shifted(document["error_at"], -shift),
@@ -127,9 +142,10 @@ def from_document(document: Document, shift: float) -> SavedGpu:
         ),
         strikes(document["error_strikes"]),
         strikes(document["wedge_strikes"]),
+        tuple(ailment(**each) for each in document.get("ailments", ())),
     )
     return SavedGpu(
-        Card(**document["card"]),
+        Card(**document["card"], slot=str(document.get("slot", ""))),
         _labels(document["identity"]),
         str(document["serial"]),
         tuple(map(Fault, document["faults"])),

@@ -11,6 +11,11 @@ log = logging.getLogger(__name__)
 _PASSED_THROUGH = ("vfio", "pci-stub", "pciback")  # in the names of drivers that keep a card for a virtual machine
 
 
+def _is_passed_through(card: Card) -> bool:
+    """A virtual function is read through its physical one, whoever has it."""
+    return not card.parent and any(word in card.driver for word in _PASSED_THROUGH)
+
+
 class Inventory:
     """The cards that sysfs shows now, and those that it has shown."""
 
@@ -19,8 +24,12 @@ class Inventory:
         self.sysfs = sysfs
         self._wanted = wanted
         self.known: dict[str, Card] = {}  # in address order, each as it last was while it worked
-        self.gone: set[str] = set()
-        self.left_out: dict[str, str] = {}  # why
+        self.gone: set[str] = set()  # from the bus
+        self.unbound: set[str] = set()  # on the bus, but without the kernel driver that it had
+        self.passed_through: set[str] = set()
+        self.unwanted: set[str] = set()
+        self.absent: set[str] = set()  # all of those
+        self.left_out: dict[str, str] = {}  # the passed through and the unwanted, each with the reason
         self.chosen: list[Card] = []
         self.hardware: Hashable = None  # differs whenever a new worker would find something else
         self.present: list[Card] = []
@@ -80,9 +89,11 @@ class Inventory:
         self.gone = {
             address for address, card in known.items() if (card.device_id or card.driver) and address not in present
         }
+        self.unbound = set()
         for address, card in present.items():
-            if address in known and known[address].render and not card.driver:
-                self.gone.add(address)  # its driver has let go of it
+            had_driver = address in known and (known[address].render or known[address].survivability)
+            if had_driver and not (card.render or card.survivability or _is_passed_through(card)):
+                self.unbound.add(address)
             else:
                 known[address] = card
         self.known = dict(sorted(known.items()))
@@ -90,12 +101,16 @@ class Inventory:
         indexes = {
             address: index for index, address in enumerate(a for a, card in self.known.items() if not card.parent)
         }
+        self.unwanted = set()
         for address, card in self.known.items():
             names = {address, card.parent, indexes.get(card.parent or address)}
             if self._wanted is not None and names.isdisjoint(self._wanted):
+                self.unwanted.add(address)
                 self.left_out[address] = "left out by --gpus"
-            elif not card.parent and any(word in card.driver for word in _PASSED_THROUGH):
+            elif address in present and _is_passed_through(card):
                 self.left_out[address] = f"bound to {card.driver}"
-        self.chosen = [card for address, card in self.known.items() if address not in {*self.left_out, *self.gone}]
+        self.passed_through = self.left_out.keys() - self.unwanted
+        self.absent = {*self.left_out, *self.gone, *self.unbound}
+        self.chosen = [card for address, card in self.known.items() if address not in self.absent]
         if self.known and (unmatched := set(self._wanted or ()) - self.known.keys() - set(indexes.values())):
             log.warning("--gpus names what this node does not have: %s", ", ".join(sorted(map(str, unmatched))[:8]))

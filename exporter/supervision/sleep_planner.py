@@ -51,6 +51,7 @@ class _Sleeper:
         self.card = card
         self.folder = folder
         self.suspended: bool | None = None
+        self.has_failed: bool | None = None
         self.reads = 0
         self.was_idle = False  # and answered, when it was last read
         self.drowsy_until = 0.0
@@ -62,7 +63,7 @@ class _Sleeper:
         self._awake_seconds: float | None = None  # its count when it was last seen asleep
 
     def look(self, *, at_settings: bool) -> None:
-        before = self._state
+        before = None if at_settings else self._state
         self._state = None
         if at_settings or not self.reads:
             self.may_suspend = runtime_pm.may_suspend(self.folder)
@@ -77,7 +78,8 @@ class _Sleeper:
     def has_slept(self, now: float) -> bool:
         """Whether it was asleep at the last look, and nothing but us has woken it since it last was."""
         state = self._state
-        self.suspended = state and state.suspended
+        self.has_failed = state and state.has_failed
+        self.suspended = state.suspended if state and not state.has_failed else None
         if not (state and state.suspended):
             self._awake_seconds = self._awake_seconds if now < self.drowsy_until else None
             return False
@@ -187,6 +189,9 @@ class SleepPlanner:
     def may_wake_all(self) -> bool:
         """Whether a new worker, which wakes every card, can start without breaking a card's rest."""
         return self.is_turn or Expectation.RESTING not in self.plan.values()
+
+    def has_sleep_failed(self, address: str) -> bool | None:
+        return self._sleepers[address].has_failed if address in self._sleepers else None
 
     def is_suspended(self, address: str) -> bool | None:
         return self._sleepers[address].suspended if address in self._sleepers else None

@@ -90,6 +90,8 @@ class Report(NamedTuple):
     own_trouble: str  # it is not alive because the worker lacks something
     asked_everything: bool  # else the driver had not started, or was kept from this GPU
     unchanged: tuple[str, ...]  # the families that were not read, because the card has slept
+    reads_all_ones: bool = False  # it is not alive because it has fallen off the bus
+    is_health_critical: bool = False  # in its firmware's own words
 
 
 class Reply(NamedTuple):

@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection
 from exporter.families.activity_evidence import clock_runs
 from exporter.families.base import SYSMAN, Device, Family, Reader, Readings
 from exporter.kernel import files
-from exporter.kernel.gt import Gt
+from exporter.kernel.gt import BusCheck, Gt
 from exporter.model import Expectation, Source, State, Status
 from exporter.worker.protocol import Report, slow_period
 from exporter.worker.sweep import StealableLock
@@ -55,6 +55,8 @@ class GpuReader:
         self._next_slow = 0.0
         self._was_alive = False
         self._gts: list[Gt] = []
+        self._bus = BusCheck([])
+        self._reads_all_ones = False
         self._read_at = 0.0
         self.passed_at = 0.0  # when it was last left asleep
         self._slept_seconds = 0.0  # since the last slow read
@@ -90,7 +92,10 @@ class GpuReader:
         device.rested_seconds = max(self.passed_at - self._read_at, 0.0) if self.samples else 0.0
         self._read_at = started
         asked_everything = not device.node.not_started and device.physical.address not in device.node.hidden
-        self._gts = self._gts or device.gts()
+        if not self._gts:
+            self._gts = device.gts()
+            is_read = not device.card.parent and any(entry.family.vital for entry in self._entries)
+            self._bus = BusCheck(self._gts if is_read else [])
         device.activity.begin(expectation, device.folder, self._gts)
         is_asleep = expectation is Expectation.ASLEEP_AND_DUE and self.samples > 1
         slow_values: Readings | None = {} if self._reads_slow_values(started, is_asleep=is_asleep) else None
@@ -100,8 +105,12 @@ class GpuReader:
         vital_states: set[State] = set()
         unchanged = []
         device.usage = device.client_load = None
+        device.is_health_critical = False
+        is_off_bus = self._reads_all_ones and self._bus.reads_all_ones()  # each call would only fill the kernel's log
         for entry in self._entries:
             family = entry.family
+            if is_off_bus and not family.of_processes:
+                continue
             if is_asleep and family.still_in_sleep and slow_values is None and State.OK in vital_states:
                 unchanged.append(family.name)
                 continue
@@ -125,7 +134,12 @@ class GpuReader:
         self._mark(0)
         first = self._defined
         self._defined = len(device.definitions)
-        alive = self._alive(vital_states)
+        # Asked last, since it may have fallen off while it was read.
+        self._reads_all_ones = is_off_bus or self._bus.reads_all_ones()
+        if self._reads_all_ones:
+            values, slow_values, unchanged, vital_states = {}, None, [], set()
+            self._next_slow = 0.0
+        alive = not self._reads_all_ones and self._alive(vital_states)
         self._duration = time.monotonic() - started
         self._slow_samples = self._slow_samples + 1 if self._duration > max(device.node.interval / 2, 0.5) else 0
         own_trouble = "" if alive else self._own_trouble()
@@ -148,6 +162,8 @@ class GpuReader:
             own_trouble=own_trouble,
             asked_everything=asked_everything,
             unchanged=tuple(unchanged),
+            reads_all_ones=self._reads_all_ones,
+            is_health_critical=device.is_health_critical,
         )
 
     def _reads_slow_values(self, now: float, *, is_asleep: bool) -> bool:
@@ -199,7 +215,7 @@ class GpuReader:
 
     @property
     def wants_polls(self) -> bool:
-        is_in_use = bool(self._polled) and self.device.activity.worked is not False
+        is_in_use = bool(self._polled) and self.device.activity.worked is not False and not self._reads_all_ones
         return is_in_use and not self._is_slow and time.monotonic() >= self._no_polls_until
 
     def poll(self) -> None:

@@ -4,12 +4,13 @@ import logging
 from collections.abc import Collection, Iterable, Iterator
 
 from exporter.clock import Moment
+from exporter.evidence.incidents import Incident
 from exporter.evidence.tenants import Holders, Tenants
 from exporter.evidence.tracked import whole_gpu
 from exporter.evidence.values import GpuEvidence
 from exporter.families import errors, power, throttle
 from exporter.families.engines import TASK
-from exporter.model import NAMESPACE, Fault, Labels, Metric, Verdict, Workload
+from exporter.model import NAMESPACE, Blame, Fault, Labels, Metric, Verdict, Workload
 from exporter.readings.gpu_readings import GpuReadings
 from exporter.readings.series import Counters, Gauges, Values
 from exporter.workloads import metrics
@@ -125,7 +126,7 @@ class Attribution:
         gpu.time = now
         gpu.looked = now if readings.usage else gpu.looked
         if not readings.is_waiting:  # a new worker's counters begin at its first reading, which waits for its start
-            gpu.reported = now if split.ratios else max(now, evidence.read_began)
+            gpu.reported = now if split.ratios else max(now, evidence.symptoms.read_began)
         return charges
 
     def _occupants(
@@ -145,9 +146,9 @@ class Attribution:
             gpu.unallocated.add(metrics.UNALLOCATED_TIME, (), until - gpu.time)
             gpu.time = gpu.reported = until
 
-    def culprit(self, address: str, pid: int, living_owner: str | None) -> Workload | None:
-        """See `Suspects.culprit`. Call it after `settle`."""
-        return self._gpus[address].suspects.culprit(pid, living_owner, self._tenants.directory) if pid else None
+    def blame(self, address: str, incident: Incident) -> Blame:
+        """Call it after `settle`."""
+        return self._gpus[address].suspects.blame(incident, self._tenants.directory)
 
     def charge_hang(self, address: str, workload: Workload, moment: Moment) -> None:
         gpu = self._gpus[address]

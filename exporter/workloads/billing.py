@@ -11,7 +11,7 @@ from exporter.evidence.tenants import Tenants
 from exporter.evidence.values import GpuEvidence, NodeEvidence
 from exporter.families import errors, frequency, throttle
 from exporter.jobs import Job
-from exporter.model import Verdict, Workload
+from exporter.model import Blame, Verdict
 from exporter.readings.series import Values
 from exporter.workloads.attribution import Attribution
 from exporter.workloads.charges import Prices
@@ -26,7 +26,7 @@ class Bill(NamedTuple):
     """What one sample has been charged to."""
 
     values: Values  # the series of workloads and namespaces, and of what is unallocated
-    culprits: Mapping[str, Sequence[Workload | None]]  # by address, one for each of the GPU's incidents
+    blames: Mapping[str, Sequence[Blame]]  # by address, one for each of the GPU's incidents
     ended: list[Job]
     running: list[Job] | None  # None while no records are kept
 
@@ -68,8 +68,8 @@ class Billing:
         if node.vacant_until:
             attribution.pass_vacant_time(node.vacant_until)
         book.recall(node.left_running, moment.now, has_rebooted=node.has_rebooted)
-        culprits = {}
-        for address, gpu in node.gpus.items():
+        blames = {address: [Blame()] * len(gpu.symptoms.incidents) for address, gpu in node.gpus.items()}
+        for address, gpu in node.read_gpus.items():
             verdict = verdicts[address]
             prices = self._prices_of(address, gpu, verdict)
             charges = attribution.settle(
@@ -78,15 +78,15 @@ class Billing:
             if keeps_jobs:
                 book.note(_gpu_sample(gpu, verdict, node, can_blame=can_blame), charges, gpu.holders, moment)
             incidents = gpu.symptoms.incidents
-            culprits[address] = [attribution.culprit(address, each.pid, each.owner) for each in incidents]
-            for incident, culprit in zip(incidents, culprits[address], strict=True):
+            blames[address] = [attribution.blame(address, incident) for incident in incidents]
+            for incident, (culprit, _) in zip(incidents, blames[address], strict=True):
                 if culprit and incident.kind in (EventKind.HANG, EventKind.CULPRIT):
                     attribution.charge_hang(address, culprit, moment)
                     book.blame(address, culprit)
         values = attribution.publish(moment)
         if not keeps_jobs:
-            return Bill(values, culprits, [], None)
-        return Bill(values, culprits, book.close_sample(moment.now, knows_holders=node.knows_holders), book.running())
+            return Bill(values, blames, [], None)
+        return Bill(values, blames, book.close_sample(moment.now, knows_holders=node.knows_holders), book.running())
 
     def _prices_of(self, address: str, gpu: GpuEvidence, verdict: Verdict) -> Prices:
         known = self._prices.get(address)

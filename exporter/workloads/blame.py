@@ -1,11 +1,12 @@
-"""Finds the workload behind a PID that the kernel has named, also after the process has ended."""
+"""Finds the workload behind an incident, also after its process has ended. In doubt it names nobody."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping, Sequence
 
+from exporter.evidence.incidents import Incident
 from exporter.families.base import Usage
 from exporter.kernel import cgroup
 from exporter.kubernetes.pods import Directory
-from exporter.model import Workload
+from exporter.model import Blame, Workload
 from exporter.workloads.usage import OTHER
 
 _KEPT_SAMPLES = 3  # and seconds, for which a process that has ended is remembered
@@ -16,13 +17,17 @@ class Suspects:
     """The processes that have lately had one GPU open, and the names of their owners."""
 
     def __init__(self) -> None:
-        self._owners: dict[int, tuple[str, int, float]] = {}  # by PID: its owner, and its last sample and time
+        self._owners: dict[
+            int, tuple[str, int, float]
+        ] = {}  # by PID or thread: its owner, and its last sample and time
         self._names: dict[str, Workload] = {}
         self._samples = 0
+        self._whole_samples = 0  # in a row, in which every client was seen
 
-    def note(self, reports: Iterable[Usage], names: Mapping[str, Workload | None], now: float) -> None:
+    def note(self, reports: Sequence[Usage], names: Mapping[str, Workload | None], now: float) -> None:
         """Call it once for each sample. `names` are by owner (see `cgroup.owner`)."""
         self._samples += 1
+        self._whole_samples = self._whole_samples + 1 if reports and all(each.complete for each in reports) else 0
         for report in reports:
             self._owners.update({pid: (owner, self._samples, now) for pid, owner in report.processes.items()})
         self._names.update({owner: name for owner, name in names.items() if name})
@@ -35,9 +40,19 @@ class Suspects:
             wanted = names.keys() | {owner for owner, _, _ in self._owners.values()}
             self._names = {owner: name for owner, name in self._names.items() if owner in wanted}
 
-    def culprit(self, pid: int, living_owner: str | None, directory: Directory | None) -> Workload | None:
-        """`living_owner` is whose the process was when its line was read. None unless it is a known workload's."""
-        owner = self._owners[pid][0] if living_owner is None and pid in self._owners else living_owner or ""
+    def blame(self, incident: Incident, directory: Directory | None) -> Blame:
+        if incident.is_nameless and not incident.is_old and self._whole_samples > 1:
+            owners = {owner for owner, _, _ in self._owners.values()}
+            return Blame(only_client=self._workload(owners.pop(), directory) if len(owners) == 1 else None)
+        if incident.is_blameless or not incident.pid:
+            return Blame()
+        client = self._owners[incident.pid][0] if incident.pid in self._owners else ""
+        if (living := incident.process) and living.owner != client:  # the PID may have been used again
+            client = living.owner if living.has_gpu else ""
+        return Blame(self._workload(client, directory))
+
+    def _workload(self, owner: str, directory: Directory | None) -> Workload | None:
+        """None unless it is a known one."""
         if owner.startswith(cgroup.JOB):
             return Workload(job=owner.removeprefix(cgroup.JOB))
         named = directory.container(owner.removeprefix(cgroup.CONTAINER)) if directory and owner else None

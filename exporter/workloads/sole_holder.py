@@ -3,7 +3,7 @@
 from collections.abc import Collection
 
 from exporter.families import clients, engines, memory
-from exporter.model import Metric, Need, Workload
+from exporter.model import Metric, Need, State, Workload
 from exporter.readings.gpu_readings import Cell, GpuReadings
 from exporter.workloads.usage import Split, Use
 
@@ -28,7 +28,7 @@ def with_sole_holder(
     (holder,) = holders
     status = readings.statuses.get(clients.FAMILY.name)
     is_seen = split.elapsed is not None and (holder in split.uses or any(use.general for use in split.uses.values()))
-    if is_seen or (status and status.need not in _LASTING):
+    if is_seen or (status and status.need not in _LASTING and status.state is not State.UNSUPPORTED):
         return split
     use = split.uses.get(holder, Use({}, None))
     sizes = readings.live(memory.USAGE, now).values()

@@ -98,7 +98,9 @@ def test_an_old_error_is_no_fault_and_one_from_an_absence_is_new_and_follows_its
         assert faults(settled(exporter)) == [(SECOND, "uncorrected_error")]
         assert exporter.scrape().sum("hw_errors_total", error_type="uncorrected") == 1
     with serve("max1550x2", boot="two", first_bus=4) as exporter:
-        assert first_verdicts(exporter) == [(THIRD, "uncorrected_error")]
+        known = exporter.until(lambda series: series.sum("hw_status") > series.sum("hw_status", hw_state="unknown"))
+        assert (SECOND, "uncorrected_error") not in faults(known)
+        exporter.until(lambda series: faults(series) == [(THIRD, "uncorrected_error")])
         eventually(lambda: kinds(exporter)[-2:] == ["moved", "moved"])
     with serve("max1550x2", boot="three", first_bus=4, serials=["SIM00000", "NEW"]) as exporter:
         exporter.until(lambda series: series.sum("hw_status", hw_state="ok") == 2)

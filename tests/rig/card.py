@@ -3,6 +3,7 @@
 import os
 import shutil
 import struct
+import tempfile
 from functools import cached_property
 from pathlib import Path
 
@@ -76,6 +77,9 @@ class Card:
         put(self.pci / "config", _pci_config(params["device_id"], 1, 1), 0o644)
         if not self.integrated:
             self._create_bridges()
+        self.bind(driver)
+
+    def bind(self, driver):
         (self.sys / "bus/pci/drivers" / driver).mkdir(parents=True, exist_ok=True)
         link(self.pci / "driver", self.sys / "bus/pci/drivers" / driver)
 
@@ -133,7 +137,7 @@ class Card:
     def announce(self):
         """Make the links by which the card is found."""
         for path, target in self._links().items():
-            if target.exists():
+            if target.exists() and not path.is_symlink():
                 link(path, target)
 
     def remove(self):
@@ -142,6 +146,17 @@ class Card:
         for folder in (self.root, self.pmu):  # at a stroke, as seen from inside
             if folder.exists():
                 shutil.rmtree(folder.rename(self.sys.parent / f"removed{self.index}"))
+
+    def remove_gpu(self):
+        """What an unbind takes away. The folder `drm` stays out of sight, so that the next one gets another inode."""
+        for path in [*reversed(self._links()), *(self.dri / name for name in self._nodes)]:
+            if path.parent != self.sys / "bus/pci/devices":
+                path.unlink(missing_ok=True)
+        (self.pci / "driver").unlink(missing_ok=True)
+        removed = Path(tempfile.mkdtemp(dir=self.sys.parent))
+        for folder in (self.pci / "drm", *self.pci.iterdir(), self.pmu):
+            if folder.is_dir() and folder.name != "power":
+                folder.rename(removed / folder.name)
 
     def _links(self):
         links = {self.sys / "class/intel_pmt" / folder.name: folder for folder in self.pmt}

@@ -158,9 +158,12 @@ class Rig:
 
     def plug(self, card, values=None, bar=1 << 35):
         """Make a card anew, with the profile's values and then `values`. `bar` is the size of its BAR 2."""
-        index, card = card, self.card(card)
-        self.unplug(index)
-        card.create_function(card.driver, bar)
+        self.unplug(card)
+        self.card(card).create_function(self.card(card).driver, bar)
+        self._start_gpu(card, values, bar)
+
+    def _start_gpu(self, index, values, bar):
+        card = self.card(index)
         card.create_gpu()
         start = {name: knob["value"] + index * knob.get("per_card", 0) for name, knob in card.knobs.items()}
         rates = {f"{name}/s": knob["rate"] for name, knob in card.knobs.items() if "rate" in knob}
@@ -181,11 +184,35 @@ class Rig:
             cells.store(card, table.PARAM, "present", 0)
             cells.set_idle(card, False)
 
+    def unbind(self, card):
+        """Take the kernel driver away. The PCI function stays on the bus all the while."""
+        self.card(card).remove_gpu()
+        with self.table() as cells:
+            cells.store(card, table.PARAM, "present", 0)
+            cells.set_idle(card, False)
+
     def bind_vfio(self, card):
         """Hand a card to a virtual machine: the PCI function stays, and the GPU goes."""
-        self.unplug(card)
-        self.card(card).create_function("vfio-pci")
-        self.card(card).announce()
+        self.unbind(card)
+        self.card(card).bind("vfio-pci")
+
+    def bind(self, card, values=None):
+        """Give a card that is on the bus to its kernel driver again, with the profile's values and then `values`."""
+        self.unbind(card)
+        self.card(card).bind(self.card(card).driver)
+        self._start_gpu(card, values, 1 << 35)
+
+    def add_functions(self, card, count):
+        """Turn on virtual functions, each in a virtual machine. Intel's driver is not told of them."""
+        card = self.card(card)
+        overwrite(card.pci / "sriov_numvfs", f"{count}\n".encode())
+        for number in range(1, count + 1):
+            function = card.pci.with_name(f"{card.bdf[:-1]}{number}")
+            for name in ("vendor", "device", "class"):
+                put(function / name, (card.pci / name).read_text().strip())
+            link(function / "physfn", card.pci)
+            link(function / "driver", card.sys / "bus/pci/drivers/vfio-pci")
+            link(card.sys / "bus/pci/devices" / function.name, function)
 
     def enter_survivability(self, card):
         """The firmware failed: xe keeps the PCI function for recovery, and makes no GPU of it."""
@@ -194,7 +221,7 @@ class Rig:
         put(self.card(card).pci / "survivability_mode", "Boot", 0o400)
         self.card(card).announce()
 
-    def crash_dump(self, card):
+    def crash_dump(self, card, header=""):
         """Leave a new devcoredump in place of the card's last one. The kernel numbers them across all devices."""
         card = self.card(card)
         counter = self.state / "dumps"
@@ -202,7 +229,7 @@ class Rig:
         counter.write_text(str(number))
         self.expire_crash_dump(card.index)
         dump = card.sys / f"devices/virtual/devcoredump/devcd{number}"
-        put(dump / "data", "**** Xe Device Coredump ****", 0o600)
+        put(dump / "data", f"**** Xe Device Coredump ****\n{header}", 0o600)
         link(dump / "failing_device", card.pci)
         link(card.sys / "class/devcoredump" / dump.name, dump)
         link(card.pci / "devcoredump", dump)

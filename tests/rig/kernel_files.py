@@ -87,9 +87,10 @@ def gt_knobs(card):
 
 
 def aer_knobs(card):
-    """The GPU's own function has no AER capability."""
+    """For the card's end of the link and the host's. The GPU's own function has no AER capability."""
     return {
-        f"aer.{severity}": {"value": 0, "to": [{"file": card.upstream / f"aer_dev_{severity}", "text": text}]}
+        f"aer.{end}{severity}": {"value": 0, "to": [{"file": port / f"aer_dev_{severity}", "text": text}]}
+        for end, port in (("", card.upstream), ("host.", card.upstream.parent))
         for severity, text in _AER.items()
         if not card.integrated
     }

@@ -61,7 +61,8 @@ class Node:
         gpu = self.feed.evidence(self.now, held, incidents)
         node = node_evidence(self.now, [gpu], left_running=self._left_running, **evidence)
         self._left_running = ()
-        self.values, self.culprits, ended, self.running = self.billing.charge(node, {ADDRESS: verdict})
+        self.values, blames, ended, self.running = self.billing.charge(node, {ADDRESS: verdict})
+        self.blames = blames[ADDRESS]
         self.ended += ended
         self.values = self.billing._attribution.publish(node.moment)  # a new counter shows 0 at first
         for series, value in self.values.items():

@@ -1,5 +1,7 @@
 """Run the exporter as its users do, and read what it serves."""
 
+import contextlib
+import itertools
 import json
 import os
 import socket
@@ -15,6 +17,7 @@ from prometheus_client.parser import text_string_to_metric_families
 
 ROOT = Path(__file__).resolve().parents[2]
 COMMAND = [sys.executable, "-m", "exporter"]
+_PORTS_GIVEN = itertools.count()
 
 
 class Series:
@@ -46,9 +49,12 @@ class Series:
 
 
 def free_port():
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return probe.getsockname()[1]
+    """Below the range from which the kernel gives ports to connections, and in this worker's own part."""
+    lowest = 12000 + 2000 * (int(os.environ.get("PYTEST_XDIST_WORKER", "gw9")[2:]) % 10)
+    while True:
+        with contextlib.suppress(OSError), socket.socket() as probe:
+            probe.bind(("127.0.0.1", lowest + (os.getpid() + next(_PORTS_GIVEN)) % 2000))
+            return probe.getsockname()[1]
 
 
 def eventually(check, timeout=20.0, pause=0.1):
@@ -72,10 +78,17 @@ def environment(extra=None):
     return {key: value for key, value in os.environ.items() if not key.startswith(ours)} | (extra or {})
 
 
+def _without_the_machine_s_log(arguments, env):
+    """A simulated node has a log of its own. A flag overrides the variable."""
+    is_simulated = "simulate" in f"{arguments} {env}".lower()
+    return environment(env if is_simulated else {"SYSMAN_EXPORTER_PATH_KMSG": ""} | (env or {}))
+
+
 def run(*arguments, env=None, prefix=(), timeout=60):
     """Run one command to its end."""
+    env = _without_the_machine_s_log(arguments, env)
     command = [*prefix, *COMMAND, *map(str, arguments)]
-    return subprocess.run(command, capture_output=True, text=True, env=environment(env), cwd=ROOT, timeout=timeout)
+    return subprocess.run(command, capture_output=True, text=True, env=env, cwd=ROOT, timeout=timeout)
 
 
 class Exporter:
@@ -86,9 +99,8 @@ class Exporter:
         self.url = f"http://127.0.0.1:{self.port}"
         self._log = tempfile.NamedTemporaryFile()  # noqa: SIM115 - closed in __exit__
         command = [*prefix, *COMMAND, "serve", f"--web.listen-address=127.0.0.1:{self.port}", *map(str, arguments)]
-        if not prefix and "simulate" not in f"{arguments} {env}".lower():  # those have no log but their own
-            env = {"SYSMAN_EXPORTER_PATH_KMSG": ""} | (env or {})
-        self.process = subprocess.Popen(command, stdout=self._log, stderr=self._log, env=environment(env), cwd=ROOT)
+        env = _without_the_machine_s_log(arguments, env)
+        self.process = subprocess.Popen(command, stdout=self._log, stderr=self._log, env=env, cwd=ROOT)
 
     def __enter__(self):
         try:

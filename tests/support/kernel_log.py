@@ -5,6 +5,8 @@ import time
 
 XE_RESET = "[drm] Tile0: GT0: Engine reset: engine_class=ccs, logical_mask: 0x1, guc_id={queue}, state=0x3"
 XE_TIMEOUT = "[drm] Tile0: GT0: Timedout job: seqno=9, lrc_seqno=9, guc_id={queue}, flags=0x0 in {name} [{pid}]"
+XE_OWN_JOB = "[drm] Tile0: GT0: Timedout job: seqno={count}, lrc_seqno={count}, guc_id=0, flags=0x73 in no process [-1]"
+XE_OWN_WARNING = "[drm] Tile0: GT0: Kernel-submitted job timed out"
 XE_FATAL = "[drm] *ERROR* [Hardware Error]: HEC FW Fatal uncorrectable-errors reported, bit[0] is set"
 
 

@@ -1,7 +1,7 @@
 """Feed the main process's parts with made-up reports, on a clock of the test's own."""
 
 from exporter.clock import Moment
-from exporter.evidence.tracked import TrackedGpu
+from exporter.evidence.tracked import TrackedGpu, Whereabouts
 from exporter.evidence.values import NodeEvidence, WorkerEvidence
 from exporter.families.base import Flow, OwnerUsage, Usage
 from exporter.model import Card
@@ -82,8 +82,7 @@ class Feed(Reports):
     def evidence(self, now, holders=(), incidents=()):
         """Of the last sample. `holders` may have their labels."""
         holders = holders if isinstance(holders, dict) else dict.fromkeys(holders, ())
-        quiet = {"is_gone": False, "is_stuck": False, "is_suspended": None, "why_unasked": ""}
-        return self.gpu.evidence(at(now), holders, incidents, (), **quiet)
+        return self.gpu.evidence(at(now), holders, incidents, (), (), Whereabouts(), is_suspended=None, why_unasked="")
 
 
 def select(values, metric, **labels):
@@ -98,7 +97,7 @@ def select(values, metric, **labels):
 
 def node_evidence(now, gpus, **fields):
     """Of a node at which all works."""
-    usual = {"left_out": {}, "saved_of_left_out": (), "missing": None, "vacant_until": None, "notices": ()}
+    usual = {"left_out": {}, "kept_records": {}, "missing": None, "vacant_until": None, "notices": ()}
     usual |= {"knows_past": True, "may_save": True, "left_running": (), "has_rebooted": False, "knows_holders": True}
     usual |= {"reads_log": False, "log_place": None, "lost_records": 0, "sources": ()}
     by_address = {gpu.symptoms.card.address: gpu for gpu in gpus}

@@ -14,8 +14,9 @@ SILENT = "unresponsive"
 
 def shown(text, settled):
     """The symptoms of those faults and no others."""
-    if text in ("unknown", "gone"):
-        return {"contact": None, "is_gone": text == "gone", "is_complete": settled}
+    if text in ("unknown", "gone", "unbound", "passed"):
+        where = {"is_gone": text == "gone", "is_unbound": text == "unbound", "is_passed_through": text == "passed"}
+        return {"contact": None, "is_complete": settled} | where
     reported = {fault: fault in text.split() for fault in Fault if fault != SILENT}
     return (cases.STUCK if SILENT in text else {}) | {"reported": reported, "is_complete": settled}
 
@@ -31,7 +32,11 @@ class Node:
         physical = (shown(text, settled) for text in gpus)
         verdicts = self._node.sample(now, *physical, **{name: shown(text, settled) for name, text in functions.items()})
         parents = {name: {"hw.parent": name[0]} for name in functions}
-        views = tuple(GpuView(name, parents.get(name, {}), verdict, {}, (), 0) for name, verdict in verdicts.items())
+        passed = {name for name, text in zip("abcdefgh", gpus, strict=False) if text == "passed"}
+        views = tuple(
+            GpuView(name, parents.get(name, {}), verdict, {}, (), 0, name in passed)
+            for name, verdict in verdicts.items()
+        )
         self.usable = usable_condition_of(Snapshot(now, "node", {}, views)).status
         self.advice = {each.gpu.address: each for each in self._advisor.advise(views)}
         return [each.severity for each in self.advice.values()]
@@ -79,14 +84,26 @@ def test_the_only_gpu_of_a_node_is_withdrawn_like_any_other():
 
 
 @pytest.mark.parametrize("third", [SILENT, "unknown", "gone"])
-def test_when_no_gpu_answers_none_is_withdrawn_for_that(third):
+def test_when_no_gpu_answers_none_is_withdrawn_for_that_and_none_is_given_back(third):
     node = Node()
     node.sample(0, "ok", "ok", "ok")
     node.sample(5, SILENT, "ok", "ok")
     for now in (20, 200, 3600):
-        assert node.sample(now, SILENT, SILENT, third) == [UNKNOWN, UNKNOWN, FAILED if third == "gone" else UNKNOWN]
+        assert node.sample(now, SILENT, SILENT, third) == [WARNING, UNKNOWN, FAILED if third == "gone" else UNKNOWN]
         assert node.usable == ("False" if third == "gone" else "Unknown")
-    assert "suspected" in node.advice["a"].message
+    assert "suspected" in node.advice["b"].message
+
+
+def test_a_new_exporter_says_nothing_of_a_silent_node():
+    assert Node().sample(0, SILENT, SILENT) == []
+
+
+def test_a_card_is_ok_in_a_virtual_machine_unless_a_fault_is_remembered():
+    node = Node()
+    node.sample(0, "ok", "memory")
+    assert node.sample(5, "unbound", "unbound") == [UNKNOWN, WARNING]
+    assert node.sample(10, "passed", "passed") == [OK, WARNING]
+    assert Node().sample(0, "passed", settled=False) == [OK]  # which ends a taint that an earlier exporter has left
 
 
 def test_a_gpu_that_was_withdrawn_stays_so_when_the_rest_fall_silent():

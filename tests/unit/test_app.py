@@ -52,6 +52,7 @@ def test_putting_everything_together_starts_no_thread(tmp_path, monkeypatch):
     assert [type(service).__name__ for service in services] == [
         "PodWatcher",
         "LogWatch",
+        "UeventWatch",
         "Listener",
         "NodeHealth",
         "MetricPusher",
@@ -59,7 +60,7 @@ def test_putting_everything_together_starts_no_thread(tmp_path, monkeypatch):
         "StoredJournal",
         "Loop",
     ]
-    services[2].server_close()
+    services[3].server_close()
 
 
 @pytest.mark.parametrize(

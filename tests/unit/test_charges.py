@@ -9,6 +9,7 @@ from exporter.families import device, engines, errors, frequency, memory, power,
 from exporter.families.base import OwnerUsage
 from exporter.jobs import GpuUse
 from exporter.kernel.gpu_lines import GpuLine
+from exporter.kernel.machine import LivingProcess
 from exporter.model import Fault, Health, Need, State, Status, Verdict
 from exporter.workloads import metrics
 from exporter.workloads.metrics import BUSY_TIME, COST, ENERGY, FAILED_TIME, HELD_TIME, IDLE_COST, IDLE_TIME
@@ -274,9 +275,10 @@ def test_no_record_is_begun_before_the_store_has_been_read():
     assert node.running is None
 
 
-def incident(kind, pid=0, owner=None):
-    made = Incident(GpuLine(ADDRESS, "", 0), EventKind(kind), 0, is_old=False)
-    made.pid, made.owner = pid, owner
+def incident(kind, pid=0, owner=None, *, has_gpu=True, is_victim=False):
+    """`owner` is whose the process is, if it still lives."""
+    made = Incident(GpuLine(ADDRESS, "", 0, is_victim=is_victim), EventKind(kind), 0, is_old=False)
+    made.pid, made.process = pid, owner and LivingProcess(owner, has_gpu)
     return made
 
 
@@ -286,12 +288,48 @@ def test_a_hang_is_charged_to_its_culprit_alone_even_after_that_has_ended():
     assert select(node.values, metrics.HANGS) == [0, 0]
     incidents = [incident("hang", 7), incident("page_fault", 7), incident("hang"), incident("hang", 8)]
     node.step("b", {"b": 1}, incidents=[*incidents, incident("culprit", 9, "container:a")], reads_log=True)
-    assert node.culprits == {ADDRESS: [workload("a"), workload("a"), None, None, workload("a")]}
+    assert [each.culprit for each in node.blames] == [workload("a"), workload("a"), None, None, workload("a")]
     assert [select(node.values, metrics.HANGS, pod=name) for name in "ab"] == [[2], [0]]
     assert (select(node.values, metrics.ALLOCATION, pod="a"), select(node.values, metrics.ALLOCATION)) == ([], [1])
     assert [(job.gpus[ADDRESS].hangs, job.gpus[ADDRESS].gpu_hangs) for job in node.running] == [(2, 3), (0, 3)]
     node.step("b", {"b": 1}, incidents=[incident("hang", 9, "container:b")], reads_log=True)
     assert select(node.values, metrics.ALLOCATION, pod="b") == select(node.values, metrics.HANGS, pod="b") == [1]
+
+
+@pytest.mark.parametrize(
+    ("named", "culprit"),
+    [
+        (incident("hang", 7, "container:a", has_gpu=False), "a"),  # it is ending
+        (incident("hang", 9, "container:b"), "b"),  # it has only just opened the GPU
+        (incident("hang", 9, "container:b", has_gpu=False), None),
+        (incident("hang", 7, "container:b", has_gpu=False), None),  # a's PID is another's now
+        (incident("hang", 7, "container:a", is_victim=True), None),
+    ],
+)
+def test_only_a_process_that_had_the_gpu_and_hung_it_is_blamed(named, culprit):
+    node = Node()
+    node.step("ab", {"a": 1}, usage={"processes": {7: "container:a"}}, reads_log=True)
+    node.step("ab", {"a": 1}, incidents=[named], reads_log=True)
+    assert node.blames == [(culprit and workload(culprit), None)]
+
+
+@pytest.mark.parametrize(
+    ("earlier", "is_complete", "nameless", "only_client"),
+    [
+        ({}, True, incident("hang"), "a"),
+        ({}, True, incident("page_fault"), "a"),
+        ({}, True, incident("gt_reset"), None),
+        ({}, True, incident("hang", is_victim=True), None),
+        ({}, False, incident("hang"), None),
+        ({8: "container:b"}, True, incident("hang"), None),  # the hang may be what has ended that one
+        ({8: ""}, True, incident("hang"), None),
+    ],
+)
+def test_the_only_client_is_named_but_not_blamed(earlier, is_complete, nameless, only_client):
+    node = Node()
+    node.step("a", {"a": 1}, usage={"processes": {7: "container:a"} | earlier, "complete": is_complete}, reads_log=True)
+    node.step("a", {"a": 1}, usage={"processes": {7: "container:a"}}, incidents=[nameless], reads_log=True)
+    assert (node.blames, select(node.values, metrics.HANGS)) == ([(None, only_client and workload(only_client))], [0])
 
 
 @pytest.mark.parametrize(("reads_log", "sees_host_pids", "gpu_hangs"), [(False, True, None), (True, False, 0)])
@@ -321,7 +359,7 @@ def test_a_job_s_record_has_all_that_its_samples_have_shown():
 
     node = started()
     node.step("", report={"slow": {(device.INFO, ("hw.model", "B60")): 1}})
-    node.feed.gpu.notice_replacement()
+    node.feed.gpu.notice_replacement(0)
     labels = {"k8s.pod.uid": "u", "k8s.owner": "Job/train", "hw.gpu.team": "vision"}
     holders = {workload("a"): tuple(labels.items())}
     sample(5, 0.4, 9)

@@ -66,13 +66,13 @@ def test_an_index_keeps_its_gpu_when_another_vanishes(tree):
     assert A in inventory.left_out
 
 
-def test_a_gpu_that_vanishes_or_loses_its_driver_is_gone_until_it_returns(tree):
+def test_a_gpu_that_vanishes_is_gone_and_one_that_loses_its_driver_is_unbound(tree):
     inventory = Inventory(Sysfs(str(tree.root)), None)
     chosen(inventory)
     hardware = inventory.hardware
     shutil.rmtree(tree.devices / A)
     tree.bind(B, None)
-    assert (chosen(inventory, [A, B, C]), inventory.gone) == ([C], {A, B})
+    assert (chosen(inventory, [A, B, C]), inventory.gone, inventory.unbound) == ([C], {A}, {B})
     assert inventory.hardware != hardware
     tree.add(A, 7)
     tree.bind(B, "xe", 8)
@@ -84,6 +84,38 @@ def test_a_gpu_that_is_handed_to_a_virtual_machine_is_no_fault(tree):
     chosen(inventory)
     tree.bind(A, "vfio-pci")
     assert (chosen(inventory), inventory.gone, inventory.left_out) == ([B, C], set(), {A: "bound to vfio-pci"})
+
+
+def test_a_card_is_unbound_for_all_of_a_rebind_and_gone_if_it_leaves_a_virtual_machine_s_hands(tree):
+    inventory = Inventory(Sysfs(str(tree.root)), None)
+    chosen(inventory)
+    for driver in ("i915", None, "i915"):  # this tree gives i915 no DRM device, as in a removal or a probe
+        tree.bind(A, driver)
+        assert (chosen(inventory), inventory.unbound, inventory.count) == ([B, C], {A}, 3)
+    tree.bind(A, "vfio-pci")
+    assert (chosen(inventory), inventory.unbound, inventory.passed_through) == ([B, C], set(), {A})
+    shutil.rmtree(tree.devices / A)
+    assert (chosen(inventory), inventory.gone, inventory.left_out) == ([B, C], {A}, {})
+
+
+def test_a_slot_has_no_bus_number_below_the_root_port(tmp_path):
+    tree = Tree(tmp_path)
+    tree.add(A, 0)
+    real = tmp_path / "devices/pci0000:00/0000:00:01.0/0000:01:00.0/0000:02:01.0" / A
+    real.parent.mkdir(parents=True)
+    (tree.devices / A).rename(real)
+    (tree.devices / A).symlink_to(real)
+    assert Sysfs(str(tmp_path)).cards()[0].slot == "0000:00:01.0/00.0/01.0/00.0"
+
+
+def test_xe_has_engine_counters_only_with_their_event(tree):
+    sysfs = Sysfs(str(tree.root))
+    events = tree.root / "bus/event_source/devices/xe_0000_03_00.0/events"
+    events.mkdir(parents=True)
+    (events / "gt-c6-residency").touch()
+    assert not sysfs.has_engine_counters(sysfs.cards()[0])
+    (events / "engine-active-ticks").touch()
+    assert sysfs.has_engine_counters(sysfs.cards()[0])
 
 
 def test_a_virtual_function_follows_its_parent_and_goes_without_a_fault(tree):

@@ -7,6 +7,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from exporter.evidence.incidents import Incidents
+from exporter.evidence.line_context import LineContext
+from exporter.kernel import crash_dump
 from exporter.kernel.gpu_lines import read_line, without_names
 from exporter.kernel.kmsg import LogFile, Record, RecordParser
 from tests.support.kernel_log import XE_FATAL, XE_RESET, XE_TIMEOUT, record
@@ -48,7 +50,28 @@ LINES = [
     (I915 + "Catastrophic memory error in context a.out[77] (ccs0), following user pagefault @ 0x1", "page_fault", 77),
     (I915 + "GT1 [GT OTHER] Failed to reset chip", "reset_failed", 0),
     (I915 + "[Hardware Error]: GT0 detected L3 Double FATAL error", "hardware_error", 0),
+    (I915 + "Instruction error in context a.out[77] (ccs0)", "hang", 77),
+    (I915 + "Write access violation @ 0x7f00", "page_fault", 0),
+    (I915 + "GT0 [GUC COMMUNICATION] CT: fence 7 timed out", "firmware", 0),
+    (I915 + "[Hardware Info]: Its advisable to run HBM test/repair cycle to repair", "hardware_error", 0),
+    # Rarer ones
+    (XE + "[drm] *ERROR* Tile0: GT0: GuC: Uncorrectable local error! guc_id=4 class=ccs", "page_fault", 0),
+    (XE + "[drm] *ERROR* Tile0: GT0: GuC mmio request 0x4100: no reply 0x4100", "firmware", 0),
+    (XE + "[drm] Tile0: GT0: Suspend fence, guc_id=4, failed to respond", "firmware", 0),
+    (XE + "[drm] *ERROR* GT0: Force wake domain 0 failed to ack wake (-ETIMEDOUT) reg[0xdfc] = 0x0", "firmware", 0),
+    (XE + "[drm] *ERROR* GT0: Force wake domain 0: wake. MMIO unreliable (forcewake register", "hardware_error", 0),
+    (XE + "Unable to change power state from D3hot to D0, device inaccessible", "hardware_error", 0),
+    (XE + "AMC Alert: Thermal Trip", "wedged", 0),
+    (I915 + "[drm] *ERROR* CT: Received GuC exception notification!", "firmware", 0),
+    (I915 + "[drm] *ERROR* GT0: GUC: TLB invalidation response timed out for seqno 9", "firmware", 0),
+    (I915 + "[drm] *ERROR* GT0: rcs0 reset request timed out: {request: 00000001}", "reset_failed", 0),
+    (I915 + "[drm] *ERROR* render: MMIO unreliable (forcewake register returns 0xFFFFFFFF)!", "hardware_error", 0),
+    (I915 + "[drm] *ERROR* Lost access to MMIO BAR; all registers now read back as 0xFFFFFFFF!", "hardware_error", 0),
+    (f"Fence expiration time out i915-{GPU}:worker[900]:5e2!", "hang", 900),
+    (f"Fence expiration time out i915-{GPU}:[i915]:5e2!", "hang", 0),
     # No incidents
+    (I915 + "[drm] GT0: Resetting chip for Manually reset engine mask to ffffffffffffffff", None, 0),
+    (XE + "[drm] *ERROR* [Hardware Error]: Tile0 reported DEV_ERR_STAT_FATAL blank!", None, 0),
     (XE + "[drm] Tile0: GT0: reset done", None, 0),
     (XE + "[drm] Tile0: GT0: trying reset from guc_exec_queue_timedout_job [xe]", None, 0),
     (XE + "[drm] Tile0: GT0: Check job timeout: seqno=1, lrc_seqno=1, guc_id=2, not started", None, 0),
@@ -76,17 +99,59 @@ def test_only_an_uncorrected_hardware_error_is_one():
 
 
 @pytest.mark.parametrize(
-    ("words", "is_error"),
+    "words",
     [
-        ("Multiple Uncorrectable (Fatal) error message received from", True),
-        ("Uncorrected (Non-Fatal) error received:", True),
-        ("Correctable error message received from", False),
+        "[drm] *ERROR* [Hardware Error]: MIA Shutdown GSC NON_FATAL Error, GSC_HEC_UNCORR_ERR_STATUS:0x00000001",
+        "[drm] *ERROR* [Hardware Error]: CORRECTABLE: HEC Uncorrected FW FD Corruption error reported, bit[2] is set",
+        "[drm] [RAS]: Double-bit ECC error detected at sw address 0x1000",
     ],
 )
-def test_a_link_s_error_belongs_to_the_port_that_saw_it_and_makes_no_verdict(words, is_error):
-    found = line(f"pcieport 0000:00:01.0: AER: {words} 0000:01:00.0")
-    expected = ("0000:01:00.0", True) if is_error else ("0000:00:01.0", False)
-    assert (found.address, bool(found.shape), found.is_uncorrected) == (*expected, False)
+def test_each_driver_s_word_for_uncorrected_is_known(words):
+    assert line(XE + words).is_uncorrected
+
+
+PORT, CARD = "0000:00:01.0", "0000:01:00.0"
+
+
+@pytest.mark.parametrize(
+    ("words", "address", "meaning"),
+    [
+        (f"AER: Uncorrected (Non-Fatal) error received: {CARD}", CARD, "UNCORRECTED"),
+        (f"AER: Uncorrected (Fatal) error message received from {CARD}", CARD, "LINK_FATAL"),  # 6.1
+        ("AER: PCIe Bus Error: severity=Uncorrected (Fatal), type=Inaccessible, (Unregistered", PORT, "LINK_FATAL"),
+        (f"AER: Multiple Uncorrectable (Fatal) error message received from {CARD}", CARD, "LINK_FATAL"),  # 6.12
+        (f"AER: Uncorrectable (Non-Fatal) Error message received from {CARD}", CARD, "UNCORRECTED"),  # 7.3
+        (f"AER: Multiple Uncorrectable (Fatal) Error messages received, first one from {CARD}", CARD, "LINK_FATAL"),
+        ("AER: PCIe Bus Error: severity=Uncorrectable (Fatal) (Inaccessible)", PORT, "LINK_FATAL"),
+        ("DPC: containment event, status:0x1f01 source:0x0000", PORT, "LINK_FATAL"),
+        (f"DPC: containment event, status:0x1f05, ERR_FATAL received from {CARD}", PORT, "LINK_FATAL"),
+        ("AER: device recovery failed", PORT, "LINK_NOT_RECOVERED"),
+        ("AER: device recovery successful", PORT, "NONE"),
+        (f"AER: Correctable Error message received from {CARD}", PORT, "NONE"),
+        ("PCIe Bus Error: severity=Uncorrectable (Non-Fatal)", PORT, "NONE"),  # 7.3 says that of an advisory error
+    ],
+)
+def test_a_link_s_error_belongs_to_the_port_that_saw_it(words, address, meaning):
+    found = line(f"pcieport {PORT}: {words}")
+    assert (found.address, found.meaning.name, found.is_uncorrected) == (address, meaning, meaning != "NONE")
+
+
+@pytest.mark.parametrize(
+    ("text", "is_believed"),
+    [
+        (f"Fence expiration time out i915-{GPU}:worker[900]:5e2!", True),
+        (XE + "[drm] GT0: Kernel-submitted job timed out", True),
+        (f"i915: probe of {GPU} failed with error -5", True),
+        (f"[drm] Initialized i915 1.6.0 20201103 for {GPU} on minor 0", True),
+        # A process can be called "xe 0000:4d:00.0", and some of the kernel's lines begin with a process's name.
+        (XE + XE_FATAL, False),
+        (XE + "page allocation failure: order:4", False),
+        (XE + "[drm] GT0: Kernel-submitted job timed out [12]: segfault", False),
+    ],
+)
+def test_a_line_without_its_device_counts_only_if_the_kernel_logs_it_so(text, is_believed):
+    assert bool(read_line(Record(1, 0, text, lacks_device=True))) == is_believed
+    assert read_line(Record(1, 0, text, is_trusted=False, lacks_device=True)) is None
 
 
 @given(st.sampled_from(WORDS), st.integers(0, 40), st.sampled_from(["", " [1]", "[1]", r"\x0a"]))
@@ -97,6 +162,7 @@ def test_a_process_s_name_changes_neither_meaning_nor_pid(words, start, ending):
             f"{I915}[drm] GPU HANG: ecode 12:1:0, in {name} [42]",
             f"{I915}[drm] {name}[42] context reset due to GPU hang",
             f"{I915}{name}[42] context banned due to GPU hang",
+            f"Fence expiration time out i915-{GPU}:{name}[42]:5e2!",
         ):
             found = line(text)
             assert (found.shape.kind, found.pid, found.is_uncorrected) == ("hang", 42, False)
@@ -166,9 +232,9 @@ def test_a_file_that_is_emptied_or_replaced_is_read_from_its_start(tmp_path):
 
 
 def grouped(*texts, apart=0.01):
-    incidents = Incidents()
+    incidents, context = Incidents(), LineContext(logs_killed_jobs=False)
     for number, text in enumerate(texts):
-        incidents.add(line(text, number * apart), 0, 0)
+        incidents.add(context.correct(line(text, number * apart)), 0, 0)
     batch = incidents.take(9)
     return [(each.kind, each.pid, len(each.lines)) for each in batch.incidents], batch.resets[GPU]
 
@@ -183,6 +249,7 @@ def timeout(queue, pid):
 
 HANG, GUILTY = I915 + "GPU HANG: ecode 12:1:0, in x [{}]", I915 + "x[{}] context reset due to GPU hang"
 GT_RESET = XE + "[drm] GT{}: reset started"
+OLD_TIMEOUT = timeout(2, 7).replace("Tile0: ", "")  # as Linux 6.12 words it, which logs it for a killed job too
 
 
 @pytest.mark.parametrize(
@@ -197,6 +264,13 @@ GT_RESET = XE + "[drm] GT{}: reset started"
         ([HANG.format(7), I915 + "Resetting rcs0 for stopped heartbeat", GUILTY.format(7)], [("hang", 7, 3)], 1),
         ([HANG.format(7), HANG.format(8), GUILTY.format(7), GUILTY.format(8)], [("hang", 7, 2), ("hang", 8, 2)], 2),
         ([HANG.format(7), I915 + "Resetting chip for x", GUILTY.format(7)], [("hang", 7, 2), ("gt_reset", 0, 1)], 1),
+        ([f"Fence expiration time out i915-{GPU}:worker[7]:5e{n}!" for n in range(3)], [("hang", 7, 3)], 0),
+        ([OLD_TIMEOUT], [], 0),
+        ([OLD_TIMEOUT, XE + "[drm] Xe device coredump has been created"], [("hang", 7, 2)], 0),
+        ([reset(2).replace("Tile0: ", ""), OLD_TIMEOUT], [("hang", 7, 2)], 1),
+        ([timeout(2, 7)], [("hang", 7, 1)], 0),
+        ([XE + "[drm] GT0: Setting compute mode to 2", GT_RESET.format(0)], [], 0),
+        ([XE + "[drm] GT0: Setting compute mode to 2", *[GT_RESET.format(0)] * 2], [("gt_reset", 0, 1)], 1),
         ([GUILTY.format(7)] * 2, [("hang", 7, 1)] * 2, 2),
         ([XE + "[drm] Fault response: Unsuccessful -EINVAL"] * 50, [("page_fault", 0, 12)], 0),
     ],
@@ -217,6 +291,57 @@ def test_a_hang_waits_for_its_name_and_one_that_comes_later_is_no_second_hang():
     incidents.add(line(timeout(2, 7), 5), 5, 5)
     batch = incidents.take(6)
     assert ([(each.kind, each.pid) for each in batch.incidents], batch.resets) == ([("culprit", 7)], {})
+
+
+@pytest.mark.parametrize(
+    ("before", "is_blameless"),
+    [
+        ([GT_RESET.format(0)], True),
+        ([GT_RESET.format(1)], False),
+        ([XE + "[drm] GT0: Schedule disable failed to respond, guc_id=2", GT_RESET.format(0)], False),
+        ([XE + "[drm] GT0: Schedule disable failed to respond, guc_id=3", GT_RESET.format(0)], True),
+        ([XE + "[drm] GT0: Check job timeout: seqno=9, lrc_seqno=8, guc_id=2, not started"], True),
+    ],
+)
+def test_a_job_that_a_reset_has_ended_or_that_never_ran_is_blameless(before, is_blameless):
+    incidents, context = Incidents(), LineContext(logs_killed_jobs=False)
+    for text in (*before, timeout(2, 7)):
+        incidents.add(context.correct(line(text)), 0, 0)
+    assert incidents.take(9).incidents[-1].is_blameless == is_blameless
+
+
+def dump(process="python3 [7]", reason="Reason: LR job cleanup, guc_id=2\n", uptime=100.5):
+    start = f"**** Xe Device Coredump ****\n{reason}kernel: 6.17.13\nmodule: xe\nSnapshot time: 1798700000.000000001"
+    return crash_dump.parse(f"{start}\nUptime: {uptime:.9f}\nProcess: {process}\nPCI ID: 0xe211\nPCI revision: 0x00")
+
+
+@pytest.mark.parametrize(
+    ("header", "is_older", "pid"),
+    [
+        (dump(), False, 7),
+        (dump("x [1]\nProcess:  [7]"), False, 7),
+        (dump(reason="Reason: LR job cleanup, guc_id=3\n"), False, 0),
+        (dump("no process [7]"), False, 0),
+        (dump("x [7]", reason=""), False, 0),  # Linux 6.12 gives only the name
+        (dump(), True, 7),
+        (dump(uptime=50), True, 0),
+    ],
+)
+def test_a_dump_names_the_process_only_of_its_own_hang(header, is_older, pid):
+    incidents = Incidents()
+    incidents.add(line(reset(2), 100), 0, 0)
+    incidents.add_dump(GPU, header, 1, is_older=is_older)
+    assert [(each.kind, each.pid, each.name.isprintable()) for each in incidents.take(9).incidents] == [
+        ("hang", pid, True)
+    ]
+
+
+def test_a_late_dump_makes_no_second_hang():
+    incidents = Incidents()
+    incidents.add(line(reset(2)), 0, 0)
+    incidents.take(3)
+    incidents.add_dump(GPU, dump(), 5, is_older=False)
+    assert [(each.kind, each.pid, each.name) for each in incidents.take(6).incidents] == [("culprit", 7, "python3")]
 
 
 def test_a_flood_is_counted_in_full_and_kept_in_part():

@@ -38,3 +38,9 @@ def test_gpus_are_found_again(before, now, placed):
     serials = {card(word).address: word[1:].strip("*") for word in now.split()}
     found = place(remembered, list(map(card, now.split())), serials)
     assert {int(old[6]): int(new[6]) for old, new in found.items()} == placed
+
+
+def test_the_slot_tells_which_card_without_a_serial_number_has_gone():
+    remembered = [SavedGpu(Card(f"0000:0{bus}:00.0", 1, slot=slot)) for bus, slot in enumerate("abc", 1)]
+    present = [Card(f"0000:0{bus}:00.0", 1, slot=slot) for bus, slot in enumerate("bc", 1)]
+    assert place(remembered, present, {}) == {"0000:02:00.0": "0000:01:00.0", "0000:03:00.0": "0000:02:00.0"}

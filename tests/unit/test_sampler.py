@@ -8,11 +8,12 @@ import pytest
 from exporter.config.settings import Settings
 from exporter.events import EventKind, new_event
 from exporter.evidence.gatherer import Gatherer
+from exporter.evidence.signs import Sign, SignBook
 from exporter.evidence.tenants import Tenants
 from exporter.families import device, errors, health, memory
 from exporter.history.node_events import Happenings
 from exporter.history.state_saver import StateSaver
-from exporter.model import Workload
+from exporter.model import Cause, Workload
 from exporter.sampling.sampler import NodeSampler
 from exporter.store.database import Store
 from exporter.store.saved_state import Baseline, LogPlace
@@ -37,8 +38,11 @@ class Node:
             self.journal._folder.close()
         self.journal = manual_journal(self.folder, self.clock, boot)
         settings = Settings(idle_interval=0, health_error_hold=float("inf"), **settings)
+        self.signs = SignBook()
         tenants = Tenants(None, None, (), Workload(), "")
-        gatherer = Gatherer(settings, OPTIONS, self.sysfs, tenants, self.journal, None, self.crew, self.clock)
+        gatherer = Gatherer(
+            settings, OPTIONS, self.sysfs, tenants, self.journal, None, self.signs, self.crew, self.clock
+        )
         self.sampler = NodeSampler(settings, OPTIONS, gatherer, self.journal, self.clock)
         return self.sample()
 
@@ -150,8 +154,100 @@ def test_another_card_at_an_address_has_a_clean_record(node, restarts):
     assert verdicts[3] == "uncorrected_error"
     node.shows(FIRST, {CACHE: 1}, "B")
     assert (node.start() if restarts else node.sample())[3] == "ok"
-    assert node.told() == [f"{FIRST} is another card now, with a clean record"]
+    cards = "0xe211 with serial number B in place of 0xe211 with serial number A"
+    assert node.told() == [f"{FIRST} is another card now, with a clean record: {cards}"]
+    assert {event.serial for event in node.journal.published} == {"B"}
     assert (node.journal.published[0].gpu, node.journal.published[0].time) == (FIRST, node.clock.time())
+
+
+def with_an_error_on_the_first(node):
+    """Of the cards A and B. B has counted more than A, long ago."""
+    node.shows(SECOND, {CACHE: 9}, "B")
+    node.shows(FIRST, {CACHE: 0}, "A")
+    node.start()
+    node.shows(FIRST, {CACHE: 1}, "A")
+    assert node.sample() == {3: "uncorrected_error", 4: "ok"}
+
+
+@pytest.mark.parametrize("is_killed_meanwhile", [False, True])
+def test_cards_that_were_swapped_get_their_own_records_however_slowly_the_driver_starts(node, is_killed_meanwhile):
+    with_an_error_on_the_first(node)
+    node.crew.reports[FIRST] = {"readings": {CACHE: 9}, "asked_everything": False}
+    node.crew.reports[SECOND] = {"readings": {CACHE: 1}, "asked_everything": False}
+    assert node.start(boot="b") == node.sample(3600) == {3: "unknown", 4: "unknown"}
+    if is_killed_meanwhile:
+        assert node.start(boot="b") == {3: "unknown", 4: "unknown"}
+    node.shows(FIRST, {CACHE: 9}, "B")
+    assert (node.sample(), node.told()) == ({3: "ok", 4: "unknown"}, [f"{FIRST} was {SECOND}"])
+    node.shows(SECOND, {CACHE: 1}, "A")
+    assert (node.sample(), node.told()) == ({3: "ok", 4: "uncorrected_error"}, [f"{SECOND} was {FIRST}"])
+    assert node.start(boot="b") == {3: "ok", 4: "uncorrected_error"}
+
+
+def test_an_ack_reaches_a_record_that_waits_for_its_card(node):
+    with_an_error_on_the_first(node)
+    node.ack(FIRST)
+    for address in (FIRST, SECOND):
+        node.crew.reports[address] = {"readings": {}, "asked_everything": False}
+    node.start(boot="b")
+    node.shows(FIRST, {CACHE: 9}, "B")
+    node.shows(SECOND, {CACHE: 1}, "A")
+    assert node.sample() == {3: "ok", 4: "ok"}
+
+
+def test_the_card_that_has_gone_is_known_once_the_others_have_told_their_numbers(node):
+    with_an_error_on_the_first(node)
+    node.sysfs.present.pop()
+    node.crew.reports[FIRST] = {"readings": {}, "asked_everything": False}
+    assert node.start(boot="b") == {3: "unknown", 4: "gone"}
+    node.shows(FIRST, {CACHE: 9}, "B")
+    assert node.sample() == {3: "ok", 4: "gone uncorrected_error"}
+
+
+def test_in_the_same_boot_no_record_waits_for_the_driver(node):
+    with_an_error_on_the_first(node)
+    for address in (FIRST, SECOND):
+        node.crew.reports[address] = {"readings": {}, "asked_everything": False}
+    assert node.start() == {3: "uncorrected_error", 4: "ok"}
+
+
+def without_driver(bus, driver=""):
+    return card(bus, driver=driver, name="", render="", generation=0)
+
+
+@pytest.mark.parametrize("restarts", [False, True])
+def test_a_card_keeps_its_record_through_a_stay_in_a_virtual_machine_which_is_no_event(node, restarts):
+    with_an_error_on_the_first(node)
+    told = []
+    for driver, verdicts in (("", {3: "uncorrected_error", 4: "unknown"}), ("vfio-pci", {})):
+        node.sysfs.present = [without_driver(3, driver), without_driver(4, driver)]
+        assert node.sample() == verdicts
+        told += node.journal.published
+    assert (node.start() if restarts else node.sample(86400)) == {}
+    node.sysfs.present = [card(3, generation=2), card(4, generation=2)]
+    assert (node.sample(), told + node.journal.published) == ({3: "uncorrected_error", 4: "ok"}, [])
+
+
+@pytest.mark.parametrize(("boot", "seconds"), [("a", 120), ("b", 600)])
+def test_a_card_without_its_driver_is_unknown_for_a_while_and_then_gone(node, boot, seconds):
+    node.start()
+    node.sysfs.present[1] = without_driver(4)
+    assert [node.start(boot=boot)[4], node.sample(seconds - 1)[4], node.journal.published] == ["unknown", "unknown", []]
+    assert [node.sample(1)[4], node.start(boot=boot)[4]] == ["gone", "gone"]
+    node.sysfs.present[1] = card(4)  # a new boot can give it the same generation
+    assert node.sample()[4] == "ok"
+
+
+@pytest.mark.parametrize(
+    ("cause", "fault", "after_reboot"), [("no progress", "wedged", "ok"), ("bad memory", "memory", "memory")]
+)
+def test_what_only_the_log_has_said_is_stored(node, cause, fault, after_reboot):
+    node.start()
+    node.signs.add(FIRST, Sign(Cause(cause), node.clock.now, "in these words"))
+    assert [node.sample()[3], node.start()[3], node.snapshot.gpus[0].verdict.why] == [fault, fault, "in these words"]
+    assert node.start(boot="b")[3] == after_reboot
+    node.ack(FIRST)
+    assert node.sample()[3] == "ok"
 
 
 def test_the_past_of_a_gpu_that_is_not_read_is_kept(node):

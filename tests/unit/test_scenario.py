@@ -74,7 +74,7 @@ def test_no_pods_differs_from_made_up_pods(load):
         ("pods: [{name: a, gpus: 0, load: nan}]", "expected a number from 0 to 1"),
         ("pods: [{name: a, gpus: 0, memory: lots}]", "expected a size"),
         ("pods: [{name: a, gpus: 0, owner: chat}]", "such as Deployment/chat"),
-        ("events: [{gpu: 0}]", "expected set, error, fault or incident"),
+        ("events: [{gpu: 0}]", "expected set, error, fault, incident or log"),
         ("events: [{gpu: 0, at: 9s, until: 5s, fault: hang}]", "until has to be later than at"),
         ("events: [{gpu: 0, tile: 1, fault: hang}]", "a b60 has only tile 0"),
         ("events: [{gpu: 0, fault: hung}]", "did you mean hang?"),

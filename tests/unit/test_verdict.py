@@ -7,17 +7,19 @@ import pytest
 
 from exporter.events import EventKind
 from exporter.evidence.incidents import Incident
+from exporter.evidence.signs import Sign
 from exporter.evidence.values import Contact, Symptoms
-from exporter.health.faults import ACTIONS, MEANINGS, action_of, describe
+from exporter.health.faults import ACTIONS, MEANINGS, describe, gravest
 from exporter.health.verdict import Rules, judge
 from exporter.kernel.gpu_lines import GpuLine
-from exporter.model import Card, Fault, Verdict
+from exporter.kernel.line_shapes import Meaning, Shape
+from exporter.model import NOT_YET_BOUND, Card, Cause, Fault, Verdict
 from exporter.store.saved_state import SavedGpu
 from tests.support.readings import EPOCH, at
 
 HOUR, DAY = 3600, 86400
 RULES = Rules(interval=5, hang_seconds=10, error_hold=1800, gives_verdicts=True)
-CARD = Card("a", 0xE211, "xe", generation=1)
+CARD = Card("a", 0xE211, "xe", "card0", "renderD128", generation=1)
 CORE, VRAM = (("hw.sensor_location", "gpu"),), (("hw.sensor_location", "memory"), ("hw.gpu.subdevice", "1"))
 
 # What a sample can show. Unless it says otherwise, the GPU has answered.
@@ -31,11 +33,15 @@ STUCK = {"contact": None, "is_stuck": True}
 GONE = {"contact": None, "is_gone": True}
 WEDGED, UNWEDGED = ({"reported": {Fault.WEDGED: holds}} for holds in (True, False))
 BAD_MEMORY, GOOD_MEMORY = ({"reported": {Fault.MEMORY: holds}} for holds in (True, False))
-ACK = {"is_acknowledged": True}
+ALL_ONES = {"contact": Contact.ALL_ONES}
+UNBOUND = {"contact": None, "is_unbound": True}
+IN_A_VM = {"contact": None, "is_passed_through": True, "card": Card("a", 0xE211, "vfio-pci")}
+BUSY = {"was_busy": True}
+ACK = {"ack": True}
 OTHER_MODEL = {"card": CARD._replace(device_id=0x56C0)}
 SURVIVING = {"card": CARD._replace(survivability=True), "contact": None}
 NEW_EXPORTER = {"exporter": "new"}  # it has what the last one saved at once
-REBOOTED = NEW_EXPORTER | {"has_restarted_since": True}
+REBOOTED = NEW_EXPORTER | {"has_restarted_since": True, "has_rebooted": True}
 UNAWARE = {"exporter": "unaware"}  # a new one, whose store is late
 STORE_READ = {"exporter": "recalls"}
 
@@ -49,6 +55,10 @@ def logged(kind, *, long_ago_at=None, uncorrected=False):
     return {"logged": (kind, long_ago_at, uncorrected)}
 
 
+def said(*signs):
+    return {"said": signs}
+
+
 def bound(generation):
     return {"card": CARD._replace(generation=generation)}
 
@@ -59,7 +69,7 @@ def degrees(value, *limits, sensor=CORE):
 
 ERROR, LOGGED_ERROR = error(), logged("hardware_error", uncorrected=True)
 HUNG, ALL_FAILED = "a call has not returned for 10 s", "all its calls have failed for 10 s"
-TWO_ERRORS, THREE_WEDGES = "2 uncorrected errors within 7 days", "3 wedges or failed resets within 7 days"
+TWO_ERRORS, THREE_WEDGES = "2 uncorrected errors within 7 days", "3 wedges within 7 days"
 
 # Each step is a time, what the sample shows, and the verdict: its faults, or else its state. Further fields may follow.
 # fmt: off
@@ -154,7 +164,7 @@ CASES = {
     "what was corrected, or what a tenant can cause, is no fault however often": [
         (hour * HOUR, shown, "ok") for hour, shown in enumerate(3 * [
             error(kind="corrected"), error("reset"), error("programming"), error("driver"), logged("hardware_error"),
-            *map(logged, ("hang", "gt_reset", "page_fault", "firmware"))])],
+            *map(logged, ("hang", "gt_reset", "page_fault", "firmware", "reset_failed"))])],
     "errors that follow each other within 3 minutes are one incident": [
         *((time, ERROR, "uncorrected_error") for time in (1000, 1180, 1360, 1540)), (DAY, WELL, "ok")],
     "two incidents in a week last until they are acknowledged": [
@@ -170,10 +180,10 @@ CASES = {
     "an error from an absence counts at its own time": [
         (DAY, logged("hardware_error", long_ago_at=HOUR, uncorrected=True), "uncorrected_error"),
         (7.5 * DAY, LOGGED_ERROR, "uncorrected_error")],
-    "three wedges or failed resets repeat, and each counts once": [
-        (HOUR, logged("wedged", long_ago_at=1), "ok"), (HOUR + 5, WEDGED, "wedged"), (5 * HOUR, WEDGED, "wedged"),
-        (5 * HOUR + 5, bound(2), "ok"), (5 * HOUR + 10, bound(2) | logged("reset_failed"), "ok"),
-        (5 * HOUR + 15, bound(2) | logged("wedged"), "wedged"),
+    "three wedges repeat, and each counts once": [
+        (HOUR, said(("wedged", 1)), "wedged"), (HOUR + 5, WEDGED, "wedged"), (5 * HOUR, WEDGED, "wedged"),
+        (5 * HOUR + 5, bound(2), "ok"), (5 * HOUR + 10, bound(2) | said("wedged"), "wedged"),
+        (5 * HOUR + 15, bound(2) | said("wedged"), "wedged"),
         (5 * HOUR + 20, bound(3) | WEDGED, "wedged repeated_faults", {"why": THREE_WEDGES}),
         (30 * DAY, bound(4) | WEDGED, "wedged repeated_faults"), (31 * DAY, bound(4) | ACK, "wedged")],
     "a wedge that has ended by itself counts when it returns": [
@@ -187,8 +197,8 @@ CASES = {
     "wedges count across exporters and reboots": [
         (0, WEDGED, "wedged"), (5, REBOOTED | WEDGED, "wedged"), (10, REBOOTED | WEDGED, "wedged repeated_faults")],
     "an ack does not end what the card has shown to this exporter too": [
-        (0, BAD_MEMORY | degrees(100, 100) | logged("wedged"), "wedged memory overheated"),
-        (5, NEW_EXPORTER | BAD_MEMORY | degrees(99) | logged("wedged"), "wedged memory overheated"),
+        (0, BAD_MEMORY | degrees(100, 100) | said("wedged"), "wedged memory overheated"),
+        (5, NEW_EXPORTER | BAD_MEMORY | degrees(99) | said("wedged"), "wedged memory overheated"),
         (10, ACK, "wedged memory overheated"), (15, NEW_EXPORTER, "wedged memory overheated"), (20, ACK, "ok")],
     "nor heat that began under this exporter": [
         (0, WELL, "ok"), (5, NEW_EXPORTER | degrees(100, 100), "overheated"), (10, ACK, "overheated")],
@@ -216,8 +226,70 @@ CASES = {
         (0, WELL, "ok"), (1000, UNAWARE | ERROR, "uncorrected_error"), (1170, ERROR, "uncorrected_error"),
         (1200, STORE_READ, "uncorrected_error", {"since": EPOCH + 1000}), (1340, ERROR, "uncorrected_error")],
     "wedges from before a late store count with those in it": [
-        (0, WEDGED, "wedged"), (5, bound(2) | WEDGED, "wedged"), (1000, UNAWARE | logged("reset_failed"), "unknown"),
-        (1005, STORE_READ, "wedged repeated_faults")],
+        (0, WEDGED, "wedged"), (5, bound(2) | WEDGED, "wedged"), (6, bound(3), "ok"),
+        (1000, UNAWARE | bound(3) | said("wedged"), "wedged"), (1005, STORE_READ | bound(3), "wedged repeated_faults")],
+    "trouble that has gone on is a wedge, whatever the card answers and however quiet it gets": [
+        (0, said(("no progress", 0, "first words")) | UNWEDGED, "wedged", {"action": "reset", "why": "first words"}),
+        (5, said(("no progress", 5, "others")), "wedged", {"why": "first words", "has_failed_for_good": True}),
+        (DAY, UNWEDGED | BUSY, "wedged"), (DAY + 5, NEW_EXPORTER | UNWEDGED, "wedged"), (DAY + 10, bound(2), "ok")],
+    "it also ends when the card works for its tenants a minute after a reset, or with an ack": [
+        (0, said("no progress", "reset") | BUSY, "wedged"), (59, BUSY, "wedged"), (60, WELL, "wedged"),
+        (65, NEW_EXPORTER | BUSY, "ok"), (HOUR, said("reset", "no progress"), "wedged"), (HOUR + 60, BUSY, "wedged"),
+        (HOUR + 65, ACK, "ok")],
+    "registers of all ones are no answer, and after the hang time it is gone": [
+        (0, WELL, "ok"), (5, ALL_ONES, "unknown", {"is_up": False, "why": "its registers read all ones"}),
+        (10, WELL, "ok"), (15, ALL_ONES, "unknown"), (20, ALL_ONES, "unknown"),
+        (25, ALL_ONES, "gone", {"action": "reboot", "why": "its registers read all ones"}),
+        (30, ALL_ONES | ACK, "gone"), (35, NEW_EXPORTER | NO_REPORT, "gone"), (40, KERNEL_ONLY, "ok")],
+    "a failed sleep lasts for as long as the kernel says so": [
+        (0, {"has_sleep_failed": True}, "gone"), (5, WELL, "gone"), (10, {"has_sleep_failed": False}, "ok")],
+    "a failed probe lasts until a driver has the card": [
+        (0, WELL, "ok"), (5, UNBOUND | said(("probe failed", 5, "the line")), "gone", {"why": "the line"}),
+        (HOUR, UNBOUND, "gone", {"why": "the line"}), (HOUR + 5, bound(2), "ok"),
+        (HOUR + 10, bound(2) | said("probe failed"), "ok")],
+    "a failed recovery is a failure only after a fatal error": [
+        (0, said("link lost"), "ok"), (5, said("link fatal"), "ok"), (126, said("link lost"), "ok"),
+        (200, said("link fatal"), "ok"), (260, said("link lost"), "gone"), (DAY, BUSY, "gone"),
+        (DAY + 5, bound(2), "ok")],
+    "the card's own word lasts until it is acknowledged": [
+        (0, said("bad memory"), "memory", {"action": "inspect", "state": "degraded"}),
+        (5, {"is_health_critical": True} | GOOD_MEMORY, "memory repeated_faults"),
+        (DAY, REBOOTED | said("started"), "memory repeated_faults"),
+        (DAY + 5, ACK | {"is_health_critical": True}, "repeated_faults", {"action": "inspect"}), (DAY + 10, ACK, "ok")],
+    "a wedge has the action that its cause calls for": [
+        (0, said("board hot", "wedged") | WEDGED, "wedged", {"action": "cool"}), (5, bound(2), "ok"),
+        (10, bound(2) | said("board halt", "wedged"), "wedged", {"action": "reboot"}), (15, bound(3), "ok"),
+        (20, bound(3) | said("wedged", "wedged firmware"), "wedged", {"action": "flash"})],
+    "an answer from before a wedge does not end it": [
+        (5, said("board hot") | UNWEDGED | {"read_began": 4}, "ok"), (10, NO_REPORT, "wedged", {"action": "cool"}),
+        (15, UNWEDGED, "ok"), (20, WELL, "ok")],
+    "nor does an ack, but a reset that the driver begins does": [
+        (0, said("wedged"), "wedged"), (5, ACK, "wedged"), (10, said("reset"), "ok")],
+    "signs count in their order": [
+        (0, said("wedged", "started"), "ok"), (5, bound(2), "ok"), (10, bound(3) | said("started", "wedged"), "wedged"),
+        (15, bound(3) | said("started", "wedged"), "wedged repeated_faults"), (20, bound(4), "wedged repeated_faults")],
+    "a wedge that a rebind has ended unannounced is over": [
+        (0, WELL, "ok"), (5, bound(2) | said("wedged"), "ok"), (10, NEW_EXPORTER | bound(3) | said("wedged"), "ok"),
+        (DAY, REBOOTED | ACK | bound(4), "ok"), (DAY + 5, REBOOTED | said("wedged"), "wedged")],
+    "a late store of another boot does not end a wedge of this one": [
+        (0, WELL, "ok"), (5, UNAWARE | said("wedged"), "wedged"),
+        (10, STORE_READ | {"has_restarted_since": True}, "wedged")],
+    "an ack covers what was logged before it, and the count that goes with that": [
+        (DAY, logged("hardware_error", long_ago_at=HOUR, uncorrected=True) | said(("bad memory", HOUR))
+         | {"ack": 2 * HOUR}, "ok"),
+        (DAY + 60, ERROR, "ok"), (DAY + 180, ERROR, "uncorrected_error")],
+    "but not what was logged after it": [
+        (DAY, logged("hardware_error", long_ago_at=3 * HOUR, uncorrected=True) | said(("bad memory", 3 * HOUR))
+         | {"ack": 2 * HOUR}, "uncorrected_error memory")],
+    "a change of driver is no fault and no silence": [
+        (0, FAILING, "unknown", {"is_changing": False}),
+        (5, UNBOUND | STUCK, "unknown", {"is_changing": True, "why": "it waits for its kernel driver"}),
+        (10, IN_A_VM, "unknown", {"why": "it is bound to vfio-pci"}), (DAY, IN_A_VM, "unknown"),
+        (DAY + 5, bound(2) | NO_REPORT, "unknown", {"is_changing": True}),
+        (DAY + 35, bound(2) | NO_REPORT, "unknown", {"is_changing": False}), (DAY + 40, bound(2), "ok")],
+    "a wedged card stays so until another driver has it": [
+        (0, WEDGED | degrees(100, 100), "wedged overheated"), (5, UNBOUND, "wedged overheated"),
+        (10, IN_A_VM, "unknown")],
     "a new GPU is settled once all has been asked, or it is gone or silent": [
         (0, {"is_complete": False}, "ok", {"is_settled": False}),
         (5, STUCK | {"is_complete": False}, "unresponsive", {"is_settled": True}),
@@ -233,17 +305,22 @@ class Step(NamedTuple):
     fields: dict = {}  # noqa: RUF012
 
 
-def symptoms(time, card=CARD, contact=Contact.ANSWERED, logged=None, **fields):
+def symptoms(time, card=CARD, contact=Contact.ANSWERED, logged=None, said=(), ack=False, **fields):
+    """`said` has the signs, each a cause or a cause and its time. `ack` is True, or the time at which it was made."""
     if logged:
         kind, long_ago_at, uncorrected = logged
-        line = GpuLine(card.address, "", 0, is_uncorrected=uncorrected)
+        line = GpuLine(card.address, "", 0, Shape(None, Meaning.UNCORRECTED, None) if uncorrected else None)
         fields["incidents"] = [Incident(line, EventKind(kind), long_ago_at or time, is_old=bool(long_ago_at))]
-    return Symptoms(card, [(time, contact)] if contact else (), **fields)
+    timed = (each if isinstance(each, tuple) else (each, time) for each in said)
+    fields["signs"] = [Sign(Cause(cause), *rest) for cause, *rest in timed]
+    fields["acknowledged_at"] = time if ack is True else ack or None
+    return Symptoms(card, [(time, contact)] if contact else (), **{"read_began": time} | fields)
 
 
-def saved(memory):
-    fields = {name: getattr(memory, name) for name in ("since", "unresponsive", "has_hung", "has_silence_lasted")}
-    return SavedGpu(CARD, verdict=memory.saved(), **fields) if memory else None
+def saved(memory, *, has_rebooted):
+    fields = {name: getattr(memory.contacts, name) for name in ("unresponsive", "has_hung", "has_silence_lasted")}
+    card = (memory.card or CARD)._replace(**{"generation": NOT_YET_BOUND} if has_rebooted else {})
+    return SavedGpu(card, verdict=memory.saved(), since=memory.since, **fields)
 
 
 def summary(verdict):
@@ -256,7 +333,8 @@ def test_a_case(case):
     for time, shows, expected, fields in (Step(*step) for step in CASES[case]):
         shows = dict(shows)
         if (exporter := shows.pop("exporter", None)) in ("new", "unaware"):
-            store, remembered = remembered and saved(remembered["a"]), {}
+            store = remembered and saved(remembered["a"], has_rebooted=shows.pop("has_rebooted", False))
+            remembered = {}
         if exporter:
             knows_past = exporter != "unaware"
             shows["past"] = (knows_past and store) or None
@@ -349,8 +427,8 @@ def test_with_the_family_health_off_it_is_only_decided_who_is_up():
 
 def test_each_fault_has_a_meaning_and_an_action_and_the_gravest_action_wins():
     assert set(ACTIONS) == set(MEANINGS) == set(Fault)
-    assert action_of([Fault.OVERHEATED, Fault.WEDGED]) == "reset"
-    assert action_of([Fault.GONE, Fault.REPEATED_FAULTS]) == "inspect"
+    assert gravest([ACTIONS[Fault.OVERHEATED], ACTIONS[Fault.WEDGED]]) == "reset"
+    assert gravest([ACTIONS[Fault.GONE], ACTIONS[Fault.REPEATED_FAULTS]]) == "inspect"
 
 
 def test_a_virtual_function_may_have_a_lower_address_than_its_gpu():

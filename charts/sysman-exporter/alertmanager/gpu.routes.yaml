@@ -56,7 +56,7 @@ inhibit_rules:
   # What comes with an uncorrected error.
   - source_matchers: ['alertname = "IntelGPUUncorrectedError"', 'severity != "info"']
     target_matchers:
-      - alertname =~ "IntelGPU(PCIeErrors|PCIeLinkNarrow|CorrectedErrorBurst|ResetOrProgrammingError|WorkloadHangs)"
+      - alertname =~ "IntelGPU(PCIe.*|CorrectedErrorBurst|ResetOrProgrammingError|WorkloadHangs)"
       - severity != "critical"
     equal: [cluster, k8s_node_name, pci_bdf]
   - source_matchers: ['alertname = "IntelGPUUncorrectedError"', 'severity != "info"']

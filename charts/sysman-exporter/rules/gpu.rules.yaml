@@ -323,7 +323,7 @@ groups:
           severity: warning
         annotations:
           summary: >-
-            GPU {{ $labels.pci_bdf }} on {{ $labels.k8s_node_name }} keeps failing, and needs inspection.
+            GPU {{ $labels.pci_bdf }} on {{ $labels.k8s_node_name }} keeps failing or calls itself unfit, and needs inspection.
             Held by
             {{- range printf `group by (k8s_namespace_name, k8s_pod_name)
             (hw_gpu_allocation{cluster=%q,k8s_node_name=%q,pci_bdf=%q})`
@@ -490,6 +490,28 @@ groups:
             The link has {{ $value }} lanes.
           runbook: docs/alerts.md#intelgpupcielinknarrow
           runbook_url: docs/alerts.md#intelgpupcielinknarrow
+          dashboard_url: >-
+            /d/sysman-node?var-node={{ urlquery $labels.k8s_node_name }}&var-gpu={{ $labels.pci_bdf }}
+            {{- with $labels.cluster }}&var-cluster={{ urlquery . }}{{ end }}
+
+      - alert: IntelGPUPCIeLinkUnstable
+        expr: |-
+          group by (cluster, k8s_node_name, pci_bdf) (hw_gpu_pcie_downgraded{hw_id=~".+:.+"} == 1)
+        keep_firing_for: 3m
+        labels:
+          severity: info
+        annotations:
+          summary: >-
+            GPU {{ $labels.pci_bdf }} on {{ $labels.k8s_node_name }} has an unstable PCIe link.
+            Held by
+            {{- range printf `group by (k8s_namespace_name, k8s_pod_name)
+            (hw_gpu_allocation{cluster=%q,k8s_node_name=%q,pci_bdf=%q})`
+            $labels.cluster $labels.k8s_node_name $labels.pci_bdf | query | sortByLabel "k8s_pod_name" }}
+            {{ .Labels.k8s_namespace_name }}/{{ .Labels.k8s_pod_name }}{{ else }} no pod{{ end }}.
+          description: >-
+            The card has fallen back from PCIe 5 to PCIe 4.
+          runbook: docs/alerts.md#intelgpupcielinkunstable
+          runbook_url: docs/alerts.md#intelgpupcielinkunstable
           dashboard_url: >-
             /d/sysman-node?var-node={{ urlquery $labels.k8s_node_name }}&var-gpu={{ $labels.pci_bdf }}
             {{- with $labels.cluster }}&var-cluster={{ urlquery . }}{{ end }}

@@ -10,7 +10,7 @@ What the values add up to, decided once. Use it as: $plan := include "sysman-exp
 {{- $podUsage := or $v.podUsage.enabled (eq $v.privileges "fdinfo") -}}
 {{- $capabilities := ternary (list "SYS_PTRACE" "DAC_READ_SEARCH") list $podUsage -}}
 {{- if and (eq $v.privileges "sysadmin") (ne $access "none") -}}
-{{- $capabilities = prepend $capabilities "SYS_ADMIN" -}}
+{{- $capabilities = concat (list "SYS_ADMIN" "NET_ADMIN") $capabilities -}}
 {{- end -}}
 {{- $monitor := toString $v.prometheus.monitor.enabled -}}
 {{- $podMonitor := $v.prometheus.podMonitor.enabled -}}

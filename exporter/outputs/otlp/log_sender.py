@@ -17,13 +17,27 @@ from exporter.outputs.otlp.settings import OtlpSettings
 from exporter.workloads import job_report
 
 _PREFIX = "hw.gpu.event."
-_FIELDS = ("process", "note", "state", "faults", "why", "action", "holders", "lines", "readings")
+_FIELDS = (
+    "process",
+    "note",
+    "state",
+    "faults",
+    "why",
+    "action",
+    "holders",
+    "lines",
+    "readings",
+    "only_client",
+    "serial",
+    "uuid",
+)
 
 
 def _record(event: Event) -> LogRecord:
     """The workload's attributes are those of the one that is blamed."""
     document = event.document()
     document["holders"] = [holder.name for holder in event.holders]
+    document["only_client"] = event.only_client and event.only_client.name
     attributes: dict[str, Any] = {"log.record.uid": event.id, "hw.gpu.event": event.kind, ADDRESS: event.gpu}
     attributes |= {_PREFIX + name: document[name] for name in _FIELDS}
     attributes |= dict(event.blamed.labels() if event.blamed else ())

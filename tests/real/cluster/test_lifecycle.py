@@ -13,7 +13,7 @@ from tests.support.exporter import eventually
 pytestmark = pytest.mark.usefixtures("cluster")
 
 # linux/capability.h
-DAC_READ_SEARCH, SYS_PTRACE, SYS_ADMIN = 1 << 2, 1 << 19, 1 << 21
+DAC_READ_SEARCH, NET_ADMIN, SYS_PTRACE, SYS_ADMIN = 1 << 2, 1 << 12, 1 << 19, 1 << 21
 ADMIN_ACCESS = {"resource.kubernetes.io/admin-access": "true"}
 
 
@@ -88,7 +88,7 @@ def test_the_kernel_alone_is_read_at_the_restricted_level():
 @pytest.mark.parametrize(
     ("access", "tier", "more", "user", "capabilities"),
     [
-        ("plugin", "sysadmin", {}, 0, SYS_ADMIN),
+        ("plugin", "sysadmin", {}, 0, SYS_ADMIN | NET_ADMIN),
         (
             "plugin",
             "nonroot",

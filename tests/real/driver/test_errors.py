@@ -82,7 +82,7 @@ def test_pcie_errors_come_from_aer():
     none = {"corrected": 0, "uncorrected": 0}
     with running("b60", 3) as rig:
         rig.set(1, {"aer.correctable": 40, "aer.nonfatal": 2})
-        for path in rig.card(2).upstream.glob("aer_dev_*"):  # the firmware keeps AER to itself
+        for path in list(rig.card(2).root.rglob("aer_dev_*")):  # the firmware keeps AER to itself
             path.unlink()
         with serve(rig) as exporter:
             expect(exporter, aer, [none, none, {}])

@@ -76,7 +76,9 @@ def test_a_link_s_error_is_an_event_of_the_gpu_behind_its_port(tmp_path):
         for port in ("0000:80:1b.4", rig.card(1).upstream.name):
             log.write(f"pcieport 0000:20:01.0: AER: Uncorrectable (Non-Fatal) error message received from {port}")
             log.write(f"pcieport {port}:   device [8086:e2ff] error status/mask=00004000/00400000")
-        eventually(lambda: [(event["gpu"], len(event["lines"])) for event in exporter.events()] == [(bdf(1), 2)])
+        eventually(
+            lambda: [(each["gpu"], len(each["lines"])) for each in exporter.events("hardware_error")] == [(bdf(1), 2)]
+        )
 
 
 def test_a_log_that_may_not_be_read_is_no_alarm(tmp_path):

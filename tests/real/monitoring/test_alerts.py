@@ -97,7 +97,7 @@ def degraded(node, end):
 @case("IntelGPURepeatedFaults", "warning", after=0)
 def repeated(node, end):
     fault(node, end, "repeated_faults", "degraded")
-    return (f"{NAMED} keeps failing, and needs inspection. {HELD}",)
+    return (f"{NAMED} keeps failing or calls itself unfit, and needs inspection. {HELD}",)
 
 
 @case("IntelGPUFewerThanExpected", "warning", after=2, labels={"k8s_node_name": NODE})
@@ -154,6 +154,12 @@ def full(node, end):
 def narrow(node, end):
     node.set("hw_gpu_pcie_lanes", during(START, end, 8, 16))
     return f"{NAMED} has a narrower PCIe link than it can use. {HELD}", "The link has 8 lanes."
+
+
+@case("IntelGPUPCIeLinkUnstable", "info")
+def unstable(node, end):
+    node.set("hw_gpu_pcie_downgraded", during(START, end, 1, 0))
+    return f"{NAMED} has an unstable PCIe link. {HELD}", "The card has fallen back from PCIe 5 to PCIe 4."
 
 
 @case("IntelGPUHeldButIdle", "info", after=65, lasts=80, labels=GPU | IN_ML | pod("train-0"))

@@ -53,6 +53,7 @@ class Timeline:
             self.set("hw_status", int(state == "ok"), hw_state=state)
         self.set("hw_gpu_allocation", 1, held=True)
         self.set("hw_power_watts", 600, held=True)
+        self.set("hw_gpu_pcie_downgraded", 0)
         self.set("hw_gpu_pcie_lanes", 16)
         self.set("hw_gpu_pcie_lanes_limit", 16)
         for kind in ("corrected", "uncorrected"):
