@@ -1,7 +1,7 @@
 """Asks each source for one sample, and puts what they say together."""
 
 import logging
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from exporter.clock import Clock, Moment
 from exporter.config.settings import Settings
@@ -17,7 +17,7 @@ from exporter.evidence.values import GpuEvidence, NodeEvidence, WorkerEvidence
 from exporter.kernel.sysfs import Sysfs
 from exporter.model import Card, Expectation, State, Status
 from exporter.store.journal import Journal
-from exporter.store.saved_state import SavedGpu
+from exporter.store.saved_state import SavedGpu, SavedVerdict
 from exporter.supervision.inventory import Inventory
 from exporter.supervision.process import StartWorker
 from exporter.supervision.sleep_planner import SleepPlanner
@@ -78,16 +78,17 @@ class Gatherer:
         self._journal.ask()
         return self.supervisor.sample(max(self.supervisor.wait, least_wait))
 
-    def gather(self, reports: list[Report], now: float, vacant_until: float | None) -> NodeEvidence:
+    def gather(
+        self, reports: list[Report], now: float, vacant_until: float | None, past_of: Callable[[str], SavedVerdict]
+    ) -> NodeEvidence:
+        """`past_of` gives what the last sample remembered of the card at an address."""
         self._follow_inventory(now)
         self._take(reports, now, vacant_until)
         notices = self._restore(now)
         news = (self._log and self._log.take(now)) or LogNews([], {}, 0)
         time = self._clock.time()
         moment = Moment(now, time, time - self._clock.monotonic())
-        for address, gpu in self._gpus.items():
-            if cards := gpu.notice_replacement(now):
-                notices.append(replaced(time, address, *cards))
+        notices += self._follow_cards(moment, past_of)
         reads_log = self._log is not None and self._log.is_up
         restorer = self._restorer
         inventory = self.inventory
@@ -104,6 +105,7 @@ class Gatherer:
                 for address in inventory.unwanted
             }
             | restorer.provisional,
+            retired=restorer.retired.records,
             missing=self._missing,
             vacant_until=vacant_until,
             notices=notices,
@@ -205,6 +207,23 @@ class Gatherer:
             self._follow_inventory(now)
         return acks
 
+    def _follow_cards(self, moment: Moment, past_of: Callable[[str], SavedVerdict]) -> list[Event]:
+        """Where another card has taken an address, the old one's record is set aside, and the new one gets its own."""
+        retired = self._restorer.retired
+        events = []
+        for address, gpu in self._gpus.items():
+            if cards := gpu.notice_replacement(moment.now):
+                old, new = cards
+                events.append(replaced(moment.time, address, old, new))
+                left = {each: self._gpus[each].identity.serial for each in self.inventory.gone & self._gpus.keys()}
+                came_from = [each for each, serial in left.items() if serial == new.serial]
+                for place, serial in ((address, old.serial), *((each, new.serial) for each in came_from)):
+                    retired.add([SavedGpu(gpu.card, serial=serial, verdict=past_of(place))])
+        for address, gpu in self._gpus.items() if retired.records else ():
+            if address not in self.inventory.absent and not gpu.is_in_doubt:
+                gpu.take_back(retired)
+        return events
+
     def _gpu_evidence(
         self, news: LogNews, moment: Moment, problem: str, *, reads_log: bool
     ) -> Iterator[tuple[str, GpuEvidence]]:
@@ -227,7 +246,7 @@ class Gatherer:
                 is_unbound=address in inventory.unbound,
                 is_passed_through=address in inventory.passed_through,
                 is_stuck=address in hung,
-                awaits_past=address in self._restorer.awaiting,
+                awaits_past=address in self._restorer.awaiting or (gpu.is_in_doubt and address not in inventory.absent),
                 has_sleep_failed=self._planner.has_sleep_failed(address),
             )
             resets = news.resets.get(address, 0) if reads_log else None

@@ -22,7 +22,7 @@ class CardName(NamedTuple):
 
 
 def replaced(time: float, address: str, old: CardName, new: CardName) -> Event:
-    message = f"{address} is another card now, with a clean record: {new} in place of {old}"
+    message = f"{address} is another card now: {new} in place of {old}"
     return new_event(time, address, EventKind.REPLACED, message)
 
 

@@ -10,6 +10,7 @@ from collections.abc import Collection, Mapping, Sequence
 from exporter.events import Event, EventKind, new_event
 from exporter.evidence.identity import CardName, replaced
 from exporter.evidence.placement import place
+from exporter.evidence.retired_cards import RetiredCards
 from exporter.model import NOT_YET_BOUND, Card
 from exporter.store.journal import Journal
 from exporter.store.saved_state import SavedGpu, SavedNode, SavedVerdict
@@ -31,15 +32,17 @@ class StateRestorer:
         self.unclaimed: dict[str, SavedGpu] = {}  # by today's address; those of GPUs that are not read stay here
         self.provisional: dict[str, SavedGpu] = {}  # by that address
         self.awaiting: set[str] = set()  # the cards that may have one of those records
+        self.retired = RetiredCards()
         self._unplaced: dict[str, SavedGpu] = {}  # by the address that was saved
         self._addresses: dict[str, str] = {}  # today's or the provisional one, by the same
         self._settled: set[str] = set()  # the addresses whose record is known
         self._has_taken_acks = False
 
     def load(self) -> None:
-        if node := self.loaded or self._journal.take_saved():
+        if node := self._journal.take_saved():
             self.loaded = node
             self.has_rebooted = node.has_rebooted
+            self.retired.add(node.retired)
             self._unplaced = {
                 gpu.card.address: gpu._replace(card=gpu.card._replace(generation=NOT_YET_BOUND))
                 if node.has_rebooted
@@ -104,6 +107,7 @@ class StateRestorer:
     ) -> list[Event]:
         before = gpu.card.address
         if not address:
+            self.retired.add([gpu])
             new = CardName(successor.device_id if successor else gpu.card.device_id, serials.get(before, ""))
             return [replaced(time, before, CardName(gpu.card.device_id, gpu.serial), new)]
         self._settled.add(address)

@@ -6,6 +6,7 @@ from typing import NamedTuple
 from exporter.clock import Moment
 from exporter.evidence.identity import CardName, Identity
 from exporter.evidence.incidents import Incident
+from exporter.evidence.retired_cards import RetiredCards
 from exporter.evidence.signs import Sign
 from exporter.evidence.tenants import Holders
 from exporter.evidence.values import Contact, GpuEvidence, Symptoms
@@ -52,6 +53,7 @@ class TrackedGpu:
         self._is_late = False
         self._own_trouble = ""
         self._identified: Card | None = None  # as it was when the driver had said all that it will of its identity
+        self._has_been_gone = False  # since then
         # The rest is of this sample alone.
         self._contacts: list[tuple[float, Contact]] = []
         self._past: SavedGpu | None = None
@@ -80,6 +82,7 @@ class TrackedGpu:
             identified = self.readings.statuses.get(device.FAMILY.name)
             if self.card.render and not (identified and identified.state is State.BUSY):
                 self._identified = self.card
+                self._has_been_gone = False
         self._is_health_critical |= report.is_health_critical
         self._own_trouble = report.own_trouble
         if not report.alive:
@@ -115,6 +118,17 @@ class TrackedGpu:
         self.readings.recall(past.baselines, may_have_restarted=self._has_restarted_since or is_unbound)
         self.identity.recall(past, self.card, is_gone=is_gone or is_unbound)
 
+    @property
+    def is_in_doubt(self) -> bool:
+        """It has been off the bus, so another card may be here now, and the driver has yet to tell."""
+        return self._has_been_gone and bool(self.identity.serial) and self._identified != self.card
+
+    def take_back(self, retired: RetiredCards) -> None:
+        """Takes its own record, if it has been on this node before."""
+        if self._past is None and (record := retired.take(self.identity.serial)):
+            self._past = record
+            self._has_restarted_since = True
+
     def acknowledge(self, moment: float) -> None:
         self._acknowledged_at = moment
 
@@ -146,6 +160,9 @@ class TrackedGpu:
         why_unasked: str,
     ) -> GpuEvidence:
         """`why_unasked` is empty if a worker has answered in this sample."""
+        if whereabouts.is_gone:
+            self._has_been_gone = True
+            self._identified = None
         readings = self.readings
         new_errors = []
         gpu_errors: dict[Labels, float] = {}

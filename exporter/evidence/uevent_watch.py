@@ -16,6 +16,8 @@ def _sign(event: Uevent, moment: float) -> Sign:
         return Sign(Cause.STARTED, moment)
     if "vendor-specific" in event.recovery.split(","):
         return Sign(Cause.WEDGED_FIRMWARE, moment, "the kernel advises vendor-specific recovery: flash its firmware")
+    if event.recovery in ("", "unknown"):
+        return Sign(Cause.WEDGED, moment)
     if event.recovery == "none":  # xe's wedged_mode=2
         return Sign(Cause.WEDGED, moment, "the kernel has stopped it for debugging, so save its crash dump first")
     return Sign(Cause.WEDGED, moment, f"the kernel advises {event.recovery.replace(',', ', or else ')}")

@@ -92,6 +92,7 @@ class NodeEvidence(NamedTuple):
     gpus: Mapping[str, GpuEvidence]  # in address order, with those that are passed through
     left_out: Mapping[str, str]  # the GPUs that are not read, each with the reason
     kept_records: Mapping[str, SavedGpu]  # by address: those that no GPU has claimed, to be saved as they are
+    retired: tuple[SavedGpu, ...]  # the records of cards whose place another has taken
     missing: int | None  # how many fewer GPUs there are than expected, where that is known
     vacant_until: float | None  # the last sample that was skipped since the one before this
     notices: Sequence[Event]  # of acknowledgements, and of cards that were moved or replaced

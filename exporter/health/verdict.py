@@ -102,12 +102,12 @@ def _weigh(
     contacts = memory.contacts
     for time, how in gpu.contacts:
         contact.follow(contacts, how, time, rules.interval, rules.hang_seconds)
+    if gpu.acknowledged_at is not None:  # a record that comes with it has been acknowledged already, or is a new card's
+        memory.acknowledge(gpu.acknowledged_at)
     if gpu.past and rules.gives_verdicts:
         memory.recall(gpu.past, has_restarted=gpu.has_restarted_since)
         if gpu.past.card.generation != NOT_YET_BOUND:  # then the log may tell of a time before a rebind
             memory.card = memory.card or gpu.past.card
-    if gpu.acknowledged_at is not None:
-        memory.acknowledge(gpu.acknowledged_at)
     contact.follow_presence(contacts, gpu, now, rules.hang_seconds)
     follows_parent = parent is not None and parent.is_up and not (gpu.is_gone or contacts.unresponsive)
     is_up = follows_parent or (now < contacts.up_until and not contacts.unresponsive)
@@ -121,7 +121,9 @@ def _weigh(
     _follow_logged_errors(memory, gpu.incidents, now)
     _follow_reports(memory, gpu.reported, now)
     new_errors = ", ".join(_describe_error(*error) for error in gpu.new_errors if _is_hardware_error(error[0]))
-    if new_errors and now >= memory.excused_until:
+    if new_errors and now < memory.excused_until:
+        memory.excused_until = now
+    elif new_errors:
         _note_error(memory, new_errors, now, now)
     if memory.error_at is not None and now - memory.error_at >= rules.error_hold:
         memory.error_at = None  # or a longer hold would bring it back

@@ -51,7 +51,15 @@ class StateSaver:
         facts = [(gpu.symptoms.card, gpu.serial, gpu.readings.counts, gpu.memory_bytes) for gpu in node.gpus.values()]
         silences = [each.verdict.silence for each in judgements.values()]
         causes = [{ailment.cause for ailment in each.memory.ailments} for each in judgements.values()]
-        outline = (facts, silences, causes, list(node.kept_records), list(node.left_out), bool(node.log_place))
+        outline = (
+            facts,
+            silences,
+            causes,
+            list(node.kept_records),
+            node.retired,
+            list(node.left_out),
+            bool(node.log_place),
+        )
         has_counted = any(gpu.readings.has_counted for gpu in node.gpus.values())
         at_once = is_last or bool(happenings.events) or has_counted or outline != self._outline
         if not at_once and now - self._looked_at < _WRITE_SECONDS:
@@ -62,7 +70,7 @@ class StateSaver:
             name: _saved(gpu, judgements[name].memory, happenings.known_faults[name]) for name, gpu in node.gpus.items()
         }
         gpus = (gpu for gpu in {**read, **node.kept_records}.values() if gpu.card.device_id and not gpu.card.parent)
-        saved = SavedNode(tuple(gpus), node.log_place)
+        saved = SavedNode(tuple(gpus), node.log_place, retired=node.retired)
         has_stepped = abs(offset - self._offset) > _CLOCK_STEP_SECONDS
         if not (at_once or has_stepped or saved != self._saved or now - self._saved_at > _LONGEST_SILENCE):
             return None

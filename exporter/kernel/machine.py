@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from exporter.kernel import cgroup, files, processes
 from exporter.kernel.sysfs import Sysfs
+from exporter.model import Card
 
 
 class Machine(NamedTuple):
@@ -43,4 +44,5 @@ def living_process(procfs: str, sysfs: Sysfs, pid: int, address: str, seconds: f
         return None
     if ticks / os.sysconf("SC_CLK_TCK") > seconds:
         return LivingProcess("", has_gpu=False)
-    return LivingProcess(owner, processes.has_open(f"{procfs}/{pid}", address, sysfs.address_of))
+    nodes = (sysfs.folder(Card(address)) / "drm").names()
+    return LivingProcess(owner, processes.has_open(f"{procfs}/{pid}", nodes))

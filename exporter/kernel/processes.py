@@ -1,7 +1,8 @@
 """Finds the processes that hold a GPU open, without looking at every descriptor each time."""
 
+import contextlib
 import os
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from itertools import islice
 from typing import NamedTuple
 
@@ -172,13 +173,18 @@ class Processes:
         return cgroup.owner(files.read(f"{self._procfs}/{pid}/cgroup"))
 
 
-def has_open(process: str, address: str, address_of: Callable[[int], str]) -> bool:
-    """Whether the process with that folder is seen to hold a GPU. This never waits for the GPU."""
-    try:
-        links = (f"{process}/fd/{number}" for number in _dri_descriptors(f"{process}/fd"))
-        return any(address_of(os.stat(link).st_rdev) == address for link in links)
-    except OSError:
-        return False
+def has_open(process: str, nodes: Collection[str]) -> bool:
+    """
+    Whether the process with that folder holds one of those files of /dev/dri, among its first descriptors.
+
+    Only the links are read, since what they lead to may be on a file system that never answers.
+    """
+    paths = {f"/dev/dri/{node}" for node in nodes}
+    for number in Folder(f"{process}/fd").some_names(MOST_DESCRIPTORS):
+        with contextlib.suppress(OSError):
+            if os.readlink(f"{process}/fd/{number}") in paths:
+                return True
+    return False
 
 
 def _of_gpus(folder: str, descriptors: Iterable[tuple[str, str]]) -> dict[str, str]:

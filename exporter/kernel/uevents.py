@@ -21,7 +21,7 @@ class Uevent(NamedTuple):
     """One announcement."""
 
     address: str
-    recovery: str | None  # of a wedge, the kernel's advice; None if the device was made
+    recovery: str | None  # of a wedge, the kernel's advice if it gives any; None if the device was made
 
 
 def parse(datagram: bytes) -> Uevent | None:
@@ -30,6 +30,8 @@ def parse(datagram: bytes) -> Uevent | None:
         return None
     if card["action"] == "add":
         return Uevent(card["address"], None)
+    if {"RESET_FAILED=1", "RESET_UNIT=gt"}.issubset(fields):  # Intel's out-of-tree i915
+        return Uevent(card["address"], "")
     advice = (field.removeprefix("WEDGED=") for field in fields if field.startswith("WEDGED="))
     return next((Uevent(card["address"], recovery) for recovery in advice), None)
 

@@ -6,6 +6,7 @@ from exporter.clock import Clock
 from exporter.config.settings import Settings
 from exporter.evidence.gatherer import Gatherer
 from exporter.evidence.values import NodeEvidence
+from exporter.health.memory import Memory
 from exporter.health.verdict import Judgement, Rules, judge
 from exporter.history.node_events import Happenings, NodeEvents
 from exporter.history.state_saver import StateSaver
@@ -58,7 +59,9 @@ class NodeSampler:
         reports = self.gatherer.ask(now, least_wait)
         remembered = {address: each.memory for address, each in self._last[1].items()} if self._last else {}
         with self._changing:
-            node = self.gatherer.gather(reports, now, self._skipped_at)
+            node = self.gatherer.gather(
+                reports, now, self._skipped_at, lambda gpu: remembered.get(gpu, Memory()).saved()
+            )
             symptoms = [gpu.symptoms for gpu in node.gpus.values()]
             judgements = judge(symptoms, remembered, self._rules, node.moment, knows_past=node.knows_past)
             verdicts = {address: each.verdict for address, each in judgements.items()}

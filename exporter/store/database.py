@@ -20,7 +20,7 @@ from exporter.store import job_table, saved_state
 from exporter.store.clock import Tick, tick
 from exporter.store.errors import StoreError, Unusable
 from exporter.store.query import EventCursor, JobCursor, JobQuery, Query
-from exporter.store.saved_state import LogPlace, SavedNode
+from exporter.store.saved_state import LogPlace, SavedGpu, SavedNode
 
 FILE_NAME = "state.db"
 FORMAT_VERSION = 1
@@ -31,6 +31,7 @@ _APPLICATION_ID = 0x53797345  # SysE
 _SPARE_BYTES = 2 << 20  # for the next write, and for its journal
 _TENANTS_BYTES = 4 << 20  # of a full store, which the other events leave to those that a tenant can cause
 _LOCK_SECONDS = 5.0
+_RETIRED = "retired"  # and a number, in the place of such a card's address
 # An event's JSON has its kind before any text of a tenant's. Not every build of SQLite has functions for JSON.
 _BY_TENANT = " OR ".join(f'instr(substr(document, 1, 150), \'"kind": "{kind}"\')' for kind in TENANT_KINDS)
 _SCHEMA = f"""
@@ -141,10 +142,15 @@ class Store:
                 return SavedNode()
             now = tick(last, boot)
             shift = now.seconds - time.monotonic()
-            rows = self._db.execute("SELECT document FROM gpus ORDER BY address")
-            gpus = tuple(saved_state.from_document(json.loads(text), shift) for (text,) in rows)
+            gpus: list[SavedGpu] = []
+            retired: list[SavedGpu] = []
+            for key, text in self._db.execute("SELECT address, document FROM gpus ORDER BY address").fetchall():
+                (retired if key.startswith(_RETIRED) else gpus).append(
+                    saved_state.from_document(json.loads(text), shift)
+                )
             log, sequence = self._db.execute("SELECT log, sequence FROM node").fetchone()
-            return SavedNode(gpus, None if log is None else LogPlace(log, int(sequence)), last.is_other_boot(now))
+            place = None if log is None else LogPlace(log, int(sequence))
+            return SavedNode(tuple(gpus), place, last.is_other_boot(now), tuple(retired))
 
     def save(self, owner: Owner, boot: str, node: SavedNode, new: Sequence[Event]) -> None:
         with self._transaction("IMMEDIATE"):
@@ -155,7 +161,9 @@ class Store:
                 (*owner, *now, *(node.log_place or (None, None))),
             )
             self._db.execute("DELETE FROM gpus")
-            documents = ((gpu.card.address, json.dumps(saved_state.to_document(gpu, shift))) for gpu in node.gpus)
+            keyed = [(gpu.card.address, gpu) for gpu in node.gpus]
+            keyed += [(f"{_RETIRED} {number:02}", gpu) for number, gpu in enumerate(node.retired)]
+            documents = ((key, json.dumps(saved_state.to_document(gpu, shift))) for key, gpu in keyed)
             self._db.executemany("INSERT INTO gpus VALUES (?, ?)", documents)
             self._db.execute("DELETE FROM events WHERE clock < ?", (now.seconds - MOST_DAYS * 86400,))
             for event in new:

@@ -84,6 +84,7 @@ class SavedNode(NamedTuple):
     gpus: tuple[SavedGpu, ...] = ()
     log_place: LogPlace | None = None
     has_rebooted: bool = False  # since it was stored
+    retired: tuple[SavedGpu, ...] = ()  # cards whose place another has taken
 
 
 def _shifted(moment: float | None, shift: float) -> float | None:

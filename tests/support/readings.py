@@ -97,7 +97,7 @@ def select(values, metric, **labels):
 
 def node_evidence(now, gpus, **fields):
     """Of a node at which all works."""
-    usual = {"left_out": {}, "kept_records": {}, "missing": None, "vacant_until": None, "notices": ()}
+    usual = {"left_out": {}, "kept_records": {}, "retired": (), "missing": None, "vacant_until": None, "notices": ()}
     usual |= {"knows_past": True, "may_save": True, "left_running": (), "has_rebooted": False, "knows_holders": True}
     usual |= {"reads_log": False, "log_place": None, "lost_records": 0, "sources": ()}
     by_address = {gpu.symptoms.card.address: gpu for gpu in gpus}

@@ -155,7 +155,7 @@ def test_another_card_at_an_address_has_a_clean_record(node, restarts):
     node.shows(FIRST, {CACHE: 1}, "B")
     assert (node.start() if restarts else node.sample())[3] == "ok"
     cards = "0xe211 with serial number B in place of 0xe211 with serial number A"
-    assert node.told() == [f"{FIRST} is another card now, with a clean record: {cards}"]
+    assert node.told() == [f"{FIRST} is another card now: {cards}"]
     assert {event.serial for event in node.journal.published} == {"B"}
     assert (node.journal.published[0].gpu, node.journal.published[0].time) == (FIRST, node.clock.time())
 
@@ -182,6 +182,35 @@ def test_cards_that_were_swapped_get_their_own_records_however_slowly_the_driver
     node.shows(SECOND, {CACHE: 1}, "A")
     assert (node.sample(), node.told()) == ({3: "ok", 4: "uncorrected_error"}, [f"{SECOND} was {FIRST}"])
     assert node.start(boot="b") == {3: "ok", 4: "uncorrected_error"}
+
+
+def test_cards_that_are_swapped_under_a_running_exporter_take_their_records_along(node):
+    with_an_error_on_the_first(node)
+    node.sysfs.present = []
+    node.sample()
+    node.sysfs.present = [card(3, generation=2), card(4, generation=2)]
+    for address in (FIRST, SECOND):
+        node.crew.reports[address] = {"readings": {}, "asked_everything": False}
+    assert node.sample()[4] == "unknown"
+    node.shows(FIRST, {}, "B")
+    node.shows(SECOND, {}, "A")
+    assert node.sample() == node.start() == {3: "ok", 4: "uncorrected_error"}
+
+
+def test_a_card_that_is_put_into_another_s_slot_brings_its_record(node):
+    with_an_error_on_the_first(node)
+    node.sysfs.present = [card(4, generation=2)]
+    node.shows(SECOND, {}, "A")
+    assert node.sample() == {3: "gone uncorrected_error", 4: "uncorrected_error"}
+
+
+@pytest.mark.parametrize("boot", ["a", "b"])
+def test_a_card_that_was_replaced_has_its_record_again_when_it_comes_back(node, boot):
+    with_an_error_on_the_first(node)
+    node.shows(FIRST, {}, "C")
+    assert (node.start(boot=boot) if boot == "b" else node.sample()) == {3: "ok", 4: "ok"}
+    node.shows(SECOND, {}, "A")
+    assert node.start(boot="c") == node.start(boot="c") == {3: "ok", 4: "uncorrected_error"}
 
 
 def test_an_ack_reaches_a_record_that_waits_for_its_card(node):

@@ -138,6 +138,8 @@ def test_a_flood_of_signs_is_kept_in_part_and_in_order():
     ("header", "key", "expected"),
     [
         ("change@{gpu}/drm/card1", "WEDGED=rebind,bus-reset", (GPU, "rebind,bus-reset")),
+        ("change@{gpu}/drm/card1", "RESET_FAILED=1\0RESET_ENABLED=1\0RESET_UNIT=gt", (GPU, "")),
+        ("change@{gpu}/drm/card1", "RESET_FAILED=1\0RESET_ENABLED=1\0RESET_UNIT=engine", None),
         ("add@{gpu}/drm/card1", "MINOR=1", (GPU, None)),
         ("change@{gpu}/drm/card1", "HOTPLUG=1", None),
         ("add@{gpu}/drm/card1/card1-DP-1", "DEVTYPE=drm_connector", None),

@@ -270,7 +270,7 @@ CASES = {
         (15, bound(3) | said("started", "wedged"), "wedged repeated_faults"), (20, bound(4), "wedged repeated_faults")],
     "a wedge that a rebind has ended unannounced is over": [
         (0, WELL, "ok"), (5, bound(2) | said("wedged"), "ok"), (10, NEW_EXPORTER | bound(3) | said("wedged"), "ok"),
-        (DAY, REBOOTED | ACK | bound(4), "ok"), (DAY + 5, REBOOTED | said("wedged"), "wedged")],
+        (DAY, bound(4) | ACK, "ok"), (DAY + 5, REBOOTED | said("wedged"), "wedged")],
     "a late store of another boot does not end a wedge of this one": [
         (0, WELL, "ok"), (5, UNAWARE | said("wedged"), "wedged"),
         (10, STORE_READ | {"has_restarted_since": True}, "wedged")],
