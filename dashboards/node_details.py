@@ -275,7 +275,7 @@ def interconnect() -> list[Panel]:
                 Column("Unstable", gpus.gauge("hw_gpu_pcie_downgraded", GPU), steps=[(1, "yellow")]),
             ],
             order=["Lost", "+GPU"],
-            width=13,
+            width=15,
             empty=UNREAD,
         ),
         each_gpu(
@@ -284,7 +284,7 @@ def interconnect() -> list[Panel]:
             summed(gpus.rate("hw_gpu_io_bytes_total", f"{GPU}, network_io_direction")),
             "Bps",
         )
-        .span(11)
+        .span(9)
         .height(11),
         table(
             "Xe Link ports",

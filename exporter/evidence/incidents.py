@@ -93,6 +93,7 @@ class Incidents:
         incident = self._incident_of(line, line.shape, line.shape.kind, moment, is_old=is_old)
         incident.shapes.add((line.shape, line.gt))
         incident.is_doubted &= line.is_doubted
+        incident.is_blameless |= line.meaning is Meaning.OWN_JOB
         incident.add_text(line.text)
         self._count_reset(incident, line, line.shape, moment)
         return self._name(incident, line, moment)

@@ -71,22 +71,19 @@ def judge(
         silence = contact.time_silence(contacts, Fault.UNRESPONSIVE in found, is_node_silent, moment.now)
         memory.since = (memory.since or moment.time) if faults else None
         parent = judgements.get(gpu.card.parent)
-        is_absent = gpu.is_gone or gpu.is_passed_through
+        particulars = "; ".join(filter(None, (found[fault].why for fault in faults)))
+        awaits_source = not (gpu.is_complete or gpu.is_gone or gpu.is_passed_through or contacts.unresponsive)
         verdict = Verdict(
             state=state,
             faults=faults,
-            why="; ".join(filter(None, (found[fault].why for fault in faults)))
-            if state is not Health.UNKNOWN
-            else _why_unknown(gpu, memory, rules, knows_past),
+            why=_why_unknown(gpu, memory, rules, knows_past) if state is Health.UNKNOWN else particulars,
             action=gravest(effect.action for effect in found.values()),
             since=memory.since,
             is_up=is_up,
             is_unresponsive=bool(contacts.unresponsive),
             silence=silence,
-            is_settled=knows_past
-            and not gpu.awaits_past
-            and (gpu.is_complete or is_absent or bool(contacts.unresponsive)),
-            # No other failure than silence ends without a repair.
+            is_settled=knows_past and not (gpu.awaits_past or awaits_source),
+            # Of the failures, only silence is likely to end without a repair.
             has_failed_for_good=state is Health.FAILED and silence in (Silence.NONE, Silence.LASTING),
             parent_failure=parent.verdict.faults if parent and parent.verdict.state is Health.FAILED else (),
             is_changing=state is Health.UNKNOWN and moment.now < contacts.changing_until,

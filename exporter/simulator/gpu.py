@@ -46,10 +46,7 @@ class SimulatedGpu:
         own_serial = f"SIM{index:05}" if model.family == "pvc" else "unknown"
         self.serial: str = dict(enumerate(spec.get("serials", ()))).get(index, own_serial)
         self.slot: str = dict(enumerate(spec.get("slots", ()))).get(index, "")
-        self.ports = (
-            f"0001:{self.bus:02x}:00.0",
-            f"0002:{self.bus:02x}:00.0",
-        )  # at the card's end of its link, and the host's
+        self.ports = [f"000{end}:{self.bus:02x}:00.0" for end in (1, 2)]  # the card's end of its link, and the host's
         self.release = release_numbers(spec.get("kernel", NEWEST_KERNEL))
         self.dumps_name_processes = self.release >= (6, 17)
         self._seed = spec["seed"]

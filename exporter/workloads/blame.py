@@ -17,9 +17,7 @@ class Suspects:
     """The processes that have lately had one GPU open, and the names of their owners."""
 
     def __init__(self) -> None:
-        self._owners: dict[
-            int, tuple[str, int, float]
-        ] = {}  # by PID or thread: its owner, and its last sample and time
+        self._owners: dict[int, tuple[str, int, float]] = {}  # by PID or thread: its owner, last sample and time
         self._names: dict[str, Workload] = {}
         self._samples = 0
         self._whole_samples = 0  # in a row, in which every client was seen

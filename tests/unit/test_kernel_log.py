@@ -11,7 +11,7 @@ from exporter.evidence.line_context import LineContext
 from exporter.kernel import crash_dump
 from exporter.kernel.gpu_lines import read_line, without_names
 from exporter.kernel.kmsg import LogFile, Record, RecordParser
-from tests.support.kernel_log import XE_FATAL, XE_RESET, XE_TIMEOUT, record
+from tests.support.kernel_log import XE_FATAL, XE_OWN_JOB, XE_RESET, XE_TIMEOUT, record
 
 GPU = "0000:4d:00.0"
 XE, I915 = f"xe {GPU}: ", f"i915 {GPU}: "
@@ -308,6 +308,13 @@ def test_a_job_that_a_reset_has_ended_or_that_never_ran_is_blameless(before, is_
     for text in (*before, timeout(2, 7)):
         incidents.add(context.correct(line(text)), 0, 0)
     assert incidents.take(9).incidents[-1].is_blameless == is_blameless
+
+
+def test_a_hang_of_the_kernel_s_own_job_is_no_tenant_s():
+    incidents = Incidents()
+    for text in (reset(0), XE + XE_OWN_JOB.format(count=1)):
+        incidents.add(line(text), 0, 0)
+    assert [each.is_nameless for each in incidents.take(9).incidents] == [False]
 
 
 def dump(process="python3 [7]", reason="Reason: LR job cleanup, guc_id=2\n", uptime=100.5):

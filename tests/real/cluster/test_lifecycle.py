@@ -6,9 +6,11 @@ import subprocess
 import pytest
 
 from exporter.kernel import landlock
-from tests.lab.cluster import CommandError, Namespace, get
+from tests.lab.cluster import CommandError, Namespace, command, get
+from tests.lab.servers import LAB_DIR, tool
 from tests.rig import running
 from tests.support.exporter import eventually
+from tests.support.uevents import wedge_command
 
 pytestmark = pytest.mark.usefixtures("cluster")
 
@@ -83,6 +85,13 @@ def test_the_kernel_alone_is_read_at_the_restricted_level():
         ask = "from exporter.kernel import landlock; print(landlock.is_available())"
         assert release.run("/opt/sysman-exporter/bin/python", "-c", ask).strip() == str(landlock.is_available())
         assert "reads 1 GPUs" in release.helm("test", "--logs")
+
+        container = release.pod["status"]["containerStatuses"][0]["containerID"].rpartition("/")[2]
+        tasks = command(tool("on-node"), "ctr", "task", "ls").splitlines()
+        [pid] = (task.split()[1] for task in tasks if task.startswith(container))
+        python = LAB_DIR / "tools/conda/bin/python"
+        command(tool("on-node"), *wedge_command(pid, python, rig.card(0), "rebind,bus-reset"))
+        release.until(lambda series: series.value("hw_gpu_fault", hw_gpu_fault_reason="wedged") == 1)
 
 
 @pytest.mark.parametrize(

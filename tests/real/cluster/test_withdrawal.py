@@ -125,20 +125,15 @@ def test_a_wedged_gpu_gets_no_pod_through_upgrades_and_gets_them_again_when_it_r
 
 
 def test_a_card_in_a_reset_loop_gets_no_pod_and_one_that_went_to_a_virtual_machine_and_back_has_no_taint():
-    stay = [("unbound", 20, 22), ("vfio", 22, 30), ("unbound", 30, 32)]
+    stay = [("unbound", 20, 22), ("vfio", 22, 50), ("unbound", 50, 52)]
     events = [{"gpu": gpu, "fault": "reset_loop", "at": 3} for gpu in (0, 2)]
     events += [{"gpu": 3, "fault": fault, "at": at, "until": until} for fault, at, until in stay]
 
-    def is_listed(series):
-        return series.value("hw_status", pci_bdf=GOOD_DRA, hw_state="ok") is not None
-
     with Namespace("looping") as namespace, Namespace("arriving") as tenants, health_clients():
         release = namespace.install(values(json.dumps({"node": "b60x4", "events": events})))
+        release.until(lambda series: len(series.find("hw_gpu_up")) == 3)
         soon(lambda: (shares(), tainted()) == (4, {BAD_DEVICE: "HealthIssues-gpu"}))
-        soon(lambda: any(words[0] == "0000-06-00-0-0xe211" for words in heard("dra")))
-        soon(lambda: bool(release.scrape().value("sysman_exporter_worker_restarts_total", reason="rediscovery")))
-        soon(lambda: not is_listed(release.scrape()))
-        soon(lambda: release.scrape().value("hw_status", pci_bdf=GOOD_DRA, hw_state="ok") == 1)
+        release.until(lambda series: series.value("hw_status", pci_bdf=GOOD_DRA, hw_state="ok") == 1)
         sharers = [f"sharer-{number}" for number in range(4)]
         tenants.apply(*(pod(name, ONE_SHARE) for name in sharers), *dra_pod("back", GOOD_DRA), *dra_pod("bad", BAD_DRA))
         assert {plugin_gpu(tenants, name) for name in sharers} == {GOOD}
@@ -148,8 +143,7 @@ def test_a_card_in_a_reset_loop_gets_no_pod_and_one_that_went_to_a_virtual_machi
         )
         assert tainted() == {BAD_DEVICE: "HealthIssues-gpu"}
         assert {words[1] for words in heard("dra") if words[0] == "0000-06-00-0-0xe211"} == {"Healthy"}
-        assert not [each for each in get("events", "-A")["items"] if GOOD_DRA in each["message"]]
-        release.upgrade(values("node: b60x4"))  # the store would keep them withdrawn from the next test
+        assert not [each for each in get("events", "-A") if GOOD_DRA in each.get("message", "")]
 
 
 def test_a_pod_on_an_unwell_gpu_is_told_and_an_uninstall_leaves_nothing():

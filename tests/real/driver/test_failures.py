@@ -11,6 +11,7 @@ from tests.rig import running
 from tests.support.exporter import Series, eventually, run
 from tests.support.health_socket import FAILED, OK, UNKNOWN, WARNING, SocketFolder, Stream
 from tests.support.kernel_log import XE_OWN_JOB, XE_OWN_WARNING, KernelLog
+from tests.support.uevents import wedge_command
 
 WELL, WEDGED, GONE = ("ok",), ("failed", "wedged"), ("failed", "gone")
 ERROR = ("degraded", "uncorrected_error")
@@ -236,9 +237,8 @@ def test_both_ends_of_the_link(tmp_path):
             for card in (0, 1):
                 rig.set(card, {"{upstream}/aer_dev_correctable": advisory})
             rig.set(0, {"{upstream}/aer_dev_nonfatal": "DLP 0\nUnsupReq 1\nTOTAL_ERR_NONFATAL 1"})
-            rig.set(
-                1, {"{upstream}/aer_dev_nonfatal": "DLP 1\nUnsupReq 0\nTOTAL_ERR_NONFATAL 1"}
-            )  # as before Linux 7.3
+            # Before Linux 7.3, an advisory error and a real one.
+            rig.set(1, {"{upstream}/aer_dev_nonfatal": "DLP 1\nUnsupReq 0\nTOTAL_ERR_NONFATAL 1"})
             port = rig.card(2).upstream
             log.write(
                 f"pcieport {port.parent.name}: AER: Uncorrectable (Fatal) error message received from {port.name}",
@@ -267,22 +267,9 @@ def test_a_guest_s_own_function_has_no_clock_and_is_not_failed_for_that():
     assert series.find("sysman_exporter_family_status", family="frequency")[0].labels["state"] == "unsupported"
 
 
-# The kernel repeats what root sends it to this network namespace alone, as its own uevent.
-SEND_UEVENT = """
-import socket, struct, sys
-text = "\\0".join(sys.argv[1:]).encode() + b"\\0"
-with socket.socket(socket.AF_NETLINK, socket.SOCK_DGRAM, 15) as link:
-    if sys.argv[-1] == "FROM=user":
-        link.sendto(text, (0, 1))
-    else:
-        link.sendto(struct.pack("=IHHII", 16 + len(text), 16, 1, 1, 0) + text, (0, 0))
-"""
-
-
 def test_a_wedge_s_uevent_reaches_an_exporter_with_no_privilege_no_log_and_no_device():
-    def announce(card, *keys):
-        path = f"/{rig.card(card).pci.relative_to(rig.card(card).sys)}/drm/card{card}"
-        subprocess.run([*enter, sys.executable, "-c", SEND_UEVENT, f"change@{path}", *keys], check=True)
+    def announce(card, *what):
+        subprocess.run(wedge_command(holder.pid, sys.executable, rig.card(card), *what), check=True)
 
     own_network = ["unshare", "--net", "sh", "-c", 'echo; exec "$0"', "cat"]
     with (
@@ -299,9 +286,9 @@ def test_a_wedge_s_uevent_reaches_an_exporter_with_no_privilege_no_log_and_no_de
         with subprocess.Popen([*serving, "--web.listen-address=", "--path.kmsg="]) as exporter:
             try:
                 stream.until([OK, OK, OK])
-                announce(0, "WEDGED=rebind,bus-reset", "FROM=user")
-                announce(1, "WEDGED=rebind,bus-reset")
-                announce(2, "WEDGED=vendor-specific")
+                announce(0, "rebind,bus-reset", "user")
+                announce(1, "rebind,bus-reset")
+                announce(2, "vendor-specific")
                 _, rebind, flash = stream.until([OK, FAILED, FAILED]).values()
                 rig.bind(1)
                 stream.until([OK, OK, FAILED])

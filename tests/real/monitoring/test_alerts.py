@@ -156,7 +156,7 @@ def narrow(node, end):
     return f"{NAMED} has a narrower PCIe link than it can use. {HELD}", "The link has 8 lanes."
 
 
-@case("IntelGPUPCIeLinkUnstable", "info")
+@case("IntelGPUPCIeLinkUnstable", "info", after=0)
 def unstable(node, end):
     node.set("hw_gpu_pcie_downgraded", during(START, end, 1, 0))
     return f"{NAMED} has an unstable PCIe link. {HELD}", "The card has fallen back from PCIe 5 to PCIe 4."
