@@ -15,6 +15,7 @@ from benchmarks.measure import MIB, Row, Scraper, descendants
 from benchmarks.node import LISTENER
 from exporter.jobs import GpuUse, Job
 from exporter.model import Workload
+from exporter.store.books import Books
 from exporter.store.database import Store
 from exporter.store.query import JobQuery
 from tests.support.exporter import Exporter, run
@@ -44,7 +45,7 @@ def _fill(folder: str) -> None:
         )
 
     with contextlib.closing(Store(folder, create=True)) as store:
-        store.save_jobs("", list(map(job, range(RECORDS))), None)
+        store.save_books("", list(map(job, range(RECORDS))), Books())
         if len(store.ended_job_places(JobQuery(limit=RECORDS))) < RECORDS:
             raise ValueError("the store has not kept every record")
 

@@ -18,9 +18,12 @@ from benchmarks.node import as_in_the_chart, busy_node, is_full
 from exporter.events import EventKind, new_event
 from exporter.jobs import GpuUse, Job
 from exporter.kernel.machine import this_machine
+from exporter.ledger import MOST_PAYERS, Amounts, Payer, Sheet
 from exporter.model import Workload
+from exporter.months import Month, month_at
 from exporter.outputs.negotiation import FORMATS
 from exporter.store import job_table
+from exporter.store.books import Books, LastWord
 from exporter.store.database import Owner, Store
 from exporter.store.query import JobQuery
 from exporter.store.saved_state import SavedNode
@@ -68,7 +71,7 @@ def fill(folder: str) -> None:
 
     with contextlib.closing(Store(folder, create=True)) as store:
         store.save(Owner(NODE, "", False), boot, SavedNode(), [hang() for _ in range(8000)])
-        store.save_jobs(boot, [_job(number, chance) for number in range(made)], None)
+        store.save_books(boot, [_job(number, chance) for number in range(made)], Books())
     if _stored_jobs(folder) == made:
         raise ValueError("the store is not full")
 
@@ -166,6 +169,31 @@ def _scraper_rows(repeats: int) -> Iterator[Row]:
                 yield Row(f"64 GPUs, 2,000 pods, {_STALLED} stalled scrapers, {name}", peaks, "MiB", _LIMIT, size)
 
 
+def _ledger_rows(repeats: int) -> Iterator[Row]:
+    def sheet(month: Month) -> Sheet:
+        names = (f"ci-pipeline-{number:032x}" for number in range(MOST_PAYERS))
+        rows = {Payer(name, "", "a-team", "Intel(R) Data Center GPU Max 1550"): Amounts(*[1 / 3] * 7) for name in names}
+        return Sheet("0123456789abcdef", *month, rows=rows)
+
+    month, boot = month_at(time.time(), "UTC"), this_machine("/sys", "/proc").boot
+    with tempfile.TemporaryDirectory() as folder:
+        with contextlib.closing(Store(folder, create=True)) as store:
+            store.save(Owner(NODE, "", True), boot, SavedNode(), [])
+            word = LastWord("0123456789abcdef", time.monotonic(), time.time())
+            store.save_books(boot, [], Books(word, (), [sheet(month), sheet(month.previous)]))
+        flags = "--web.user=65533", f"--state.directory={folder}", f"--node-name={NODE}", "--billing.gpu-hour=1"
+        with Exporter("--simulate=max1550x8", *flags) as exporter:
+            exporter.until(lambda series: len(series.find("hw_gpu_bill_cost")) > 2 * MOST_PAYERS, timeout=90)
+            bill = ["bill", "--format=json", f"--url={exporter.url}"]
+            peaks = [
+                _peak_with_command(exporter.process.pid, [], bill, b"ci-pipeline", lambda: MOST_PAYERS)
+                for _ in range(repeats)
+            ]
+            alone = f"{memory_alone(descendants(exporter.process.pid)) / MIB:.0f} MiB without the command"
+            yield Row("The pod, with two full months in its ledger, and bill", peaks, "MiB", _LIMIT, alone)
+
+
 def rows(repeats: int) -> Iterator[Row]:
     yield from _store_rows(repeats)
+    yield from _ledger_rows(repeats)
     yield from _scraper_rows(repeats)

@@ -3,6 +3,7 @@
 import textwrap
 from collections.abc import Iterator
 
+from charts import ledger_rules
 from charts.rule_text import FOLDER, GPU, OURS, call, rule
 
 FILE = FOLDER / "gpu.rules.yaml"
@@ -83,12 +84,10 @@ def generated() -> str:
   - name: sysman-exporter.chargeback
     interval: 1m
     rules:
-      # Rates: GPUs, watts, and money a second. docs/bills.md turns them into a bill.
-      # The namespace counters outlive their pods, so by namespace and by model short pods count in full.
-      # By workload, owner and team, what a pod uses before its first scrape is lost.
+      # Rates: GPUs, watts, and money a second, for graphs. Bills come from the ledger, in the next group.
 """
     blocks = ["\n".join(rules) for rules in (_labels(), *map(_sums, QUANTITIES), _unallocated())]
-    return head + _MARKER + group + "\n\n".join(blocks) + "\n"
+    return head + _MARKER + group + "\n\n".join([*blocks, ledger_rules.group()])
 
 
 if __name__ == "__main__":

@@ -84,6 +84,7 @@ LABELS = {
     "owner": Label("Owner", 250, 32),
     "pci_bdf": Label("GPU", 128, absent="All"),
     "severity": Label("Severity", 90, colours=LEVELS),
+    "slurm_account": Label("Account", 110, 16),
     "source": Label("Source", 90),
     "state": Label("State", 110, colours=_STATES),
     "team": Label("Team", 160, 20),

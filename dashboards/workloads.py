@@ -74,7 +74,7 @@ def hangs(scope: Scope, by: str) -> str:
 
 def first_screen() -> list[Panel]:
     def total(quantity: str, *matchers: str) -> str:
-        """In the time range, added up as the bills are."""
+        """In the time range, added up minute by minute."""
         rate = pod.rate(f"hw_gpu_workload_{quantity}_total", CONTAINERS, *matchers, window="5m")
         return f"60 * sum_over_time(sum({rate})[$__range:1m])"
 

@@ -9,7 +9,12 @@ from exporter.families import FAMILIES
 from exporter.model import Kind, Metric, prometheus_name
 
 DOCS = Path(__file__).parent
-_TITLES = {"kmsg": "The kernel's log", "workloads": "Workloads and namespaces", "exporter": "The exporter itself"}
+_TITLES = {
+    "kmsg": "The kernel's log",
+    "workloads": "Workloads and namespaces",
+    "bill": "The ledger",
+    "exporter": "The exporter itself",
+}
 _KINDS = {Kind.GAUGE: "gauge", Kind.UPDOWN: "up-down"}
 
 

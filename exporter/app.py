@@ -57,6 +57,7 @@ log = logging.getLogger(__name__)
 
 STOP_SECONDS = 4.0  # for all services together
 SAVE_SECONDS = 8.0  # for a slow disk, from the same moment. The chart and the systemd unit allow 10
+_RUN = os.urandom(4).hex()
 
 
 class Service(Protocol):
@@ -173,12 +174,10 @@ class Parts:
         own = Workload(settings.pod_namespace, settings.pod_name, settings.sidecar_container)
         if settings.sidecar:
             self.tenants: Tenants = SidecarTenants(own)
-            self.instance = f"{own.namespace}/{own.pod}"  # a node has one exporter, but any number of sidecars
         else:
             self.tenants = Tenants(
                 *self._pod_sources(), settings.kubernetes_ignore_pods, own, settings.billing_team_label
             )
-            self.instance = settings.node_name
 
     def _pod_sources(self) -> tuple[AllocationSource | None, Directory | None]:
         settings = self.settings
@@ -228,7 +227,7 @@ class Parts:
 
         uuid, boot = self.backend.machine()
         owner = Owner(settings.node_name, uuid, bool(settings.scenario))
-        return StoredJournal(settings.state_directory, owner, boot, time, DiskThread)
+        return StoredJournal(settings.state_directory, owner, boot, settings.billing_time_zone, time, DiskThread)
 
 
 class CannotListen(Exception):
@@ -267,11 +266,12 @@ class Exporter:
         if parts.options.mode.reads_gpus:
             self.services.append(UeventWatch(parts.backend.uevents(), parts.signs))
         if address := settings.web_listen_address:
-            self.services.append(_listener(address, settings, web_config, Routes(snapshots, journal)))
+            routes = Routes(snapshots, journal, settings.billing_time_zone)
+            self.services.append(_listener(address, settings, web_config, routes))
         outputs = Outputs(snapshots, journal)
         if settings.kubernetes_report_health:
             self.services.append(outputs.node_health(settings, parts.tenants.directory))
-        resource = _resource(settings.node_name, parts.instance)
+        resource = partial(_resource, settings, journal)
         self.services += [outputs.otlp(each, resource) for each in (otlp, otlp_logs) if each]
         socket = [outputs.health_socket(settings)] if settings.health_socket else []
         loop = Loop(
@@ -311,7 +311,7 @@ class Outputs:
         self._sources.append(("apiserver", lambda: reporter.up))
         return reporter
 
-    def otlp(self, settings: OtlpSettings, resource: dict[str, str]) -> Service:
+    def otlp(self, settings: OtlpSettings, resource: Callable[[], dict[str, str]]) -> Service:
         from exporter.outputs.otlp.event_pusher import EventPusher
         from exporter.outputs.otlp.metric_pusher import MetricPusher
 
@@ -354,12 +354,21 @@ def _listener(address: tuple[str, int], settings: Settings, web_config: WebConfi
     return listener
 
 
-def _resource(node: str, instance: str) -> dict[str, str]:
+def _instance(settings: Settings, journal: Journal) -> str:
+    """Two exporters that run at once must not have the same, or a backend would take their series for one."""
+    if settings.sidecar:
+        return f"{settings.pod_namespace}/{settings.pod_name}"
+    if settings.pod_name or journal.has_met_another:
+        return f"{settings.node_name}/{settings.pod_name or _RUN}"
+    return settings.node_name
+
+
+def _resource(settings: Settings, journal: Journal) -> dict[str, str]:
     return {
         "service.name": "sysman-exporter",
         "service.version": __version__,
-        "service.instance.id": instance,
-        NODE: node,
+        "service.instance.id": _instance(settings, journal),
+        NODE: settings.node_name,
     }
 
 

@@ -24,6 +24,7 @@ COMMANDS = {
     "check": "ask a running exporter for the GPUs' health, as an exit status",
     "history": "list what has happened to the GPUs, and who did it",
     "jobs": "list what each job has used, and what slowed or ended it",
+    "bill": "print a month's bill, of one node or of the fleet",
     "ack": "say that a GPU was repaired or taken out",
     "bundle": "pack what a vendor or a bug report needs into one file",
     "cleanup": "remove the exporter's conditions from a cluster's nodes",

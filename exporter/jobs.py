@@ -34,6 +34,7 @@ class GpuUse(NamedTuple):
     hangs: int | None = None  # those that the kernel blamed on this job
     faults: tuple[str, ...] = ()
     faults_at_end: tuple[str, ...] = ()
+    share: float | None = None  # of the GPU's time, if it was there when the holders were last known
 
     @property
     def hertz(self) -> float | None:
@@ -49,7 +50,7 @@ class Job(NamedTuple):
     seen: float  # for the last time, so far
     has_ended: bool = False
     partial: bool = False
-    missed_seconds: float = 0.0  # in which no exporter ran
+    missed_seconds: float = 0.0  # in which no exporter ran, or the kubelet did not list it
     uid: str = ""
     owner: str = ""
     team: str = ""

@@ -1,5 +1,6 @@
 """The values that pass between the exporter's parts. Nothing here imports the rest of the package."""
 
+import itertools
 import re
 from collections.abc import Mapping
 from enum import Enum, IntEnum, StrEnum
@@ -97,13 +98,15 @@ def otlp_name(name: str) -> str:
 class Series:
     """A metric with its labels. It is built once and compared by identity, so outputs can cache by it."""
 
-    __slots__ = ("__weakref__", "labels", "metric", "start")
+    __slots__ = ("__weakref__", "labels", "metric", "number", "start")
+    _numbers = itertools.count(1)
 
     def __init__(self, metric: Metric, labels: Labels, start: float) -> None:
         """`start` is the Unix time from which a sum counts."""
         self.metric = metric
         self.labels = labels
         self.start = start
+        self.number = next(self._numbers)  # a later series has a higher one
 
     def __repr__(self) -> str:
         return f"Series({self.metric.name}, {dict(self.labels)})"
@@ -384,3 +387,4 @@ class Snapshot(NamedTuple):
     left_out: Mapping[str, str] = {}  # the GPUs that are not read, each with the reason
     missing: int = 0  # how many fewer GPUs there are than expected
     advice: tuple[Advice, ...] = ()  # with the health socket on, of the GPUs that it lists
+    stands_by: bool = False  # another exporter still has the store, and it is that one that counts and tells

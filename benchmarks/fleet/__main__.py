@@ -11,12 +11,12 @@ from statistics import median
 
 from benchmarks.fleet.history import backfill
 from benchmarks.fleet.nodes import GPUS, Fleet, Simulator
-from benchmarks.fleet.timing import time_panels, time_rules
+from benchmarks.fleet.timing import time_bills, time_panels, time_rules
 from tests.lab.servers import Prometheus
 
 RULES = Path(__file__).resolve().parents[2] / "charts/sysman-exporter/rules/gpu.rules.yaml"
 TARGET = 2.0  # seconds
-WARM_UP = 330  # seconds, so that the 5-minute windows are full
+WARM_UP = 360  # seconds, so that the 5-minute windows are full and every group has run
 
 
 def own_metric(prometheus: Prometheus, name: str) -> float:
@@ -34,7 +34,8 @@ def measure(prometheus: Prometheus, fleet: Fleet, rounds: int, empty: int) -> bo
     memory, load = [], []
     started, cpu = time.monotonic(), own_metric(prometheus, "process_cpu_seconds_total")
     for done in range(1, rounds + 1):
-        for name, taken in (time_rules(prometheus) | time_panels(prometheus, fleet.name(0))).items():
+        timed = time_rules(prometheus) | time_panels(prometheus, fleet.name(0)) | time_bills(prometheus, fleet.size)
+        for name, taken in timed.items():
             times[name].append(taken)
         memory.append(private_memory(prometheus))
         load.append(os.getloadavg()[0])

@@ -6,6 +6,7 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
+from benchmarks.fleet import ledgers
 from benchmarks.fleet.nodes import TROUBLED, Fleet
 from dashboards.queries import queries
 from tests.lab.servers import tool
@@ -41,10 +42,11 @@ def _series(fleet: Fleet, scrape_interval: int) -> Iterator[tuple[str, int, int]
         for name, rest in wanted.findall(fleet.exposition(number).decode()):
             if "hw_gpu_event=" not in rest or 'hw_gpu_event="hang"' in rest:
                 yield f"{name}{{{target},{rest}", _REACH[name], scrape_interval
+        yield from ((line, reach, 300) for line, reach in ledgers.kept(number, fleet.name(number)))
     # Node and GPU, and the graphs of Workloads, read all that one node has.
     target = _target(fleet, 0)
     for name, rest in re.findall(r"^(\w+)\{(.*)", fleet.exposition(0).decode(), re.MULTILINE):
-        if name not in _REACH:
+        if name not in _REACH and "_bill_" not in name:
             yield f"{name}{{{target},{rest}", SPANS["node"], scrape_interval
     drawn = " ".join(query.expression for query in queries("fleet") if not query.instant)
     for rule in set(re.findall(r"\w+:\w+:\w+", drawn)):
@@ -60,7 +62,7 @@ def backfill(fleet: Fleet, storage: Path, scrape_interval: int) -> None:
     series, now = list(_series(fleet, scrape_interval)), int(time.time())
     text = storage.with_name("history.txt")
     # promtool reads its whole input once for each block, so it gets one block at a time.
-    for start in range((now - SPAN) // _BLOCK * _BLOCK, now, _BLOCK):
+    for start in range((now - ledgers.OUTAGE_SECONDS) // _BLOCK * _BLOCK, now, _BLOCK):
         endings = {
             (reach, step): [f" {at}\n" for at in range(start, min(start + _BLOCK, now), step) if at >= now - reach]
             for reach, step in {(reach, step) for _, reach, step in series}

@@ -1,5 +1,6 @@
 """Many nodes made from two running simulators: a healthy one, and one with troubles."""
 
+import re
 import sys
 import threading
 import time
@@ -10,12 +11,14 @@ from pathlib import Path
 
 import yaml
 
+from benchmarks.fleet import ledgers
 from tests.lab.servers import Server
 
 GPUS = 8
 TROUBLED = 50  # one node in so many
 TEAMS = 20  # each has its own copy of the simulator's namespaces
 
+_LEDGER = re.compile(r"^hw_gpu_bill_.*\n", re.MULTILINE)
 _TROUBLES = [
     {"gpu": 0, "set": {"temperature": 103, "throttle": ["thermal"]}},
     {"gpu": 1, "set": {"memory_used": 0.97, "pcie_lanes": 8}},
@@ -43,7 +46,7 @@ class Simulator(Server):
     def latest(self) -> bytes:
         with self._lock:
             if time.monotonic() > self._fetched + 1:
-                self._body, self._fetched = self.get("/metrics").encode(), time.monotonic()
+                self._body, self._fetched = _LEDGER.sub("", self.get("/metrics")).encode(), time.monotonic()
             return self._body
 
 
@@ -64,7 +67,7 @@ class Fleet:
             ("k8s_namespace_name", "", f"team{number % TEAMS}-"),
         ):
             body = body.replace(f'{label}="{old}'.encode(), f'{label}="{new}'.encode())
-        return body
+        return body + ledgers.published(number, self.name(number)).encode()
 
     def target_labels(self, number: int) -> dict[str, str]:
         return {"job": "sysman-exporter", "instance": self.name(number)}

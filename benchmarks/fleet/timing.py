@@ -1,11 +1,13 @@
-"""How long each rule and each panel takes on a running Prometheus."""
+"""How long each rule, each panel and `bill` take on a running Prometheus."""
 
 import time
 from collections import defaultdict
 
 from benchmarks.fleet.history import SPANS
+from benchmarks.fleet.ledgers import PAYERS
 from dashboards.queries import Query, annotations, derived, queries
 from tests.lab.servers import Prometheus
+from tests.support.exporter import run
 
 
 def time_panels(prometheus: Prometheus, node: str) -> dict[str, float]:
@@ -29,6 +31,18 @@ def time_panels(prometheus: Prometheus, node: str) -> dict[str, float]:
             variables[query.panel] = ask(name, query)[0][label]
         for query in (*annotations(name), *queries(name)):
             ask(name, query)
+    return seconds
+
+
+def time_bills(prometheus: Prometheus, nodes: int) -> dict[str, float]:
+    """The whole command, with Python's start."""
+    seconds = {}
+    for by in ("namespace", "node,team"):
+        started = time.perf_counter()
+        done = run("bill", f"--prometheus={prometheus.url}", f"--by={by}")
+        seconds[f"bill  --by={by}"] = time.perf_counter() - started
+        if done.returncode or f" {nodes * PAYERS:.2f} " not in done.stdout:
+            raise RuntimeError(f"the bill is not whole: {done.stdout[-1000:]}{done.stderr}")
     return seconds
 
 

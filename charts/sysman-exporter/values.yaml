@@ -136,8 +136,11 @@ billing:
   # The price of a kWh, in the same currency. With no price set, no money is shown.
   # @schema {type: [number, "null"], minimum: 0}
   kWh: null
-  # The pod label that names a pod's team, for the rules by team. Needs `watchPods.enabled`.
+  # The pod label that names a pod's team, for bills by team. Needs `watchPods.enabled`.
   teamLabel: ""
+  # Where a month of the ledger begins, such as `Europe/Berlin`.
+  # @schema {pattern: "^[A-Za-z][A-Za-z0-9/_+-]*$"}
+  timeZone: UTC
 
 ## Keeping work off a bad GPU
 
@@ -181,6 +184,7 @@ service:
 prometheusScrape: auto
 prometheus:
   # Have the monitor copy the holder's labels to `namespace`, `pod` and `container`, in place of the exporter's own.
+  # Its pod is then `exporter_pod`.
   workloadLabels: false
   monitor:
     # Create a ServiceMonitor. `auto` does so where the CRD exists, unless the PodMonitor is on.

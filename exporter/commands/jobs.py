@@ -7,11 +7,11 @@ Exit status: 1 if there is neither, or the store can't be read.
 """
 
 import argparse
-import csv
 import sys
 from typing import Any
 
 from exporter.commands import listing
+from exporter.commands.spreadsheet import print_csv
 from exporter.config.settings import ASKING, Settings
 from exporter.events import Document, workload_from_document
 from exporter.top.view import printable
@@ -41,24 +41,16 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--format", choices=("table", "json", "csv"), default="table")
 
 
-def _cell(value: Any) -> object:
-    """A spreadsheet would take text that begins like a formula for one."""
-    if isinstance(value, bool):
-        return str(value).lower()
+def _flat(value: Any) -> object:
     if isinstance(value, dict):
         value = [f"{name}={amount:g}" for name, amount in value.items()]
     if isinstance(value, list):
         value = "; ".join(each if isinstance(each, str) else each.get("message") or each["address"] for each in value)
-    if isinstance(value, str):
-        text = printable(value)
-        return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text
     return value
 
 
 def _print_csv(jobs: listing.Listing) -> None:
-    writer = csv.writer(sys.stdout)
-    writer.writerow(("node", *_CSV_COLUMNS))
-    writer.writerows(map(_cell, (jobs.node, *map(job.get, _CSV_COLUMNS))) for job in jobs)
+    print_csv(("node", *_CSV_COLUMNS), ((jobs.node, *(_flat(job.get(key)) for key in _CSV_COLUMNS)) for job in jobs))
 
 
 def _row(job: Document) -> list[str]:

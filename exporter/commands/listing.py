@@ -24,7 +24,7 @@ from exporter.store.pages import StaleCursor, event_page, job_page
 from exporter.store.query import JobQuery, Query, parse_job_query, parse_query
 
 Parameters = Mapping[str, str]
-Q = TypeVar("Q")
+T = TypeVar("T")
 
 _PAGE = 200
 
@@ -80,7 +80,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     remote.add_arguments(parser, "the exporter to ask (default: this machine, at --web.listen-address)")
 
 
-def parse_flags(parse: Callable[[Parameters], Q], flags: Parameters) -> Q:
+def parse_flags(parse: Callable[[Parameters], T], flags: Parameters) -> T:
     """The query that flags of the same names as the API's parameters make. Raises UsageError."""
     try:
         return parse(flags)
@@ -131,18 +131,19 @@ def from_store(directory: str, kind: ListKind, parameters: Parameters, most: flo
         raise StoreError(f"the store in {directory} has a damaged event") from None
 
 
-def _find(
-    settings: Settings, arguments: argparse.Namespace, kind: ListKind, parameters: Parameters, most: float
-) -> Listing:
+def from_exporter_or_store(
+    settings: Settings, arguments: argparse.Namespace, ask: Callable[[remote.Remote], T], read: Callable[[str], T]
+) -> T:
+    """The store is read if no exporter answers, or if its folder is given as a flag."""
     if arguments.url or not (settings.state_directory and getattr(arguments, "setting state.directory")):
         try:
-            return from_exporter(running.named_or_local(settings, arguments), kind, parameters, most)
+            return ask(running.named_or_local(settings, arguments))
         except remote.RemoteError as error:
             if arguments.url or error.status == 503:  # its store fails, and would lack what waits to be written
                 raise
             if not settings.state_directory:
                 raise remote.RemoteError(f"{error}; --state.directory reads a store") from None
-    return from_store(settings.state_directory, kind, parameters, most)
+    return read(settings.state_directory)
 
 
 def _print_json(kind: ListKind, found: Listing) -> None:
@@ -157,7 +158,12 @@ def run(settings: Settings, arguments: argparse.Namespace, kind: ListKind, show:
     parameters = {name: text for name in kind.parameters if (text := getattr(arguments, name).strip())}
     most = _limit(parameters.pop("limit", ""))
     parse_flags(kind.parse, parameters)
-    found = _find(settings, arguments, kind, parameters, most)
+    found = from_exporter_or_store(
+        settings,
+        arguments,
+        lambda exporter: from_exporter(exporter, kind, parameters, most),
+        lambda directory: from_store(directory, kind, parameters, most),
+    )
     if arguments.format == "json":
         _print_json(kind, found)
     else:

@@ -14,7 +14,6 @@ from urllib.parse import unquote, urlsplit
 
 from prometheus_client.parser import text_string_to_metric_families
 
-from exporter.config.settings import Settings
 from exporter.config.values import Failure, UsageError
 from exporter.http_client import one_line, retry_after
 from exporter.outputs.prometheus import Sample
@@ -27,7 +26,6 @@ _MOST_BYTES = 256 << 20
 _MOST_REASON_BYTES = 1000
 _LONGEST_PATIENCE = 60.0  # for a list, whose pages can use up a rate limit or wait behind other lists
 TOO_OLD = "too old for this command; run the command in its own pod"
-_CREDENTIALS = "--web.token-file, --credentials-file, or --cert-file and --key-file"
 
 
 class RemoteError(Failure):
@@ -41,7 +39,7 @@ class RemoteError(Failure):
 
 def add_arguments(parser: argparse.ArgumentParser, url_help: str) -> None:
     parser.add_argument("--url", help=url_help)
-    parser.add_argument("--ca-file", metavar="FILE", help="the authority that signed the exporter's certificate")
+    parser.add_argument("--ca-file", metavar="FILE", help="the authority that signed the server's certificate")
     parser.add_argument("--cert-file", metavar="FILE", help="a client certificate")
     parser.add_argument("--key-file", metavar="FILE", help="its key")
     parser.add_argument("--credentials-file", metavar="FILE", help="a file that holds USER:PASSWORD for basic auth")
@@ -50,8 +48,11 @@ def add_arguments(parser: argparse.ArgumentParser, url_help: str) -> None:
 class Remote:
     """A client of one running exporter."""
 
+    flag, example, token_flag = "--url", "http://127.0.0.1:9401", "web.token-file"
+    credentials = "ask where it runs, or give --web.token-file, --credentials-file, or --cert-file and --key-file"
+
     def __init__(
-        self, url: str, settings: Settings, arguments: argparse.Namespace, *, pinned: str = "", source: str = ""
+        self, url: str, token_file: str, arguments: argparse.Namespace, *, pinned: str = "", source: str = ""
     ) -> None:
         """
         `pinned` is the server's own certificate, to be trusted under any name. `source` is the address to ask from.
@@ -67,7 +68,7 @@ class Remote:
             self._host = str(parts.hostname)
             self._port = parts.port or (443 if parts.scheme == "https" else 80)
         except ValueError:
-            raise UsageError("--url: expected an address such as http://127.0.0.1:9401") from None
+            raise UsageError(f"{self.flag}: expected an address such as {self.example}") from None
         self.name = f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}"  # without a password
         self._prefix = parts.path.rstrip("/").removesuffix("/metrics")
         credentials = f"{unquote(parts.username)}:{unquote(parts.password or '')}".encode() if parts.username else b""
@@ -89,8 +90,8 @@ class Remote:
         self._headers = {}
         if credentials:
             self._headers["Authorization"] = f"Basic {base64.b64encode(credentials).decode()}"
-        elif settings.web_token_file:
-            self._headers["Authorization"] = f"Bearer {read_token(settings.web_token_file)}"
+        elif token_file:
+            self._headers["Authorization"] = f"Bearer {read_token(token_file, self.token_flag)}"
 
     def get(self, path: str, timeout: float = _TIMEOUT) -> bytes:
         """Raises RemoteError."""
@@ -117,7 +118,7 @@ class Remote:
         status = response.status
         message = f"{self.name} answered with status {status}"
         if status in (401, 403):
-            message += f"; ask where it runs, or give {_CREDENTIALS}"
+            message += f"; {self.credentials}"
         elif response.headers.get_content_type() == "text/plain":
             reason = one_line(response.read(_MOST_REASON_BYTES).decode(errors="replace"))
             message += f": {''.join(filter(str.isprintable, reason))}"

@@ -31,7 +31,7 @@ def _loopback_to(host: str) -> str:
 def named_or_local(settings: Settings, arguments: argparse.Namespace) -> remote.Remote:
     """That of --url, or else the one that has our settings, as it has when we run in its pod. Raises RemoteError."""
     if arguments.url:
-        return remote.Remote(arguments.url, settings, arguments)
+        return remote.Remote(arguments.url, settings.web_token_file, arguments)
     if not settings.web_listen_address:
         raise remote.RemoteError("there is nobody to ask, since web.listen-address is empty")
     host, port = settings.web_listen_address
@@ -39,7 +39,7 @@ def named_or_local(settings: Settings, arguments: argparse.Namespace) -> remote.
     address = f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
     pinned = "" if arguments.ca_file else WebConfigFile(settings.web_config_file).current().certificate
     url = f"https://{address}" if pinned else address
-    return remote.Remote(url, settings, arguments, pinned=pinned, source=_loopback_to(host))
+    return remote.Remote(url, settings.web_token_file, arguments, pinned=pinned, source=_loopback_to(host))
 
 
 def find(settings: Settings, arguments: argparse.Namespace) -> tuple[remote.Remote | None, str]:

@@ -12,6 +12,7 @@ from exporter.config import prices, values
 from exporter.families import FAMILIES, health
 from exporter.kernel import kmsg
 from exporter.model import Fault
+from exporter.months import DEFAULT_ZONE, time_zone
 
 VARIABLE_PREFIX = "SYSMAN_EXPORTER_"
 LOG_LEVELS = ("debug", "info", "warn", "warning", "error")
@@ -109,6 +110,17 @@ def _label_key(text: str) -> str:
     if len(keys := values.label_keys(text)) > 1:
         raise ValueError("expected one label key")
     return "".join(keys)
+
+
+def _zone(text: str) -> str:
+    """People type `utc` and `europe/berlin`."""
+    if (name := text.strip()).upper() in ("", DEFAULT_ZONE):
+        return DEFAULT_ZONE
+    from zoneinfo import available_timezones
+
+    spelled = next((each for each in available_timezones() if each.lower() == name.lower().replace(" ", "_")), name)
+    time_zone(spelled)
+    return spelled
 
 
 def _user(text: str) -> tuple[int, int] | None:
@@ -231,6 +243,8 @@ class Settings:
         "auto opens perf events only where an unbind can't harm the host. Or always.")
     web_token_file: str = _setting(
         "web.token-file", _path, "", "A file with a bearer token, which other hosts then need. The commands send it.")
+    billing_time_zone: str = _setting(
+        "billing.time-zone", _zone, DEFAULT_ZONE, "Where a month of the ledger begins, such as Europe/Berlin.")
     # fmt: on
     scenario: dict[str, Any] | None = None  # no setting: the node that `simulate` names
     simulates_watch: bool = True  # no setting: a simulated node has its pod watch unless that is turned off

@@ -94,7 +94,7 @@ class Gatherer:
         inventory = self.inventory
         if self._settings.health_expected_gpus and self._options.mode.reads_gpus and not inventory.sysfs.trouble:
             self._missing = max(self._settings.health_expected_gpus - inventory.count, 0)
-        left_running, has_rebooted = self._journal.take_jobs() if restorer.knows_past else ([], False)
+        takeover, stands_by = self._journal.take_books() if restorer.knows_past else (None, False)
         worker = self._worker_evidence()
         return NodeEvidence(
             moment=moment,
@@ -111,8 +111,8 @@ class Gatherer:
             notices=notices,
             knows_past=restorer.knows_past,
             may_save=restorer.is_done,
-            left_running=left_running,
-            has_rebooted=has_rebooted,
+            stands_by=stands_by,
+            takeover=takeover,
             knows_holders=self.tenants.knows_holders,
             reads_log=reads_log,
             log_place=self._log.place if self._log else None,

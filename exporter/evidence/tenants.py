@@ -3,15 +3,24 @@
 import fnmatch
 import re
 from collections.abc import Collection, Sequence
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 from exporter.kubernetes.podresources import Allocation
 from exporter.kubernetes.pods import Directory
 from exporter.model import CLAIM, POD_LABEL, TEAM, Card, Labels, Workload
 
-Holders = dict[Workload, Labels]  # with the further labels of hw.gpu.allocation
+_MONITOR = re.compile(r"(^|-)(xpumd|xpu-manager|sysman-exporter)-")  # in the names of the pods of their charts
+_GENERATED = re.compile(r"(.+-|.{58})[bcdfghjklmnpqrstvwxz2456789]{5}")  # as the API server names a DaemonSet's pods
 
-_MONITOR = re.compile(r"(^|-)(xpumd|xpu-manager)-")  # in the names of the pods of Intel's charts
+
+class Hold(NamedTuple):
+    """One container's hold on one GPU."""
+
+    labels: Labels = ()  # the further ones of hw.gpu.allocation
+    slots: int = 1
+
+
+Holders = dict[Workload, Hold]
 
 
 class AllocationSource(Protocol):
@@ -30,13 +39,19 @@ class AllocationSource(Protocol):
 def _monitors(allocations: Sequence[Allocation], cards: Sequence[Card], gone: Collection[str]) -> set[Workload]:
     """The kubelet does not tell an admin claim from a tenant's. A name alone would be too easy a way out of a bill."""
     claimed: dict[Workload, set[str]] = {}
-    for workload, device, claim in allocations:
+    for workload, device, claim, _ in allocations:
         if claim and _MONITOR.search(workload.pod):
             claimed.setdefault(workload, set()).add(device)
     if not claimed:
         return set()
     offered = {card.address for card in cards if card.render and not (card.parent or card.integrated)} - set(gone)
     return {workload for workload, devices in claimed.items() if devices >= offered}
+
+
+def _family(workload: Workload) -> tuple[str, str]:
+    """What the pods of one DaemonSet have in common. Two of the exporter's are on a node during an upgrade."""
+    generated = _GENERATED.fullmatch(workload.pod)
+    return workload.namespace, f"{generated[1]}*" if generated else workload.pod
 
 
 def holder_labels(holders: Holders) -> Labels:
@@ -69,7 +84,7 @@ class Tenants:
         self._team_label = team_label
         self.kubelet = kubelet
         self.directory = directory
-        self.own = own
+        self._own_family = _family(own)
         self._ignored = re.compile("|".join(map(fnmatch.translate, ignored)) or "(?!)")
 
     def ask(self) -> None:
@@ -83,7 +98,8 @@ class Tenants:
         return kubelet is None or (not kubelet.asked if kubelet.up is None else kubelet.up)
 
     def is_tenant(self, workload: Workload) -> bool:
-        return workload[:2] != self.own[:2] and not self._ignored.match(f"{workload.namespace}/{workload.pod}")
+        is_ours = _family(workload) == self._own_family
+        return not (is_ours or self._ignored.match(f"{workload.namespace}/{workload.pod}"))
 
     def holders(self, cards: Sequence[Card], gone: Collection[str]) -> dict[str, Holders]:
         # A card that has gone keeps its holders, unless another has taken its name.
@@ -91,7 +107,7 @@ class Tenants:
         holders: dict[str, Holders] = {}
         allocations = self.kubelet.allocations() if self.kubelet else []
         monitors = _monitors(allocations, cards, gone)
-        for workload, device, claim in allocations:
+        for workload, device, claim, slots in allocations:
             if not self.is_tenant(workload) or workload in monitors:
                 continue
             pod = self.directory and self.directory.pod(workload.namespace, workload.pod)
@@ -99,7 +115,7 @@ class Tenants:
                 self.directory.look_for(workload[:2])
             if not (pod and pod.finished):
                 labels = self._with_team(pod.labels if pod else ()) + (((CLAIM, claim),) if claim else ())
-                holders.setdefault(addresses.get(device, device), {}).setdefault(workload, labels)
+                holders.setdefault(addresses.get(device, device), {}).setdefault(workload, Hold(labels, slots))
         return holders
 
     def _with_team(self, labels: Labels) -> Labels:

@@ -9,9 +9,9 @@ from exporter.events import Event
 from exporter.evidence.incidents import Incident
 from exporter.evidence.signs import Sign
 from exporter.evidence.tenants import Holders
-from exporter.jobs import Job
 from exporter.model import Card, Fault, Labels, Status
 from exporter.readings.gpu_readings import GpuReadings
+from exporter.store.books import Takeover
 from exporter.store.saved_state import LogPlace, SavedGpu
 
 
@@ -98,8 +98,8 @@ class NodeEvidence(NamedTuple):
     notices: Sequence[Event]  # of acknowledgements, and of cards that were moved or replaced
     knows_past: bool  # the store has been read, or given up on. Until then no GPU is known to be well
     may_save: bool  # what the store had has been taken in, so it may be written over
-    left_running: Sequence[Job]  # by the last exporter, in the sample that first has them
-    has_rebooted: bool  # since then
+    stands_by: bool  # another exporter still has the store
+    takeover: Takeover | None  # what the last exporter has left, in the sample that first has that
     knows_holders: bool
     reads_log: bool
     log_place: LogPlace | None

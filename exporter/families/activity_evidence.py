@@ -40,6 +40,7 @@ class ActivityEvidence:
         self.counted_share: float | None = None  # of the busiest engine
         self.awake_share: float | None = None  # of the GT that was out of C6 longest; an upper bound of its use
         self.awake_by_gt: dict[Gt, float] = {}  # the same for each GT, and only over a whole sample
+        self.span = 0.0  # the seconds that those cover
         self.clients_worked: bool | None = None  # None unless there are clients whose busy time is known
         self.has_no_client = False  # for certain
         self.outran_clients = False  # `outruns_clients`, of the last sample in which the counters were read
@@ -50,7 +51,7 @@ class ActivityEvidence:
         self._slack = 0.0
         self._fell_idle = False  # for a good part of the time since the last sample
 
-    def begin(self, expectation: Expectation, function: Folder, gts: list[Gt]) -> None:
+    def begin(self, expectation: Expectation, function: Folder, gts: list[Gt], rested_seconds: float) -> None:
         """
         Start a sample. This wakes a sleeping card, which has to come before anything else: its telemetry gives
         nothing while it sleeps, and Sysman would then turn to another energy counter without a word.
@@ -72,13 +73,14 @@ class ActivityEvidence:
             return
         if before:
             self.awake_by_gt = _awake_by_gt(gts, before, now)
+            self.span = now.ended - before.ended
         if before is None and expectation is Expectation.UNKNOWN:
             time.sleep(_FIRST_LOOK_SECONDS)
             before = now
             now = self._idle_times = _read_idle_times(function, gts)
         if before and now:
-            self.awake_share = _awake_share(before, now, self._slack)
-            self._fell_idle = (_awake_share(before, now, 0.0) or 0.0) <= AWAKE_THROUGHOUT
+            self.awake_share = _awake_share(before, now, self._slack, rested_seconds)
+            self._fell_idle = (_awake_share(before, now, 0.0, 0.0) or 0.0) <= AWAKE_THROUGHOUT
         self._slack = 0.0 if before else _HANDOVER_SECONDS
 
     @property
@@ -136,9 +138,10 @@ def _awake_by_gt(gts: list[Gt], before: _IdleTimes, now: _IdleTimes) -> dict[Gt,
     }
 
 
-def _awake_share(before: _IdleTimes, now: _IdleTimes, slack: float) -> float | None:
+def _awake_share(before: _IdleTimes, now: _IdleTimes, slack: float, rested_seconds: float) -> float | None:
+    """Of the time since its rest, or a short burst would vanish in that."""
     elapsed = now.began - before.ended
     idle = min(after - earlier for earlier, after in zip(before.seconds, now.seconds, strict=True))
     if idle < 0 or elapsed <= 0:  # i915's count wraps after 49 days
         return None
-    return max(elapsed - idle - _ROUNDING_SECONDS - min(slack, elapsed / 2), 0.0) / elapsed
+    return max(elapsed - idle - _ROUNDING_SECONDS - min(slack, elapsed / 2), 0.0) / max(elapsed - rested_seconds, 1e-3)

@@ -1,11 +1,13 @@
 """What each container and job uses, from its DRM clients. `exporter.workloads` gives them names and series."""
 
+import math
 import time
 from itertools import islice
 from typing import NamedTuple
 
 from exporter.families.activity_evidence import AWAKE_THROUGHOUT
 from exporter.families.base import ClientLoad, Device, Family, OwnerUsage, Reader, Readings, Unavailable, Usage
+from exporter.families.compute_engines import ComputeMode
 from exporter.kernel import fdinfo
 from exporter.kernel.client_folders import ClientFolders
 from exporter.model import Need, Source, State, Status
@@ -58,10 +60,6 @@ class Known:
         return seconds
 
 
-def _capacities(client: fdinfo.Client) -> dict[str, int]:
-    return {name: engine.capacity for name, engine in client.engines.items()}
-
-
 def _by_task(seconds: EngineSeconds, capacities: dict[str, int], most: float) -> dict[str, float]:
     sums: dict[str, float] = {}
     engines: dict[str, int] = {}
@@ -85,15 +83,14 @@ def _add(total: EngineSeconds, more: EngineSeconds) -> None:
 class _Tally:
     """Adds up the clients of one sample."""
 
-    def __init__(self) -> None:
-        self.capacities: dict[str, int] = {}
+    def __init__(self, capacities: dict[str, int]) -> None:
+        self.capacities = capacities
         self.all_seconds: EngineSeconds = {}
         self._seconds: dict[str, EngineSeconds] = {}  # these three by owner
         self._memory: dict[str, int] = {}
         self._host_memory: dict[str, int] = {}
 
     def add(self, found: Found, seconds: EngineSeconds) -> None:
-        self.capacities |= _capacities(found.client)
         _add(self.all_seconds, seconds)
         if found.has_owner:
             _add(self._seconds.setdefault(found.owner, {}), seconds)
@@ -132,6 +129,8 @@ class Clients(Reader):
         self._timed = True  # until a client shows otherwise
         self._silent: set[tuple[int, int]] = set()  # processes that hold the GPU, and whose fdinfo does not say so
         self._lumpy_until = 0.0
+        # Only the out-of-tree driver knows a GPU of two tiles.
+        self._mode = ComputeMode(len({gt.tile for gt in device.gts()}) or 1 if self._folders else 1)
 
     def _find(self) -> tuple[dict[int, Found], float]:
         """Each client once, and when the first was read."""
@@ -193,30 +192,46 @@ class Clients(Reader):
             elapsed += self._time - now
         return found, elapsed
 
-    def _follow(self, found: dict[int, Found], elapsed: float, tally: _Tally, *, scan_was_fresh: bool) -> bool:
+    def _follow(self, found: dict[int, Found], elapsed: float, *, scan_was_fresh: bool) -> tuple[_Tally, bool]:
         """Tallies what each client has gained. False if one has worked, and nothing tells when."""
         before = self._known
         self._known = {}
         placed = True
+        gains = {}
         for number, one in found.items():
             known = before.get(number)
             if known is None or known.processes.isdisjoint(one.processes):  # new, or its number is used again
                 # A client that was opened since the last sample did all its work in this one.
                 known = Known(one, from_zero=known is None and one.followed and scan_was_fresh)
                 placed &= not (elapsed > 0 and any(known.busy.values()))
-            seconds = known.gains(one.client, self._ticks_per_second)
-            tally.add(one, seconds)
+            gains[number] = known.gains(one.client, self._ticks_per_second)
+            known.processes = one.processes
+            self._known[number] = known
+        tally = _Tally(self._capacities(found, gains, elapsed))
+        for number, seconds in gains.items():
+            known = self._known[number]
+            tally.add(found[number], seconds)
             if known.stood_still and not known.missed and _busiest(seconds, tally.capacities, 1e9) > 1.5 * elapsed:
                 self._lumpy_until = time.monotonic() + _LUMPY_SECONDS
-            known.processes = one.processes
             known.missed = 0
             known.stood_still = not any(seconds.values())
-            self._known[number] = known
         for number in before.keys() - found.keys():  # one that could not be read must not come back as new
             before[number].missed += 1
             if before[number].missed < _MOST_MISSES:
                 self._known[number] = before[number]
-        return placed
+        return tally, placed
+
+    def _capacities(self, found: dict[int, Found], gains: dict[int, EngineSeconds], elapsed: float) -> dict[str, int]:
+        """How many engines of each class have to work for the GPU to be full."""
+        engines = {name: engine for one in found.values() for name, engine in one.client.engines.items()}
+        capacities = {name: engine.capacity for name, engine in engines.items()}
+        for name, engine in engines.items():
+            if fdinfo.TASKS[name] == "compute" and engine.clock is None:  # i915's
+                at_once = {number: seconds.get(name, 0.0) / (elapsed or math.inf) for number, seconds in gains.items()}
+                if self._mode.follow(at_once, found):
+                    self._lumpy_until = 0.0  # what seemed a lump was the work of several engines
+                capacities[name] = self._mode.engines(engine.capacity)
+        return capacities
 
     def read(self, out: Readings) -> Status:
         device = self.device
@@ -228,9 +243,9 @@ class Clients(Reader):
         found, elapsed = self._look()
         scan_was_fresh = self._scan_was_fresh
         self._scan_was_fresh = not self._overdue()
-        tally = _Tally()
+        tally, is_placed = self._follow(found, elapsed, scan_was_fresh=scan_was_fresh)
         # A descriptor that was closed and used again is silent too, but only once.
-        certain = self._follow(found, elapsed, tally, scan_was_fresh=scan_was_fresh) and not self._silent
+        certain = is_placed and not self._silent
         if found or self._silent & was_silent:
             self._timed = any(one.client.engines for one in found.values())
         gap = self._gap()

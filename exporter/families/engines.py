@@ -7,6 +7,7 @@ from typing import NamedTuple
 from exporter.families.activity import Activity, KernelActivity
 from exporter.families.base import Device, Family, Reader, Readings, Unavailable
 from exporter.families.clients import GUESTS_ARE_UNSEEN
+from exporter.families.compute_engines import mode_for
 from exporter.families.function_activity import sysman_activity
 from exporter.families.in_use import WhileInUse
 from exporter.families.sources import Sources
@@ -51,7 +52,16 @@ class _Task(NamedTuple):
     utilization: int
     busy_time: int
     indexes: list[int]
-    takes_busiest: bool  # else their mean
+    combine: Callable[[list[float]], float]
+
+
+def _mean(ratios: list[float]) -> float:
+    return sum(ratios) / len(ratios)
+
+
+def _mean_of_those_with_eus(ratios: list[float]) -> float:
+    """Of i915's compute engines on one tile. The last one that has worked shows their mode."""
+    return _mean(ratios[: mode_for(max((number for number, ratio in enumerate(ratios, 1) if ratio), default=1))])
 
 
 class Engines(Reader):
@@ -61,6 +71,9 @@ class Engines(Reader):
         super().__init__(device)
         self._activity = source(device)
         self._tasks: list[_Task] = []
+        ways: dict[str, Callable[[list[float]], float]] = {"general": max}
+        if device.physical.driver == "i915":
+            ways["compute"] = _mean_of_those_with_eus
         for tile in dict.fromkeys(engine.tile for engine in self._activity.engines):
             kinds = {index: engine.kind for index, engine in enumerate(self._activity.engines) if engine.tile == tile}
             members = {"general": list(kinds)}
@@ -70,14 +83,14 @@ class Engines(Reader):
             for task, indexes in members.items():
                 if indexes:
                     series = device.series(UTILIZATION, task, tile=tile), device.series(BUSY_TIME, task, tile=tile)
-                    self._tasks.append(_Task(*series, indexes, task == "general"))
+                    self._tasks.append(_Task(*series, indexes, ways.get(task, _mean)))
 
     def read(self, out: Readings) -> Status:
         ratios, elapsed = self._activity.ratios()
-        for utilization, busy_time, indexes, busiest in self._tasks:
+        for utilization, busy_time, indexes, combine in self._tasks:
             out[busy_time] = 0.0
             if known := [ratio for index in indexes if (ratio := ratios[index]) is not None]:
-                out[utilization] = ratio = max(known) if busiest else sum(known) / len(known)
+                out[utilization] = ratio = combine(known)
                 out[busy_time] = ratio * elapsed
         if known := [ratio for ratio in ratios if ratio is not None]:
             self.device.activity.counted_share = max(known)
@@ -95,6 +108,27 @@ def _idle_series(device: Device) -> list[int]:
         for task in tasks
         for metric in (UTILIZATION, BUSY_TIME)
     ]
+
+
+class WhileBusy(WhileInUse):
+    """Reads the engines' counters while the GPU is in use. The work that has them opened is over, or partly so."""
+
+    def __init__(self, device: Device) -> None:
+        super().__init__(device, Engines, _idle_series)
+
+    def fill_in(self, out: Readings) -> None:
+        """For that one sample, a tile's time out of C6 stands in. A virtual function has none of its own."""
+        device = self.device
+        for tile, share in () if device.card.parent else _awake_by_tile(device).items():
+            out[device.series(UTILIZATION, "general", tile=tile)] = share
+            out[device.series(BUSY_TIME, "general", tile=tile)] = share * device.activity.span
+
+
+def _awake_by_tile(device: Device) -> dict[int | None, float]:
+    shares: dict[int | None, float] = {}
+    for each, share in device.activity.awake_by_gt.items():
+        shares[each.tile] = max(shares.get(each.tile, 0.0), share)
+    return shares
 
 
 class ClientSum(Reader):
@@ -133,19 +167,16 @@ class TimeAwake(Reader):
             raise Unavailable(State.UNSUPPORTED, "it does not count its idle time")
 
     def read(self, out: Readings) -> Status:
-        shares: dict[int | None, float] = {}
-        for each, share in self.device.activity.awake_by_gt.items():
-            shares[each.tile] = max(shares.get(each.tile, 0.0), share)
-        out.update({self.device.series(UTILIZATION, "general", tile=tile): share for tile, share in shares.items()})
+        for tile, share in _awake_by_tile(self.device).items():
+            out[self.device.series(UTILIZATION, "general", tile=tile)] = share
         return _UPPER_BOUND
 
 
 def _reader(device: Device) -> Reader:
-    counters = partial(WhileInUse, open_reader=Engines, idle_series=_idle_series)
     files = partial(Engines, source=KernelActivity)
     # Where perf events may be open, another monitor's hold an xe card out of C6, and it would seem always busy.
     last_resort = [] if device.node.may_open_perf_events else [TimeAwake]
-    return Sources(device, counters, files, ClientSum, *last_resort)
+    return Sources(device, WhileBusy, files, ClientSum, *last_resort)
 
 
 FAMILY = Family("engines", "Utilization by task", (UTILIZATION, BUSY_TIME), _reader, virtual=True)

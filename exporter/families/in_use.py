@@ -42,4 +42,12 @@ class WhileInUse(Reader):
         if self._waits and not self.device.activity.needs_counters:
             out.update(self._zeros)
             return STANDBY
-        return (self._reader or self._open()).read(out)
+        if self._reader:
+            return self._reader.read(out)
+        out.update(dict.fromkeys(self._zeros))  # they no longer hold, and the counters tell nothing yet
+        status = self._open().read(out)
+        self.fill_in(out)
+        return status
+
+    def fill_in(self, out: Readings) -> None:
+        """Called in the sample that opens the counters, for what else is known of the time before."""

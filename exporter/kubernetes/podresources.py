@@ -1,6 +1,7 @@
 """The kubelet's pod-resources reply, and which Intel GPUs it names."""
 
 import re
+from collections import Counter
 from collections.abc import Iterator
 from functools import cache
 from typing import Any, NamedTuple
@@ -33,6 +34,7 @@ class Allocation(NamedTuple):
     workload: Workload
     device: str  # a DRM card's name, or a PCI address
     claim: str = ""
+    slots: int = 1  # of those into which the device plugin divides the GPU
 
 
 @cache
@@ -46,20 +48,20 @@ def _text(value: bytes) -> str:
 
 def parse(reply: bytes) -> list[Allocation]:
     """Sorted, and each once. Raises protobuf's DecodeError."""
-    return sorted(
-        {
-            Allocation(Workload(_text(pod.namespace), _text(pod.name), _text(container.name)), device, claim)
-            for pod in _reply_class().FromString(reply).pods
-            for container in pod.containers
-            for device, claim in _devices(container)
-        }
+    slots = Counter(
+        (Workload(_text(pod.namespace), _text(pod.name), _text(container.name)), device, claim)
+        for pod in _reply_class().FromString(reply).pods
+        for container in pod.containers
+        for device, claim, _ in set(_devices(container))
     )
+    return sorted(Allocation(*hold, count) for hold, count in slots.items())
 
 
-def _devices(container: Any) -> Iterator[tuple[str, str]]:
+def _devices(container: Any) -> Iterator[tuple[str, str, bytes]]:
+    """Each GPU, with its claim or its slot."""
     for devices in container.devices:
         if _text(devices.resource) in _TENANT_RESOURCES:
-            yield from ((_text(slot).partition("-")[0], "") for slot in devices.ids)  # card1-0
+            yield from ((_text(slot).partition("-")[0], "", slot) for slot in devices.ids)  # card1-0
     for claim in container.claims:
         for claimed in claim.resources:
             if claimed.driver:
@@ -67,4 +69,4 @@ def _devices(container: Any) -> Iterator[tuple[str, str]]:
             else:  # before Kubernetes 1.31 there are only CDI names
                 names = [_text(cdi.name).removeprefix(_CDI_PREFIX) for cdi in claimed.cdi]
             for match in filter(None, map(_DRA_DEVICE.fullmatch, names)):
-                yield "{}:{}:{}.{}".format(*match.groups()), _text(claim.name)
+                yield "{}:{}:{}.{}".format(*match.groups()), _text(claim.name), b""

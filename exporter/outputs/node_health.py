@@ -72,7 +72,7 @@ class NodeHealth:
         """Tell each pod that is given a GPU which was unwell before. A GPU's holders hear of a new fault anyway."""
         before = self._gpus
         self._gpus = {gpu.address: gpu for gpu in snapshot.gpus}
-        for address, gpu in self._gpus.items():
+        for address, gpu in () if snapshot.stands_by else self._gpus.items():
             if address not in before or gpu.holders == before[address].holders:
                 continue
             views = (self._gpus[name] for name in (gpu.parent, address) if name in before and name in self._gpus)

@@ -17,7 +17,7 @@ from prometheus_client.utils import floatToGoString
 from exporter.model import Metric, Series, Snapshot, prometheus_name
 from exporter.outputs.negotiation import FORMATS, choose_format
 
-_PIECE = 2000  # strings that are joined at a time
+_PIECE = 2000  # strings that are made or joined at a time
 _GZIP = 31  # for zlib's `wbits`
 
 
@@ -109,8 +109,9 @@ class Lines:
     def _lay_out(self, layout: list[Series], format_: Format) -> None:
         known = self._prefixes
         for members in by_metric(series for series in layout if series not in known).values():
-            for series, line in zip(members, format_.lines(members)[-len(members) :], strict=True):
-                known[series] = "\n" + line.removesuffix("0.0")
+            for some in (members[start : start + _PIECE] for start in range(0, len(members), _PIECE)):
+                for series, line in zip(some, format_.lines(some)[-len(some) :], strict=True):
+                    known[series] = "\n" + line.removesuffix("0.0")
         self._prefixes = {series: known[series] for series in layout}
         self._layout = layout
         self._order = []

@@ -28,38 +28,35 @@ class Gauges:
 
 
 class Counters:
-    """A set of counters. Each shows 0 in its first snapshot, so that `increase()` sees the first thing it counts."""
+    """A set of counters."""
 
     def __init__(self, common: Labels) -> None:
         self._common = common
         self._totals: dict[tuple[Metric, Labels], float] = {}
-        self._shown: list[Series] = []  # in the same order
+        self._series: list[Series] = []  # in the same order
 
     def add(self, metric: Metric, labels: Labels, amount: float) -> None:
         key = metric, labels
         self._totals[key] = self._totals.get(key, 0.0) + amount
 
     def publish(self, into: Values, time: float) -> None:
-        into.update(zip(self._shown, self._totals.values(), strict=False))
-        if len(self._shown) < len(self._totals):
-            for metric, labels in islice(self._totals, len(self._shown), None):
-                self._shown.append(Series(metric, self._common + labels, time))
-                into[self._shown[-1]] = 0.0
+        if len(self._series) < len(self._totals):
+            new = islice(self._totals, len(self._series), None)
+            self._series += [Series(metric, self._common + labels, time) for metric, labels in new]
+        into.update(zip(self._series, self._totals.values(), strict=True))
 
 
 class ReadingSeries:
-    """The series of one GPU's readings. Its counters also show 0 first."""
+    """The series of one GPU's readings."""
 
     def __init__(self, common: Labels) -> None:
         self._common = common
         self._holder: Labels = ()
         self._series: dict[Cell, Series] = {}
-        self._unshown: list[Cell] = []
 
     def publish(self, into: Values, cells: list[Cell], holder: Labels, now: float, time: float) -> None:
         """`cells` only ever grows. `holder` goes on the series whose metric takes the holder's labels."""
         new = cells[len(self._series) :]
-        self._unshown += [cell for cell in new if cell.metric.counter]
         if holder != self._holder:
             self._holder = holder
             new += [cell for cell in self._series if cell.metric.holder]
@@ -69,6 +66,3 @@ class ReadingSeries:
         for cell, series in self._series.items():
             if cell.expires > now:
                 into[series] = cell.value
-        if self._unshown:
-            into.update({self._series[cell]: 0.0 for cell in self._unshown if cell.expires > now})
-            self._unshown = [cell for cell in self._unshown if cell.expires <= now]

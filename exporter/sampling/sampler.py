@@ -10,11 +10,12 @@ from exporter.health.memory import Memory
 from exporter.health.verdict import Judgement, Rules, judge
 from exporter.history.node_events import Happenings, NodeEvents
 from exporter.history.state_saver import StateSaver
+from exporter.history.withheld_events import WithheldEvents
 from exporter.model import Health, Snapshot
 from exporter.sampling.snapshot_maker import OutputState, SnapshotMaker
 from exporter.store.journal import Journal
 from exporter.worker.protocol import Options
-from exporter.workloads.billing import Billing
+from exporter.workloads.billing import Bill, Billing
 
 _PATIENT_SECONDS = 2.5
 _ON_DEMAND_SECONDS = 5.0  # somebody waits for this very sample, and the next may be far off
@@ -46,6 +47,7 @@ class NodeSampler:
             settings, gatherer.tenants, reads_gpus=self.mode.reads_gpus, sees_host_pids=options.all_processes
         )
         self._events = NodeEvents(gives_verdicts=settings.gives_verdicts)
+        self._withheld = WithheldEvents()
         self._saver = StateSaver()
         self._snapshots = SnapshotMaker(settings, reads_gpus=self.mode.reads_gpus)
         self._last: tuple[NodeEvidence, dict[str, Judgement], Happenings] | None = None
@@ -67,12 +69,22 @@ class NodeSampler:
             verdicts = {address: each.verdict for address, each in judgements.items()}
             bill = self._billing.charge(node, verdicts)
             happenings = self._events.tell(node, judgements, bill.blames)
-            if bill.running is not None:
-                self._journal.record_jobs(bill.ended, bill.running)
-            self._journal.record(happenings.events, self._saver.due(node, judgements, happenings))
+            self._record(node, judgements, bill, happenings)
             self._last = (node, judgements, happenings)
         self._skipped_at = None
         return self._snapshots.make(node, verdicts, bill.values | happenings.values, outputs)
+
+    def _record(self, node: NodeEvidence, judgements: dict[str, Judgement], bill: Bill, happenings: Happenings) -> None:
+        if node.stands_by:
+            self._withheld.withhold(happenings.events)
+            return
+        events = []
+        if takeover := node.takeover:
+            events = self._withheld.take_over(takeover.told, takeover.books.word and takeover.books.word.time)
+        events += self._withheld.untold(happenings.events)
+        if bill.books:
+            self._journal.record_books(bill.ended, bill.books)
+        self._journal.record(events, self._saver.due(node, judgements, happenings))
 
     def skips(self) -> bool:
         """
@@ -87,6 +99,7 @@ class NodeSampler:
         skips = (
             now - node.moment.now + interval / 2 < min((_MOST_SKIPS + 1) * interval, _LONGEST_SKIPPING)
             and all(judgements[address].verdict.state is Health.OK for address in node.read_gpus)
+            and not node.stands_by
             and not any(gpu.holders for gpu in node.read_gpus.values())
             and not self.gatherer.has_news(now)
         )
@@ -98,7 +111,7 @@ class NodeSampler:
         """Hands the journal all that the last sample knew. Another thread may call this one."""
         if self._changing.acquire(timeout=_SAVE_SECONDS):
             try:
-                if self._last:
+                if self._last and not self._last[0].stands_by:
                     self._journal.record([], self._saver.due(*self._last, is_last=True))
             finally:
                 self._changing.release()

@@ -11,6 +11,7 @@ from exporter.health.severities import SocketSeverities
 from exporter.model import ADDRESS, NODE, Labels, Metric, Snapshot, State, Status, Verdict
 from exporter.readings.series import Gauges, Values
 from exporter.sampling import own_metrics
+from exporter.sampling.counter_starts import CounterStarts
 from exporter.sampling.gpu_series import GpuSeries, view_of
 
 _WORKS = Status(State.OK)
@@ -43,6 +44,7 @@ class SnapshotMaker:
         self._gpus: dict[str, GpuSeries] = {}
         self._severities = SocketSeverities(settings.health_withdraw) if settings.health_socket else None
         self._facts = Gauges(((NODE, settings.node_name),))
+        self._starts = CounterStarts(settings.interval)
         self._own = own_metrics.OwnMetrics(settings.node_name)
 
     def make(
@@ -78,10 +80,15 @@ class SnapshotMaker:
         versions = own_metrics.versions(node.worker.versions)
         working = {name: status == _WORKS for name, status in sources.items() if not status.by_choice}
         self._own.publish(values, versions, working, node.worker, time)
+        if node.stands_by:
+            self._starts.hold(values, node.moment.now)
+        elif node.takeover:
+            word = node.takeover.books.word
+            self._starts.take_over(values, node.moment.now, word and word.moment)
         return Snapshot(
             time=time,
             node=settings.node_name,
-            values=values,
+            values=self._starts.applied(values),
             gpus=tuple(views),
             problem=node.worker.problem,
             versions=versions,
@@ -92,4 +99,5 @@ class SnapshotMaker:
             left_out=node.left_out,
             missing=node.missing or 0,
             advice=advice,
+            stands_by=node.stands_by,
         )

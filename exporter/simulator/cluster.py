@@ -23,7 +23,7 @@ def _manifest(pods: list[Pod]) -> dict[str, object]:
         "metadata": {
             "uid": "-".join((uid[:8], uid[8:12], uid[12:16], uid[16:20], uid[20:])),
             "labels": labels,
-            "ownerReferences": [{"controller": True, "kind": kind, "name": name}],
+            "ownerReferences": [{"controller": True, "kind": kind, "name": name}] if kind else [],
         },
         "status": {
             "containerStatuses": [
@@ -54,7 +54,7 @@ class SimulatedCluster(Directory):
         recent = self._running | {pod.key: pod for gpu in self._world.gpus for pod in gpu.pods(now + 0.5)} | running
         if running.keys() != self._running.keys():
             self._allocations = sorted(
-                Allocation(Workload(pod.namespace, pod.name, pod.container), f"card{index}")
+                Allocation(Workload(pod.namespace, pod.name, pod.container), f"card{index}", slots=pod.slots)
                 for pod in running.values()
                 for index in pod.gpus
                 if pod.allocated and not pod.job

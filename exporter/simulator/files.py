@@ -90,7 +90,7 @@ class GpuFiles:
         )
         if model.driver == "i915":
             card["engine"] = {
-                f"{name}{n}": self._engine(name, n // count)
+                f"{name}{n}": self._engine(name, *divmod(n, count))
                 for name, count in model.engines.items()
                 for n in range(count * model.tiles)
             }
@@ -123,10 +123,11 @@ class GpuFiles:
 
         return read
 
-    def _engine(self, name: str, tile: int) -> Tree:
+    def _engine(self, name: str, tile: int, number: int) -> Tree:
         if self._model.kernel != "prelim":
             return {}
-        return {"runtime_ms": self._live(lambda now: 1000 * self._gpu.total((name, tile), now))}
+        works = number < self._gpu.working_engines(name)
+        return {"runtime_ms": self._live(lambda now: 1000 * works * self._gpu.total((name, tile), now))}
 
     def _error_counters(self, tile: int) -> Tree:
         def count(kind: str, category: str, now: float) -> int:
@@ -290,7 +291,7 @@ class GpuFiles:
 
     def _client(self, pod: Pod) -> Tree:
         def nanoseconds(name: str) -> int:
-            engines = self._model.engines[name] * self._model.tiles
+            engines = self._gpu.working_engines(name) * self._model.tiles
             return int(1e9 * engines * self._gpu.total((name, pod.key), self._clock()))
 
         return {

@@ -49,6 +49,7 @@ class SimulatedGpu:
         self.ports = [f"000{end}:{self.bus:02x}:00.0" for end in (1, 2)]  # the card's end of its link, and the host's
         self.release = release_numbers(spec.get("kernel", NEWEST_KERNEL))
         self.dumps_name_processes = self.release >= (6, 17)
+        self._compute_engines: int = spec.get("compute_engines", 1)
         self._seed = spec["seed"]
         self.events = [event for event in spec["events"] if event["gpu"] == index]
         self._pods = None if pods is None else Timetable(pods)
@@ -70,6 +71,11 @@ class SimulatedGpu:
             return self._pods.running(now)
         task = "media" if "vcs" in self.model.engines else "compute"
         return list(made_up(self._seed, self.index, self.model.memory * self.model.tiles, task, now))
+
+    def working_engines(self, name: str) -> int:
+        """How many of a tile's engines of that class get work."""
+        count = self.model.engines[name]
+        return min(count, self._compute_engines) if name == "ccs" else count
 
     def fault(self, name: str, now: float, call: str = "", tile: int | None = None) -> bool:
         return any(

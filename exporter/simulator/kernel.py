@@ -133,7 +133,7 @@ def _fdinfo(gpu: SimulatedGpu, pod: Pod, address: str, now: float) -> Iterator[s
         yield f"drm-resident-{'vram' if model.driver == 'xe' else 'local'}0:\t{pod.memory >> 10} KiB"
     for name, count in model.engines.items():
         capacity = count * model.tiles
-        seconds = gpu.total((name, pod.key), now) * capacity
+        seconds = gpu.total((name, pod.key), now) * gpu.working_engines(name) * model.tiles
         if model.driver == "xe":
             yield f"drm-cycles-{name}:\t{int(seconds * TICKS)}\ndrm-total-cycles-{name}:\t{int(now * TICKS)}"
         else:

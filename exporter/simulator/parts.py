@@ -38,7 +38,8 @@ def engines(gpu: SimulatedGpu) -> list[Part]:
     found = []
     for tile in _tiles(gpu):
         for kind, name in _SINGLES.items():
-            found += [Part(gpu, kind, tile, [name])] * model.engines.get(name, 0)
+            for number in range(model.engines.get(name, 0)):
+                found.append(Part(gpu, kind, tile, [name if number < gpu.working_engines(name) else "unused"]))
         for kind, names in _GROUPS.items() if model.kernel != "i915" else ():
             members = [name for name in _SINGLES.values() if name in names for _ in range(model.engines.get(name, 0))]
             found += [Part(gpu, kind, tile, members)] if members else []

@@ -26,6 +26,7 @@ class Pod(NamedTuple):
     at: float = 0.0
     until: float = math.inf
     host_memory: int = 64 << 20
+    slots: int = 1
 
     @property
     def key(self) -> str:

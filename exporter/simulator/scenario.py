@@ -70,6 +70,10 @@ def _release(text: str) -> str:
     return text
 
 
+def _compute_engines(text: str) -> int:
+    return int(values.choice(("1", "2", "4"))(text))
+
+
 def _recovery(text: str) -> str:
     return values.choice(("vendor_specific", "none"))(text).replace("_", "-")
 
@@ -91,7 +95,7 @@ def _timed(value: object, where: str, parsers: Parsers, required: tuple[str, ...
 def _read_file(path: str) -> dict[str, Any]:
     parsers: Parsers = {"node": _node, "seed": _number(0, 2**32, int), "vfs": _number(0, 7, int)}
     parsers |= {"boot": values.name, "first_bus": _number(1, 255 - MOST_GPUS, int), "serials": _serials}
-    parsers |= {"kernel": _release, "slots": _serials, "guests": values.boolean}
+    parsers |= {"kernel": _release, "slots": _serials, "guests": values.boolean, "compute_engines": _compute_engines}
     top = yamlfile.record(yamlfile.load(path), path, parsers, ("node",), ("pods", "events"))
     gpus = top["node"]
     vfs = top.get("vfs", 0)
@@ -100,7 +104,7 @@ def _read_file(path: str) -> dict[str, Any]:
         if not isinstance(top.get(key, []), list):
             raise UsageError(f"{path}: {key}: expected a list, each item after a '- '")
         lists[key] = [(item, f"{path}: {key}: item {number}") for number, item in enumerate(top.get(key, []), 1)]
-    return {key: top[key] for key in ("boot", "first_bus", "serials", "slots", "kernel", "guests") if key in top} | {
+    return {key: value for key, value in top.items() if key != "node"} | {
         "gpus": gpus,
         "seed": top.get("seed", 0),
         "vfs": vfs,
@@ -118,6 +122,7 @@ def _pod(value: object, where: str, functions: int) -> dict[str, Any]:
     parsers: Parsers = dict.fromkeys(("namespace", "name", "container"), values.name)
     parsers |= {"gpus": indexes, "load": _number(0, 1), "memory": _size, "task": values.choice(TASK_CLASSES)}
     parsers |= {"owner": str.strip, "allocated": values.boolean, "job": _number(1, 2**32, int), "host_memory": _size}
+    parsers |= {"slots": _number(1, 1000, int)}
     pod: dict[str, Any] = _timed(value, where, parsers, ("name", "gpus"), ("labels",))
     labels = pod.get("labels", {})
     if not isinstance(labels, dict) or not all(isinstance(text, str) for text in labels.values()):

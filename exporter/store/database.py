@@ -1,8 +1,10 @@
 """
-The store: one SQLite file with the GPUs that were seen, the place in the kernel's log, the events and the jobs.
+The store: one SQLite file with the GPUs that were seen, the place in the kernel's log, the events, the jobs and the
+ledger.
 
 Each write is one transaction, so an error's event, its fault and its new baseline are stored together or not at all.
-The exporter writes everything; `ack` adds an event and a row of `acks`; `history` and `jobs` read.
+The exporter writes everything; `ack` adds an event and a row of `acks`; `history`, `jobs` and `bill` read.
+Only the exporter that has the folder's lock migrates a file, so the readers take either format.
 """
 
 import contextlib
@@ -16,24 +18,34 @@ from typing import NamedTuple
 
 from exporter.events import TENANT_KINDS, Event, from_document
 from exporter.jobs import Job
-from exporter.store import job_table, saved_state
+from exporter.ledger import Sheet
+from exporter.months import Month
+from exporter.store import job_table, ledger_table, migration, saved_state
+from exporter.store.books import Books, LastWord
 from exporter.store.clock import Tick, tick
 from exporter.store.errors import StoreError, Unusable
 from exporter.store.query import EventCursor, JobCursor, JobQuery, Query
 from exporter.store.saved_state import LogPlace, SavedGpu, SavedNode
 
 FILE_NAME = "state.db"
-FORMAT_VERSION = 1
-MOST_BYTES = 32 << 20  # besides the jobs'
+FORMAT_VERSION = 2
+MOST_BYTES = 32 << 20  # besides the jobs' and the ledger's
 MOST_DAYS = 90
 
 _APPLICATION_ID = 0x53797345  # SysE
 _SPARE_BYTES = 2 << 20  # for the next write, and for its journal
 _TENANTS_BYTES = 4 << 20  # of a full store, which the other events leave to those that a tenant can cause
 _LOCK_SECONDS = 5.0
+_MOST_LATER_EVENTS = 1000
 _RETIRED = "retired"  # and a number, in the place of such a card's address
-# An event's JSON has its kind before any text of a tenant's. Not every build of SQLite has functions for JSON.
-_BY_TENANT = " OR ".join(f'instr(substr(document, 1, 150), \'"kind": "{kind}"\')' for kind in TENANT_KINDS)
+
+
+def _of_kind(kind: str) -> str:
+    """An event's JSON has its kind before any text of a tenant's. Not every build of SQLite has functions for JSON."""
+    return f'instr(substr(document, 1, 150), \'"kind": "{kind}"\')'
+
+
+_BY_TENANT = " OR ".join(map(_of_kind, TENANT_KINDS))
 _SCHEMA = f"""
     BEGIN IMMEDIATE;
     CREATE TABLE node (
@@ -48,6 +60,7 @@ _SCHEMA = f"""
     CREATE INDEX events_by_clock ON events (clock);
     CREATE TABLE acks (id TEXT PRIMARY KEY);
     {job_table.SCHEMA}
+    {";".join(ledger_table.SCHEMA)};
     PRAGMA application_id = {_APPLICATION_ID};
     PRAGMA user_version = {FORMAT_VERSION};
     COMMIT;
@@ -121,7 +134,19 @@ class Store:
                 raise Unusable("newer", f"{self.path} has format {version}, and this release reads {FORMAT_VERSION}")
             if self._pragma("application_id") != _APPLICATION_ID:
                 raise Unusable("damaged", f"{self.path} is no store of sysman-exporter's")
-            self._pragma(f"max_page_count = {(MOST_BYTES + job_table.MOST_BYTES) // self._pragma('page_size')}")
+            most_bytes = MOST_BYTES + job_table.MOST_BYTES + ledger_table.MOST_BYTES
+            self._pragma(f"max_page_count = {most_bytes // self._pragma('page_size')}")
+
+    @property
+    def _has_ledger(self) -> bool:
+        return self._pragma("user_version") > 1
+
+    def migrate(self, zone: str) -> None:
+        """To today's format, in one transaction."""
+        with self._transaction("IMMEDIATE"):
+            if not self._has_ledger:
+                migration.add_ledger(self._db, zone)
+                self._db.execute(f"PRAGMA user_version = {FORMAT_VERSION}")
 
     def verify(self, owner: Owner) -> None:
         """Raises Unusable if any part is damaged, or if it is another node's."""
@@ -172,7 +197,8 @@ class Store:
 
     def _is_full(self) -> bool:
         used = (self._pragma("page_count") - self._pragma("freelist_count")) * self._pragma("page_size")
-        return used > MOST_BYTES - _SPARE_BYTES + job_table.reserved_bytes(self._db)
+        used -= job_table.reserved_bytes(self._db) + (self._has_ledger and ledger_table.reserved_bytes(self._db))
+        return used > MOST_BYTES - _SPARE_BYTES
 
     def _make_room(self, event: Event) -> None:
         """The tenants' oldest events go first, and for a tenant's event no other does."""
@@ -191,11 +217,31 @@ class Store:
             (event.id, now.seconds, event.time, event.gpu, json.dumps(event.document())),
         )
 
-    def save_jobs(self, boot: str, ended: Sequence[Job], running: Sequence[Job] | None) -> None:
-        """With None, the running ones stay as they were stored."""
+    def save_books(self, boot: str, ended: Sequence[Job], books: Books) -> None:
         with self._transaction("IMMEDIATE"):
             now = tick(self._last_tick(), boot).seconds
-            job_table.save(self._db, ended, running, now, now - MOST_DAYS * 86400)
+            word = books.word and books.word._replace(moment=books.word.moment + now - time.monotonic())
+            job_table.save(self._db, ended, books.running, now)
+            ledger_table.save(self._db, word, books.sheets, now)
+
+    def last_word(self, boot: str) -> LastWord | None:
+        with self._transaction("DEFERRED"):
+            word = ledger_table.last_word(self._db) if self._has_ledger else migration.last_word(self._db)
+            shift = tick(self._last_tick(), boot).seconds - time.monotonic()
+            return word and word._replace(moment=word.moment - shift)
+
+    def books(self, boot: str) -> Books:
+        """For the exporter that has the lock, so that nothing changes between the reads."""
+        word = self.last_word(boot)
+        with self._explained():
+            sheets = ledger_table.sheets(self._db, word.first_open_month, "9999") if word else []
+            return Books(word, job_table.running(self._db), sheets)
+
+    def sheets(self, month: Month) -> list[Sheet]:
+        with self._transaction("DEFERRED"):
+            if self._has_ledger:
+                return ledger_table.sheets(self._db, month.name, month.name)
+            return [sheet for sheet in migration.sheets(self._db, "", month.zone) if sheet.period == month.name]
 
     def running_jobs(self) -> list[Job]:
         with self._explained():
@@ -248,6 +294,17 @@ class Store:
         with self._explained():
             rows = self._db.execute("SELECT document FROM events ORDER BY number DESC LIMIT ?", (count,))
             return [from_document(json.loads(text)) for (text,) in reversed(rows.fetchall())]
+
+    def last_event_number(self) -> int:
+        with self._explained():
+            return int(self._db.execute("SELECT max(number) FROM events").fetchone()[0] or 0)
+
+    def events_after(self, number: int, kind: str = "") -> list[Event]:
+        """The newest of them, of one kind or of all. Oldest first."""
+        sql = f"SELECT document FROM events WHERE number > ? AND {_of_kind(kind) if kind else 1} ORDER BY number DESC"
+        with self._explained():
+            rows = self._db.execute(f"{sql} LIMIT {_MOST_LATER_EVENTS}", (number,)).fetchall()
+            return [from_document(json.loads(text)) for (text,) in reversed(rows)]
 
     def node_name(self) -> str:
         with self._explained():

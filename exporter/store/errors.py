@@ -7,6 +7,10 @@ class StoreError(Failure):
     """The store can't be used now. The text says why."""
 
 
+class Occupied(StoreError):
+    """Another exporter has the folder."""
+
+
 class Unusable(StoreError):
     """The file will never do."""
 

@@ -10,9 +10,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 from exporter.events import Event
-from exporter.jobs import Job
+from exporter.store.books import Books
 from exporter.store.database import FILE_NAME, Owner, Store
-from exporter.store.errors import StoreError, Unusable
+from exporter.store.errors import Occupied, Unusable
 from exporter.store.saved_state import SavedNode
 
 log = logging.getLogger(__name__)
@@ -24,8 +24,13 @@ class Contents(NamedTuple):
     """What an exporter takes from the store when it starts."""
 
     node: SavedNode
-    running_jobs: list[Job]
     latest_events: list[Event]  # without the acknowledgements that still wait
+
+
+def read_contents(store: Store, boot: str) -> Contents:
+    waiting = {ack.id for ack in store.waiting_acks()}
+    latest = [event for event in store.latest_events(_LOADED_EVENTS) if event.id not in waiting]
+    return Contents(store.load(boot), latest)
 
 
 class StoreFolder:
@@ -36,18 +41,20 @@ class StoreFolder:
         directory: str,
         owner: Owner,
         boot: str,
-        on_read: Callable[[Contents], None],
+        zone: str,
+        on_read: Callable[[Store, Contents, Books], None],
         on_loss: Callable[[str], None],
     ) -> None:
-        """`on_read` gets what the file had when it was first read, and `on_loss` is told of one that was set aside."""
+        """`on_read` gets what the file had when it became ours, and `on_loss` is told of one that was set aside."""
         self.directory = directory
         self.owner = owner
         self.boot = boot
+        self._zone = zone
         self._on_read = on_read
         self._on_loss = on_loss
         self._store: Store | None = None
         self._lock: int | None = None
-        self._has_read = False
+        self.has_read = False
 
     def store(self) -> Store:
         """Opens it if need be. Raises StoreError and OSError, and `close` has to follow those."""
@@ -60,29 +67,25 @@ class StoreFolder:
         try:
             fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
-            if not self._has_read:  # as in an upgrade that starts the new pod first
-                with contextlib.suppress(StoreError):
-                    self._open_file(create=False).close()
-            raise StoreError(f"another exporter uses {self.directory}") from None
+            raise Occupied(f"another exporter uses {self.directory}") from None
         try:
-            return self._open_file(create=True)
+            return self._open_file()
         except Unusable as error:
             aside = _set_aside(Path(self.directory, FILE_NAME), error.reason)
             log.error("%s; it is kept as %s", error, aside)
-            self._on_loss(f"a new store was begun, and the earlier events and jobs are in {aside}")
-        return self._open_file(create=True)
+            self._on_loss(f"a new store was begun, and the earlier events, jobs and bills are in {aside}")
+        return self._open_file()
 
-    def _open_file(self, *, create: bool) -> Store:
+    def _open_file(self) -> Store:
         with contextlib.ExitStack() as on_failure:
-            store = on_failure.enter_context(contextlib.closing(Store(self.directory, create=create)))
+            store = on_failure.enter_context(contextlib.closing(Store(self.directory, create=True)))
             store.verify(self.owner)
-            waiting = {ack.id for ack in store.waiting_acks()}
-            latest = [event for event in store.latest_events(_LOADED_EVENTS) if event.id not in waiting]
-            contents = Contents(store.load(self.boot), store.running_jobs(), latest)
+            store.migrate(self._zone)
+            contents = read_contents(store, self.boot)
+            if not (self.has_read and store.last_word(self.boot)):  # else it is still the same file
+                self._on_read(store, contents, store.books(self.boot))
+                self.has_read = True
             on_failure.pop_all()
-        if not self._has_read:
-            self._has_read = True
-            self._on_read(contents)
         return store
 
     def close(self) -> None:

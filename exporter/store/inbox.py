@@ -3,7 +3,7 @@
 import threading
 
 from exporter.events import Event
-from exporter.jobs import Job
+from exporter.store.books import Takeover
 from exporter.store.saved_state import SavedNode
 
 
@@ -14,17 +14,32 @@ class Inbox:
         self._lock = threading.Lock()
         self.has_loaded = False
         self._node: SavedNode | None = None
-        self._jobs: list[Job] = []
-        self._has_rebooted = False
+        self._takeover: Takeover | None = None
+        self._has_stored_books = False
+        self.stands_by = False  # for another exporter's books
+        self._keeps_books = False  # the sampler does, so it is too late to stand by
         self._acks: list[Event] = []
         self._seen_acks: set[str] = set()
 
-    def load(self, node: SavedNode, jobs: list[Job]) -> None:
+    def load(self, node: SavedNode, takeover: Takeover | None) -> None:
+        """Only the first `node` counts."""
         with self._lock:
-            self._node = node
-            self._jobs = jobs
-            self._has_rebooted = node.has_rebooted
+            self._node = self._node if self.has_loaded else node
             self.has_loaded = True
+            if takeover:
+                self._takeover = takeover
+                self._has_stored_books = True
+                self.stands_by = False
+
+    def stand_by(self) -> None:
+        with self._lock:
+            self.stands_by = not (self._keeps_books or self._takeover)
+
+    def give_up(self, takeover: Takeover) -> None:
+        """On the other exporter's books."""
+        with self._lock:
+            self._takeover = takeover
+            self.stands_by = False
 
     def note_acks(self, waiting: list[Event]) -> None:
         """One stays among the waiting until its effect has been saved."""
@@ -37,18 +52,20 @@ class Inbox:
         return self._node is not None
 
     @property
-    def has_given_jobs(self) -> bool:
-        return self.has_loaded and not self._jobs
+    def has_given_books(self) -> bool:
+        with self._lock:
+            return self._has_stored_books and self._takeover is None
 
     def take_node(self) -> SavedNode | None:
         with self._lock:
             node, self._node = self._node, None
         return node
 
-    def take_jobs(self) -> tuple[list[Job], bool]:
+    def take_books(self) -> tuple[Takeover | None, bool]:
         with self._lock:
-            jobs, self._jobs = self._jobs, []
-        return jobs, self._has_rebooted
+            takeover, self._takeover = self._takeover, None
+            self._keeps_books |= not self.stands_by
+            return takeover, self.stands_by
 
     def take_acks(self) -> list[Event]:
         with self._lock:

@@ -2,13 +2,14 @@
 
 import math
 import sqlite3
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from exporter.jobs import Job, packed, unpacked
 from exporter.store.query import JobCursor, JobQuery
 
 MOST_JOBS = 100_000
 MOST_BYTES = 96 << 20
+MOST_DAYS = 90
 
 # Twice a row's text is more than its pages and its index can take.
 _SIZE = "2 * length({}.document) + 60"
@@ -33,21 +34,18 @@ def reserved_bytes(db: sqlite3.Connection) -> int:
     return int(db.execute("SELECT bytes FROM job_totals").fetchone()[0])
 
 
-def save(
-    db: sqlite3.Connection, ended: Sequence[Job], running: Sequence[Job] | None, clock: float, oldest: float
-) -> None:
-    """
-    `running` replaces all that were stored as such. Those from before the store's time `oldest` go.
+def is_nearly_full(db: sqlite3.Connection) -> bool:
+    count, size = db.execute("SELECT count, bytes FROM job_totals").fetchone()
+    return bool(count > 0.9 * MOST_JOBS or size > 0.9 * MOST_BYTES)
 
-    A job's first end stands: in an upgrade, the old exporter may have seen it, and the new one only infers it.
-    """
-    if running is not None:
-        db.execute("DELETE FROM jobs WHERE ended IS NULL")
-    for job in (*ended, *(running or ())):
-        db.execute("DELETE FROM jobs WHERE id = ? AND ended IS NULL", (job.id,))
+
+def save(db: sqlite3.Connection, ended: Sequence[Job], running: Sequence[Job], clock: float) -> None:
+    """`running` replaces all that were stored as such. A job's first end stands."""
+    db.execute("DELETE FROM jobs WHERE ended IS NULL")
+    for job in (*ended, *running):
         row = job.id, clock, job.seen if job.has_ended else None, *job.workload[:2], packed(job)
         db.execute("INSERT OR IGNORE INTO jobs VALUES (NULL, ?, ?, ?, ?, ?, ?)", row)
-        _drop_oldest(db, oldest)
+        _drop_oldest(db, clock - MOST_DAYS * 86400)
 
 
 def _drop_oldest(db: sqlite3.Connection, oldest: float) -> None:
@@ -62,6 +60,10 @@ def _drop_oldest(db: sqlite3.Connection, oldest: float) -> None:
 def running(db: sqlite3.Connection) -> list[Job]:
     rows = db.execute("SELECT document FROM jobs WHERE ended IS NULL")
     return [unpacked(text) for (text,) in rows]
+
+
+def every(db: sqlite3.Connection) -> Iterator[Job]:
+    return (unpacked(text) for (text,) in db.execute("SELECT document FROM jobs ORDER BY number"))
 
 
 def ended_places(db: sqlite3.Connection, query: JobQuery) -> list[JobCursor]:

@@ -1,4 +1,4 @@
-"""The streams of events and ended jobs. This kind keeps the recent ones in memory; `stored_journal`'s kind lasts."""
+"""The events, the jobs and the ledger. This kind keeps the recent ones in memory; `stored_journal`'s kind lasts."""
 
 import logging
 from collections.abc import Callable, Iterable, Sequence
@@ -7,7 +7,10 @@ from exporter import logs
 from exporter.backlog import Backlog
 from exporter.events import Event, EventKind
 from exporter.jobs import Job
+from exporter.ledger import Sheet
 from exporter.model import Status
+from exporter.months import Month
+from exporter.store.books import Books, SheetsInMemory, Takeover
 from exporter.store.pages import EventPage, JobPage, event_page, job_page
 from exporter.store.query import JobQuery, Query
 from exporter.store.saved_state import SavedNode
@@ -32,7 +35,9 @@ class Journal:
         self.subscribers: list[Callable[[Event], None]] = [_log]  # they must not block
         self._recent: Backlog[Event] = Backlog(MOST_RECENT)
         self.job_subscribers: list[Callable[[Job], None]] = []  # they get each job that ends, and must not block
-        self._running_jobs: Sequence[Job] = ()
+        self._books = Books()  # as they were last given
+        self._sheets = SheetsInMemory()
+        self.has_met_another = False  # exporter, which had the store when this one started
         self._ended_jobs: Backlog[Job] = Backlog(MOST_RECENT_JOBS)  # those that no store has
 
     def start(self) -> None:
@@ -82,21 +87,25 @@ class Journal:
         """Raises StaleCursor and StoreError."""
         return event_page(query, self.recent(), None)
 
-    def take_jobs(self) -> tuple[list[Job], bool]:
-        """The jobs that the last exporter left running, once, and whether the node has rebooted since."""
-        return [], False
+    def take_books(self) -> tuple[Takeover | None, bool]:
+        """What the last exporter has left, once, and whether that one still keeps the books."""
+        return None, False
 
-    def record_jobs(self, ended: Sequence[Job], running: Sequence[Job]) -> None:
-        """`running` is all of them."""
+    def record_books(self, ended: Sequence[Job], books: Books) -> None:
         for job in ended:
             self._ended_jobs.add(job, by_tenant=True)
             for subscriber in self.job_subscribers:
                 subscriber(job)
-        self._running_jobs = running
+        self._books = books
+        self._sheets.add(books.sheets)
+
+    def sheets(self, month: Month) -> list[Sheet]:
+        """Raises StoreError."""
+        return self._sheets.items(month.name)
 
     def jobs(self, query: JobQuery) -> JobPage:
         """Raises StoreError."""
         return job_page(query, self._jobs_in_memory(), None)
 
     def _jobs_in_memory(self) -> list[Job]:
-        return [*self._running_jobs, *self._ended_jobs.items()]
+        return [*self._books.running, *self._ended_jobs.items()]

@@ -1,10 +1,11 @@
-"""Which events or jobs somebody wants, from the API's parameters or a command's flags."""
+"""Which events, jobs or bill somebody wants, from the API's parameters or a command's flags."""
 
 import fnmatch
 import math
 import re
 import time
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any, NamedTuple
 
 from exporter.config import values
@@ -12,6 +13,7 @@ from exporter.config.values import nearest, quoted
 from exporter.events import Event, unix_time
 from exporter.jobs import Job
 from exporter.model import Workload
+from exporter.months import Month, month_named
 
 MOST_IN_A_PAGE = 10_000
 
@@ -130,8 +132,8 @@ _PARSERS: dict[str, Callable[[str], Any]] = {
 }
 
 
-def _parsed(parameters: Mapping[str, str], known: tuple[str, ...], cursor: Callable[[str], Any]) -> dict[str, Any]:
-    parsers = _PARSERS | {"cursor": cursor}
+def _parsed(parameters: Mapping[str, str], known: tuple[str, ...], **own: Callable[[str], Any]) -> dict[str, Any]:
+    parsers = _PARSERS | own
     found = {}
     for name, given in parameters.items():
         if name not in known:
@@ -148,9 +150,16 @@ def _parsed(parameters: Mapping[str, str], known: tuple[str, ...], cursor: Calla
 
 def parse_query(parameters: Mapping[str, str]) -> Query:
     """Raises ValueError, whose text begins with the parameter's name."""
-    return Query(**_parsed(parameters, Query._fields, _event_cursor))
+    return Query(**_parsed(parameters, Query._fields, cursor=_event_cursor))
 
 
 def parse_job_query(parameters: Mapping[str, str]) -> JobQuery:
     """Likewise."""
-    return JobQuery(**_parsed(parameters, JobQuery._fields, _job_cursor))
+    return JobQuery(**_parsed(parameters, JobQuery._fields, cursor=_job_cursor))
+
+
+def parse_month(parameters: Mapping[str, str], zone: str) -> Month:
+    """Likewise. The default is last month."""
+    month = partial(month_named, now=time.time(), zone=zone)
+    found: Month = _parsed(parameters, ("month",), month=month).get("month") or month("last")
+    return found

@@ -1,10 +1,11 @@
 """
-The streams of events and jobs with a store behind them.
+The events, the jobs and the ledger, with a store behind them.
 
 An event is published once it is stored, so that a kill loses none that anybody has seen. While the store fails or is
 slow, events are published all the same, and wait to be stored.
 """
 
+import contextlib
 import logging
 import math
 import os
@@ -17,14 +18,18 @@ from exporter.backoff import Backoff
 from exporter.clock import Clock
 from exporter.events import Event, EventKind, new_event
 from exporter.jobs import Job
+from exporter.ledger import Sheet
 from exporter.model import Need, State, Status
+from exporter.months import Month
+from exporter.store.books import Books, Takeover
 from exporter.store.database import FILE_NAME, Owner, Store
 from exporter.store.disk_thread import SLOW_SECONDS, DiskThread
-from exporter.store.errors import StoreError
-from exporter.store.folder import Contents, StoreFolder
+from exporter.store.errors import Occupied, StoreError
+from exporter.store.folder import Contents, StoreFolder, read_contents
 from exporter.store.inbox import Inbox
 from exporter.store.journal import Journal
 from exporter.store.pages import EventPage, JobPage, OpenStore, event_page, job_page
+from exporter.store.predecessor import Predecessor
 from exporter.store.query import JobQuery, Query
 from exporter.store.saved_state import SavedNode
 
@@ -34,7 +39,7 @@ _LOAD_SECONDS = 1.0  # for which the first sample waits, so that its verdicts ar
 _LONGEST_LOAD = 10.0  # after that, verdicts are given without the past
 _ACK_SECONDS = 0.02  # for which a sample waits to learn of acknowledgements
 _STOP_SECONDS = 1.0
-_RUNNING_JOBS_SECONDS = 60.0  # between two saves of them
+_BOOKS_SECONDS = 60.0  # between two saves of them, while no job begins or ends
 _MOST_UNSAVED = 1000
 _MOST_UNSAVED_JOBS = 5000
 
@@ -44,15 +49,16 @@ NewThread = Callable[[Callable[[bool], None], Clock], DiskThread]
 class StoredJournal(Journal):
     """The service that keeps the store."""
 
-    def __init__(self, directory: str, owner: Owner, boot: str, clock: Clock, new_thread: NewThread) -> None:
+    def __init__(self, directory: str, owner: Owner, boot: str, zone: str, clock: Clock, new_thread: NewThread) -> None:
         super().__init__()
         self._clock = clock
-        self._folder = StoreFolder(directory, owner, boot, self._load, self._tell_of_loss)
+        self._folder = StoreFolder(directory, owner, boot, zone, self._take_over, self._tell_of_loss)
         self._thread = new_thread(self._work, clock)
         self._inbox = Inbox()
         self._given_up_at = clock.monotonic() + _LONGEST_LOAD
         self._has_waited = False
         self._trouble = ""
+        self._predecessor = Predecessor(clock.monotonic())
         self._retry = Backoff(0.5, 30.0)
         self._lock = threading.Lock()  # for the rest
         self._unpublished: list[Event] = []
@@ -60,8 +66,7 @@ class StoredJournal(Journal):
         self._ended_jobs = Backlog(_MOST_UNSAVED_JOBS, "ended jobs wait for the store")
         self._node: SavedNode | None = None  # as it was last given
         self._saved_node: SavedNode | None = None
-        self._running_due: float | None = None  # None while a save would write over the last exporter's jobs
-        self._stores_running = False  # whether the store has any
+        self._books_due: float | None = None  # None while a save would write over the last exporter's
 
     def start(self) -> None:
         self._thread.start()
@@ -71,7 +76,8 @@ class StoredJournal(Journal):
         self._publish_waiting()
 
     def finish(self, deadline: float) -> None:
-        if cause := self._trouble if self._thread.stop(deadline) else self._slow_cause:
+        cause = self._trouble if self._thread.stop(deadline) else self._slow_cause
+        if cause and not self._inbox.stands_by:
             log.error("the last events and jobs could not be saved: %s", cause)
 
     @property
@@ -99,7 +105,7 @@ class StoredJournal(Journal):
     def take_saved(self) -> SavedNode | None:
         if not self._has_waited:
             self._thread.await_round(_LOAD_SECONDS)
-        elif not self._cause:
+        elif not self._cause or self._inbox.stands_by:
             self._thread.await_round(_ACK_SECONDS)
         self._has_waited = True
         return self._inbox.take_node()
@@ -107,8 +113,8 @@ class StoredJournal(Journal):
     def take_acks(self) -> list[Event]:
         return self._inbox.take_acks()
 
-    def take_jobs(self) -> tuple[list[Job], bool]:
-        return self._inbox.take_jobs()
+    def take_books(self) -> tuple[Takeover | None, bool]:
+        return self._inbox.take_books()
 
     def record(self, events: Sequence[Event], node: SavedNode | None) -> None:
         with self._lock:
@@ -120,17 +126,28 @@ class StoredJournal(Journal):
         if node:
             self._thread.wake()
 
-    def record_jobs(self, ended: Sequence[Job], running: Sequence[Job]) -> None:
+    def record_books(self, ended: Sequence[Job], books: Books) -> None:
         now = self._clock.monotonic()
         with self._lock:
-            super().record_jobs(ended, running)
-            if self._running_due is None and self._inbox.has_given_jobs:
-                self._running_due = now + _RUNNING_JOBS_SECONDS
-        if ended or self._are_running_due(now):
+            has_news = ended or len(books.running) != len(self._books.running)
+            super().record_books(ended, books)
+            if self._inbox.has_given_books and (has_news or self._books_due is None):
+                self._books_due = now
+        if self._are_books_due(now):
             self._thread.wake()
 
-    def _are_running_due(self, now: float) -> bool:
-        return self._running_due is not None and now >= self._running_due
+    def _are_books_due(self, now: float) -> bool:
+        return self._books_due is not None and now >= self._books_due
+
+    def sheets(self, month: Month) -> list[Sheet]:
+        open_store = self._opener()
+        found = {sheet.ledger: sheet for sheet in super().sheets(month)}  # first, since a save takes them from there
+        if open_store:
+            with contextlib.closing(open_store()) as store:
+                for stored in store.sheets(month):
+                    newer = found.get(stored.ledger, stored)
+                    found[stored.ledger] = newer._replace(rows={**stored.rows, **newer.rows})
+        return list(found.values())
 
     def events(self, query: Query) -> EventPage:
         open_store = self._opener()
@@ -172,12 +189,45 @@ class StoredJournal(Journal):
 
     # The rest runs in the disk's thread.
 
-    def _load(self, contents: Contents) -> None:
-        self._stores_running = bool(contents.running_jobs)
-        self._inbox.load(contents.node, contents.running_jobs)
+    def _load(self, contents: Contents, takeover: Takeover | None) -> None:
+        self._inbox.load(contents.node, takeover)
         with self._lock:
             for event in () if self._recent else contents.latest_events:
                 self._recent.add(event, by_tenant=event.by_tenant)
+
+    def _take_over(self, store: Store, contents: Contents, books: Books) -> None:
+        told: list[Event] = []
+        if self._inbox.stands_by:
+            self._inbox.note_acks(self._predecessor.follow(store, self._folder.boot))
+            told = self._predecessor.told(store)
+            self._trouble = ""
+            log.info("this exporter has taken over the store")
+        with self._lock:
+            self._books_due = None
+        self._load(contents, Takeover(books, contents.node.has_rebooted, told))
+
+    def _stand_by(self) -> None:
+        """Remembers what the other exporter does, and hears the acknowledgements that it hears."""
+        inbox, folder, other = self._inbox, self._folder, self._predecessor
+        inbox.stand_by()
+        if not self.has_met_another:
+            self.has_met_another = True
+            log.info("another exporter has %s, and this one takes over when that stops", folder.directory)
+        told: list[Event] = []
+        with contextlib.suppress(StoreError), contextlib.closing(Store(folder.directory)) as store:
+            if not inbox.has_loaded:
+                store.verify(folder.owner)
+                other.meet(store)
+                self._load(read_contents(store, folder.boot), None)
+            inbox.note_acks(other.follow(store, folder.boot))
+            if inbox.stands_by:
+                self._books = Books(running=store.running_jobs())
+                told = other.told(store) if other.is_stuck(self._clock.monotonic()) else []
+        if inbox.stands_by and other.is_stuck(self._clock.monotonic()):
+            log.warning(
+                "the exporter that has %s has stopped writing, so this one begins its own ledger", folder.directory
+            )
+            inbox.give_up(Takeover(Books(other.word and other.word._replace(ledger="")), told=told))
 
     def _tell_of_loss(self, message: str) -> None:
         with self._lock:
@@ -189,12 +239,15 @@ class StoredJournal(Journal):
         try:
             store = self._folder.store()
             self._save(store)
-            self._save_jobs(store, math.inf if is_last else self._clock.monotonic())
+            self._save_books(store, math.inf if is_last else self._clock.monotonic())
             self._tell_of_overflow()
             self._inbox.note_acks(store.waiting_acks())
         except (StoreError, OSError) as error:
+            if isinstance(error, Occupied) and not self._folder.has_read:
+                self._stand_by()
+            else:
+                self._retry.start(self._clock.monotonic())
             self._trouble = f"{self._folder.directory}: {error.strerror}" if isinstance(error, OSError) else str(error)
-            self._retry.start(self._clock.monotonic())
             self._publish_waiting()
         else:
             if self._trouble:
@@ -215,16 +268,19 @@ class StoredJournal(Journal):
         self._unsaved.remove(events)
         self._publish_waiting(events)
 
-    def _save_jobs(self, store: Store, now: float) -> None:
+    def _save_books(self, store: Store, now: float) -> None:
         with self._lock:
-            ended = self._ended_jobs.items()
-            running = self._running_jobs if self._are_running_due(now) else None
-        if ended or running or (running is not None and self._stores_running):
-            store.save_jobs(self._folder.boot, ended, running)
+            if not self._are_books_due(now):
+                return
+            ended, books = self._ended_jobs.items(), self._books._replace(sheets=self._sheets.items())
+            due, self._books_due = self._books_due, now + _BOOKS_SECONDS
+        try:
+            store.save_books(self._folder.boot, ended, books)
+        except StoreError:
+            self._books_due = due
+            raise
         self._ended_jobs.remove(ended)
-        if running is not None:
-            self._stores_running = bool(running)
-            self._running_due = now + _RUNNING_JOBS_SECONDS
+        self._sheets.remove(books.sheets)
 
     def _tell_of_overflow(self) -> None:
         with self._lock:

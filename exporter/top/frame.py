@@ -97,7 +97,7 @@ class EnergyShares:
         self.shares = {}
         if total is not None and self._total is not None and (gain := total - self._total) > 0:
             shares = {name: (joules[name] - self._joules[name]) / gain for name in joules.keys() & self._joules.keys()}
-            # A new counter shows 0 and then two intervals at once, and a restarted exporter counts afresh.
+            # A restarted exporter counts afresh.
             if sum(shares.values()) < 1.01 and min(shares.values(), default=0) >= 0:
                 self.shares = shares
         self._total = total

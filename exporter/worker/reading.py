@@ -96,7 +96,7 @@ class GpuReader:
             self._gts = device.gts()
             is_read = not device.card.parent and any(entry.family.vital for entry in self._entries)
             self._bus = BusCheck(self._gts if is_read else [])
-        device.activity.begin(expectation, device.folder, self._gts)
+        device.activity.begin(expectation, device.folder, self._gts, device.rested_seconds)
         is_asleep = expectation is Expectation.ASLEEP_AND_DUE and self.samples > 1
         slow_values: Readings | None = {} if self._reads_slow_values(started, is_asleep=is_asleep) else None
         self.samples += 1

@@ -1,7 +1,7 @@
 """The running accounts of workloads and namespaces."""
 
 import logging
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 
 from exporter.clock import Moment
 from exporter.evidence.incidents import Incident
@@ -10,12 +10,13 @@ from exporter.evidence.tracked import whole_gpu
 from exporter.evidence.values import GpuEvidence
 from exporter.families import errors, power, throttle
 from exporter.families.engines import TASK
+from exporter.ledger import NOTHING, Amounts
 from exporter.model import NAMESPACE, Blame, Fault, Labels, Metric, Verdict, Workload
 from exporter.readings.gpu_readings import GpuReadings
 from exporter.readings.series import Counters, Gauges, Values
 from exporter.workloads import metrics
 from exporter.workloads.blame import Suspects
-from exporter.workloads.charges import Charge, Prices, divide
+from exporter.workloads.charges import Charge, Divider, Prices
 from exporter.workloads.sole_holder import with_sole_holder
 from exporter.workloads.usage import OTHER, Split, Splitter, Use, add
 
@@ -49,12 +50,14 @@ class GpuAccounts:
     def __init__(self, labels: Labels, splitter: Splitter, now: float) -> None:
         self.labels = labels
         self.splitter = splitter
+        self.divider = Divider()
         self.suspects = Suspects()
         self.time = now
         self.looked = now  # when its clients were last seen
         self.reported = now  # the last sample in which it was not being waited for
         self.holders: Holders = {}
-        self.occupants: Collection[Workload] = ()
+        self.occupants: Mapping[Workload, int] = {}
+        self.vacant_seconds = 0.0  # that were skipped before this sample
         self.unallocated = Counters(labels)
         self.workloads: dict[Workload, Account] = {}
         self.namespaces: dict[str, Account] = {}
@@ -69,9 +72,9 @@ class Attribution:
 
     def settle(
         self, evidence: GpuEvidence, verdict: Verdict | None, prices: Prices, moment: Moment, *, can_blame: bool
-    ) -> dict[Workload, Charge]:
+    ) -> tuple[dict[Workload, Charge], Amounts]:
         """
-        Charge one sample of one GPU. Failed, idle and unallocated time need its `verdict`.
+        Charge one sample of one GPU, and give the unallocated rest. That, and failed and idle time, need its `verdict`.
 
         `can_blame` is whether the kernel's log is read, and its PIDs can be looked up.
         """
@@ -88,11 +91,11 @@ class Attribution:
         seconds = now - gpu.time
         # After a gap, a newcomer may have come at any time. It pays for no more than it would have without the gap.
         came = now - readings.interval if seconds > 1.5 * readings.interval + 0.5 else gpu.time
-        workloads = dict.fromkeys((*occupants, *split.uses, *split.shares))
+        workloads = dict.fromkeys((*occupants, *split.uses))
         accounts = {workload: self._account(gpu, workload, now, came) for workload in workloads}
         stays = {workload: now - account.since for workload, account in accounts.items()}
         has_failed = verdict is not None and verdict.stops_work
-        charges = divide(readings, split, occupants, stays, seconds, prices, has_failed=has_failed)
+        charges = gpu.divider.divide(readings, split, occupants, stays, seconds, prices, has_failed=has_failed)
         uses: dict[Account, Use] = {}
         allocations: dict[Account, Labels] = {}
         for workload, account in accounts.items():
@@ -109,9 +112,10 @@ class Attribution:
                 uses[account] = add(uses.get(account), split.uses[workload])
             if workload in holders:
                 account.has_held = True
-                allocations[account] = holders[workload] if workload in gpu.workloads else ()
+                allocations[account] = holders[workload].labels if workload in gpu.workloads else ()
+        rest = NOTHING
         if verdict:
-            _count_unallocated(gpu, readings, charges, 0.0 if Fault.GONE in verdict.faults_for_holders else seconds)
+            rest = _unallocated(gpu, readings, charges, 0.0 if Fault.GONE in verdict.faults_for_holders else seconds)
         # While a slow GPU is being read, what its clients last showed stays.
         is_unchanged = readings.is_waiting and holders == gpu.holders
         kept = {each for each in gpu.workloads.values() if each.shown_at == gpu.time} if is_unchanged else set()
@@ -127,23 +131,26 @@ class Attribution:
         gpu.looked = now if readings.usage else gpu.looked
         if not readings.is_waiting:  # a new worker's counters begin at its first reading, which waits for its start
             gpu.reported = now if split.ratios else max(now, evidence.symptoms.read_began)
-        return charges
+        return charges, rest
 
     def _occupants(
         self, gpu: GpuAccounts, readings: GpuReadings, holders: Holders, split: Split, now: float
-    ) -> Collection[Workload]:
-        """Who pays for the GPU's time: its holders, else the Slurm jobs that have it open, else whoever is busy."""
+    ) -> Mapping[Workload, int]:
+        """
+        Who pays for the GPU's time, with their slots: its holders, else the Slurm jobs that have it open, else whoever
+        is busy.
+        """
         if holders or self._tenants.sole_user:
-            return holders
+            return {holder: hold.slots for holder, hold in holders.items()}
         is_blind = not readings.usage and now - gpu.looked < LINGER_SECONDS
-        return [each for each in (gpu.occupants if is_blind else split.uses) if each.job] or [
-            each for each, share in split.shares.items() if share
-        ]
+        jobs = [each for each in (gpu.occupants if is_blind else split.uses) if each.job]
+        busy = split.uses if split.lumpy else [each or OTHER for each, share in split.weights.items() if share]
+        return dict.fromkeys(jobs or busy, 1)
 
     def pass_vacant_time(self, until: float) -> None:
         """Nobody has held or used any GPU from the last sample until then."""
         for gpu in self._gpus.values():
-            gpu.unallocated.add(metrics.UNALLOCATED_TIME, (), until - gpu.time)
+            gpu.vacant_seconds += until - gpu.time
             gpu.time = gpu.reported = until
 
     def blame(self, address: str, incident: Incident) -> Blame:
@@ -240,8 +247,8 @@ def _amounts(charge: Charge, *, knows_verdict: bool) -> Iterator[tuple[Metric, M
     """Each counter of the workload, with its namespace's."""
     yield metrics.HELD_TIME, metrics.NAMESPACE_HELD_TIME, (), charge.held
     yield metrics.ENERGY, metrics.NAMESPACE_ENERGY, (), charge.joules
-    if charge.use and charge.busy_of is not None:
-        yield metrics.BUSY_TIME, metrics.NAMESPACE_BUSY_TIME, _GENERAL, charge.use.general
+    if charge.use and charge.busy is not None:
+        yield metrics.BUSY_TIME, metrics.NAMESPACE_BUSY_TIME, _GENERAL, charge.busy
         for task, seconds in charge.use.busy.items():
             yield metrics.BUSY_TIME, None, ((TASK, task),), seconds
     if knows_verdict and charge.held is not None:
@@ -252,18 +259,21 @@ def _amounts(charge: Charge, *, knows_verdict: bool) -> Iterator[tuple[Metric, M
         yield metrics.IDLE_COST, metrics.NAMESPACE_IDLE_COST, (), charge.idle_cost
 
 
-def _count_unallocated(
-    gpu: GpuAccounts, readings: GpuReadings, charges: dict[Workload, Charge], seconds: float
-) -> None:
-    """What the meter shows, less what was charged. Rounding must not make a counter step back, or creep."""
+def _unallocated(gpu: GpuAccounts, readings: GpuReadings, charges: dict[Workload, Charge], seconds: float) -> Amounts:
+    """Counts what the meter shows, less what was charged. Rounding must not make a counter step back, or creep."""
 
-    def add_rest(metric: Metric, whole: float, parts: Iterable[float | None]) -> None:
+    def add_rest(metric: Metric, whole: float, parts: Iterable[float | None]) -> float:
         rest = whole - sum(filter(None, parts))
-        gpu.unallocated.add(metric, (), rest if rest > 1e-9 * whole else 0.0)
+        gpu.unallocated.add(metric, (), rest := rest if rest > 1e-9 * whole else 0.0)
+        return rest
 
-    add_rest(metrics.UNALLOCATED_TIME, seconds, (charge.held for charge in charges.values()))
+    vacant_seconds, gpu.vacant_seconds = gpu.vacant_seconds, 0.0
+    time = add_rest(metrics.UNALLOCATED_TIME, vacant_seconds + seconds, (charge.held for charge in charges.values()))
+    joules = None
     for cell in readings.cells(power.ENERGY).values():
-        add_rest(metrics.UNALLOCATED_ENERGY, readings.gains.get(cell, 0.0), (each.joules for each in charges.values()))
+        gain = readings.gains.get(cell, 0.0)
+        joules = add_rest(metrics.UNALLOCATED_ENERGY, gain, (charge.joules for charge in charges.values()))
+    return Amounts(held=time, joules=joules)
 
 
 def _gauges(allocation: Labels | None, use: Use | None, split: Split) -> Iterator[tuple[Metric, Labels, float]]:

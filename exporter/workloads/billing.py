@@ -1,4 +1,4 @@
-"""Charges one sample of the whole node, to the accounts and to the jobs' records."""
+"""Charges one sample of the whole node, to the accounts, the jobs' records and the ledger."""
 
 import logging
 from collections.abc import Mapping, Sequence
@@ -13,9 +13,11 @@ from exporter.families import errors, frequency, throttle
 from exporter.jobs import Job
 from exporter.model import Blame, Verdict
 from exporter.readings.series import Values
+from exporter.store.books import Books
 from exporter.workloads.attribution import Attribution
+from exporter.workloads.bookkeeper import Bookkeeper, GpuCharges, NodeCharges
 from exporter.workloads.charges import Prices
-from exporter.workloads.job_book import GpuSample, JobBook
+from exporter.workloads.job_book import GpuSample
 
 log = logging.getLogger(__name__)
 
@@ -25,13 +27,15 @@ _GPU_CLOCK = (frequency.FREQUENCY.labels[0], "gpu")
 class Bill(NamedTuple):
     """What one sample has been charged to."""
 
-    values: Values  # the series of workloads and namespaces, and of what is unallocated
+    values: Values  # the series of workloads and namespaces, of what is unallocated, and of the ledger
     blames: Mapping[str, Sequence[Blame]]  # by address, one for each of the GPU's incidents
     ended: list[Job]
-    running: list[Job] | None  # None while no records are kept
+    books: Books | None  # None while they are not this exporter's to keep
 
 
-def _gpu_sample(gpu: GpuEvidence, verdict: Verdict, node: NodeEvidence, *, can_blame: bool) -> GpuSample:
+def _gpu_sample(
+    gpu: GpuEvidence, verdict: Verdict, prices: Prices, node: NodeEvidence, *, can_blame: bool
+) -> GpuSample:
     readings = gpu.readings
     clocks = readings.live(frequency.FREQUENCY, node.moment.now).items()
     awake = [hertz for labels, hertz in clocks if labels[0] == _GPU_CLOCK and hertz]
@@ -47,46 +51,65 @@ def _gpu_sample(gpu: GpuEvidence, verdict: Verdict, node: NodeEvidence, *, can_b
         errors=counts if readings.cells(errors.ERRORS) else None,
         hangs=sum(each.kind is EventKind.HANG for each in gpu.symptoms.incidents) if node.reads_log else None,
         can_blame=can_blame,
+        prices=prices,
     )
 
 
+def _billed_model(info: Mapping[str, str]) -> str:
+    """Only Intel's driver knows a GPU's name. An hour of a virtual function is not one of its GPU."""
+    return (info.get("hw.model") or info.get("pci.device_id", "")) + " VF" * ("hw.parent" in info)
+
+
 class Billing:
-    """Keeps the accounts and the running jobs' records from sample to sample."""
+    """Keeps the accounts and the books from sample to sample."""
 
     def __init__(self, settings: Settings, tenants: Tenants, *, reads_gpus: bool, sees_host_pids: bool) -> None:
         self._settings = settings
         self._reads_gpus = reads_gpus
         self._sees_host_pids = sees_host_pids
         self._attribution = Attribution(tenants)
-        self._book = JobBook(settings.interval)
+        self._bookkeeper = Bookkeeper(settings.node_name, settings.billing_time_zone, settings.interval)
+        self._last_sample: float | None = None
         self._prices: dict[str, tuple[object, Prices]] = {}  # by address, with the description that they are for
 
     def charge(self, node: NodeEvidence, verdicts: Mapping[str, Verdict]) -> Bill:
-        attribution, book, moment = self._attribution, self._book, node.moment
-        can_blame = node.reads_log and self._sees_host_pids
-        keeps_jobs = self._reads_gpus and node.knows_past
+        moment = node.moment
         if node.vacant_until:
-            attribution.pass_vacant_time(node.vacant_until)
-        book.recall(node.left_running, moment.now, has_rebooted=node.has_rebooted)
+            self._attribution.pass_vacant_time(node.vacant_until)
         blames = {address: [Blame()] * len(gpu.symptoms.incidents) for address, gpu in node.gpus.items()}
+        gpus = []
         for address, gpu in node.read_gpus.items():
-            verdict = verdicts[address]
-            prices = self._prices_of(address, gpu, verdict)
-            charges = attribution.settle(
-                gpu, verdict if self._reads_gpus else None, prices, moment, can_blame=can_blame
-            )
-            if keeps_jobs:
-                book.note(_gpu_sample(gpu, verdict, node, can_blame=can_blame), charges, gpu.holders, moment)
-            incidents = gpu.symptoms.incidents
-            blames[address] = [attribution.blame(address, incident) for incident in incidents]
-            for incident, (culprit, _) in zip(incidents, blames[address], strict=True):
-                if culprit and incident.kind in (EventKind.HANG, EventKind.CULPRIT):
-                    attribution.charge_hang(address, culprit, moment)
-                    book.blame(address, culprit)
-        values = attribution.publish(moment)
-        if not keeps_jobs:
+            charges, blames[address] = self._settle(gpu, verdicts[address], node)
+            gpus.append(charges)
+        values = self._attribution.publish(moment)
+        if not self._reads_gpus:
             return Bill(values, blames, [], None)
-        return Bill(values, blames, book.close_sample(moment.now, knows_holders=node.knows_holders), book.running())
+        seconds = 0.0 if self._last_sample is None else moment.now - self._last_sample
+        self._last_sample = moment.now
+        self._bookkeeper.add(NodeCharges(moment, seconds, node.knows_holders, gpus))
+        if node.takeover:
+            self._bookkeeper.take_over(node.takeover)
+        if node.stands_by or not node.knows_past:
+            return Bill(values, blames, [], None)
+        return Bill(values, blames, *self._bookkeeper.enter(values))
+
+    def _settle(self, gpu: GpuEvidence, verdict: Verdict, node: NodeEvidence) -> tuple[GpuCharges, list[Blame]]:
+        attribution, address, incidents = self._attribution, gpu.symptoms.card.address, gpu.symptoms.incidents
+        can_blame = node.reads_log and self._sees_host_pids
+        prices = self._prices_of(address, gpu, verdict)
+        charges, rest = attribution.settle(
+            gpu, verdict if self._reads_gpus else None, prices, node.moment, can_blame=can_blame
+        )
+        blames = [attribution.blame(address, incident) for incident in incidents]
+        culprits = [
+            culprit
+            for incident, (culprit, _) in zip(incidents, blames, strict=True)
+            if culprit and incident.kind in (EventKind.HANG, EventKind.CULPRIT)
+        ]
+        for culprit in culprits:
+            attribution.charge_hang(address, culprit, node.moment)
+        sample = _gpu_sample(gpu, verdict, prices, node, can_blame=can_blame)
+        return GpuCharges(sample, _billed_model(gpu.info), charges, gpu.holders, rest, culprits), blames
 
     def _prices_of(self, address: str, gpu: GpuEvidence, verdict: Verdict) -> Prices:
         known = self._prices.get(address)

@@ -8,8 +8,8 @@ from exporter.model import FAILURES
 
 SHORTEST_SECONDS = 60.0  # a shorter job gets only the findings about hangs and failures
 TROUBLES = ("gpu_failed", "hung_gpu", "slowed_by_heat", "slow_gpu")  # the others are about waste
-_KNOWN_SHARE = 0.9  # of its time, for which its busy time has to be known
-_UNUSED = 0.001
+_UNUSED_SECONDS = 0.5  # as its start takes
+_MOST_UNWATCHED = 0.01  # of its time, for a finding that one moment could prove wrong
 _UNDERUSED = 0.2
 _SMALL_MEMORY = 0.25
 _HOT_SHARE = 0.1
@@ -60,19 +60,22 @@ def _slowness(job: Job) -> Iterator[Finding]:
 
 
 def _waste(job: Job) -> Iterator[Finding]:
-    """A job whose GPU failed is not to blame for what it did not do."""
+    """It may have been busy whenever it was not watched. If its GPU failed, it is not to blame for being idle."""
     uses = job.gpus.values()
-    known = sum(use.busy_of for use in uses)
-    if not known or any(use.failed or not use.held or use.busy_of < _KNOWN_SHARE * use.held for use in uses):
+    if any(use.failed or not (use.held and use.busy_of) for use in uses):
         return
-    share = sum(use.busy or 0.0 for use in uses) / known
-    if share < _UNUSED:
+    held, watched = sum(use.held for use in uses), sum(use.busy_of for use in uses)
+    busy = sum(use.busy or 0.0 for use in uses)
+    unwatched = max(held - watched, 0.0) + job.missed_seconds * len(uses)
+    is_whole = not job.partial and unwatched <= _MOST_UNWATCHED * held
+    if is_whole and busy < _UNUSED_SECONDS:
         yield Finding("never_used", "it never used its GPU")
         return
-    if share < _UNDERUSED:
-        yield Finding("underused", f"it used {share:.1%} of the GPU time that it held")
+    if busy + unwatched < _UNDERUSED * held:
+        share = f"{busy / watched:.1%} of the GPU time that it held"
+        yield Finding("underused", f"it used {share}{'' if is_whole else ', as far as it was watched'}")
     # A sharer has no claim to the whole of the memory.
-    if all(
+    if is_whole and all(
         use.peak_memory and use.peak_memory < _SMALL_MEMORY * use.memory_size * use.held / use.seconds for use in uses
     ):
         peak, size = max((use.peak_memory or 0, use.memory_size) for use in uses)

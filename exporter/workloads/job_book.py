@@ -6,16 +6,17 @@ from typing import NamedTuple
 
 from exporter.clock import Moment
 from exporter.events import new_id
+from exporter.evidence.tenants import Hold, Holders
 from exporter.jobs import GpuUse, Job
 from exporter.kubernetes.owners import owner_of
 from exporter.model import POD_UID, TEAM, Health, Labels, Verdict, Workload
-from exporter.workloads.charges import Charge
+from exporter.workloads.charges import Charge, Prices
+from exporter.workloads.gaps import charge_for_gap
 from exporter.workloads.usage import OTHER
 
 log = logging.getLogger(__name__)
 
 MOST_JOBS = 2000
-LONGEST_ESTIMATE = 120.0  # a gap up to this long is filled in at the job's own mean rates
 _HOLDER_GRACE = 2.5  # intervals, in which the fault or the hang that ended it can still show
 _USER_GRACE = 24  # intervals; a Slurm job closes the GPU between its steps
 
@@ -32,6 +33,15 @@ class GpuSample(NamedTuple):
     errors: Mapping[str, float] | None
     hangs: int | None
     can_blame: bool
+    prices: Prices = Prices()
+
+
+class Gap(NamedTuple):
+    """What a job pays for a time in which it could not be seen."""
+
+    workload: Workload
+    charge: Charge
+    until: float  # by the monotonic clock
 
 
 def _plus(total: float | None, more: float | None) -> float | None:
@@ -70,7 +80,7 @@ def _knows_more(sample: GpuSample, use: GpuUse) -> bool:
 
 def _with_charge(use: GpuUse, charge: Charge, sample: GpuSample) -> GpuUse:
     own = charge.use
-    busy = own.general if own and charge.busy_of is not None else None
+    busy = charge.busy
     clock_seconds = charge.seconds if sample.hertz and busy != 0 else 0.0  # an idle GPU's clock says nothing
     return use._replace(
         model=sample.model or use.model,
@@ -87,32 +97,22 @@ def _with_charge(use: GpuUse, charge: Charge, sample: GpuSample) -> GpuUse:
         megacycles=use.megacycles + clock_seconds * (sample.hertz or 0.0) / 1e6,
         clock_seconds=use.clock_seconds + clock_seconds,
         throttled=_merged(use.throttled, sample.throttled),
+        share=charge.share,
     )
-
-
-def _across_gap(use: GpuUse, seconds: float) -> GpuUse:
-    """The job was there before and after, so it held the GPU meanwhile."""
-    if not use.seconds:
-        return use
-    growth = 1 + seconds / use.seconds
-    use = use._replace(seconds=use.seconds * growth, held=use.held * growth, failed=use.failed * growth)
-    if seconds > LONGEST_ESTIMATE:
-        return use
-    busy, joules, cost = (value and value * growth for value in (use.busy, use.joules, use.cost))
-    return use._replace(busy=busy, busy_of=use.busy_of * growth, joules=joules, cost=cost)
 
 
 class _Running:
     """One job that has not ended."""
 
-    __slots__ = ("gpus", "is_holder", "is_recalled", "job", "labels", "seen", "seen_at")
+    __slots__ = ("gpus", "is_holder", "job", "labels", "missed_until", "seen", "seen_at", "unseen_since")
 
-    def __init__(self, job: Job, now: float, *, is_recalled: bool = False) -> None:
+    def __init__(self, job: Job, now: float) -> None:
         self.job = job  # but for its GPUs, and when it was seen
         self.gpus = dict(job.gpus)
         self.seen = job.seen
         self.seen_at = now  # the same by the monotonic clock, or when it was last given the benefit of the doubt
-        self.is_recalled = is_recalled  # and not seen since
+        self.unseen_since: dict[str, float] = {}  # by GPU, while it may be there unseen
+        self.missed_until = 0.0  # of the last gap that its record counts
         self.is_holder = bool(job.workload.pod)
         self.labels: Labels = ()
 
@@ -132,45 +132,89 @@ class JobBook:
         self._running: dict[Workload, _Running] = {}
         self._present: dict[str, Iterable[Workload]] = {}  # by GPU, in its last sample
         self._ended: list[Job] = []
+        self._last_sample = self._blind_until = 0.0  # the second is the end of the last time that was not watched
         self._clear_looks = 0  # samples in a row in which every job could have been seen
 
     def running(self) -> list[Job]:
         return [each.record() for each in self._running.values()]
 
-    def recall(self, jobs: Iterable[Job], now: float, *, has_rebooted: bool) -> None:
-        """Those that an earlier exporter left running."""
+    def team_of(self, workload: Workload) -> str:
+        return running.job.team if (running := self._running.get(workload)) else ""
+
+    def recall(self, jobs: Iterable[Job], left_at: float | None, since: float, has_rebooted: bool) -> None:
+        """
+        Those that an earlier exporter left running. This one's samples go on `since`.
+
+        `left_at` is None if records have been begun meanwhile, which then take the place of theirs.
+        """
+        is_seamless = left_at is not None and left_at >= since and not has_rebooted
+        if left_at is not None:
+            self._blind_until = since
+            self._clear_looks = 2 * is_seamless
         for job in jobs:
-            running = _Running(job._replace(partial=True), now, is_recalled=True)
+            there = [address for address, use in job.gpus.items() if use.share is not None]
+            running = _Running(job._replace(partial=job.partial or bool(there and not is_seamless)), since)
             if has_rebooted or job.workload in self._running:
                 self._ended.append(running.record(has_ended=True))
-            else:
-                self._running[job.workload] = running
+                continue
+            self._running[job.workload] = running
+            running.unseen_since = {} if left_at is None else dict.fromkeys(there, left_at)
+            for address in there:
+                self._present[address] = [*self._present.get(address, ()), job.workload]
 
     def note(
-        self, sample: GpuSample, charges: Mapping[Workload, Charge], holders: Mapping[Workload, Labels], moment: Moment
-    ) -> None:
+        self,
+        sample: GpuSample,
+        charges: Mapping[Workload, Charge],
+        holders: Holders,
+        moment: Moment,
+        *,
+        knows_holders: bool,
+    ) -> list[Gap]:
+        """Gives what the jobs pay besides their `charges`."""
         address, verdict, now = sample.address, sample.verdict, moment.now
         wall = now + moment.offset
         is_troubled = bool(verdict.faults_for_holders or sample.errors or sample.hangs)
         for workload in self._present.get(address, ()):
-            left = self._running.get(workload) if is_troubled and workload not in charges else None
-            if left and address in left.gpus:  # the trouble may be what ended it
-                left.gpus[address] = _with_trouble(left.gpus[address], sample)
+            if workload not in charges and (left := self._running.get(workload)) and address in left.gpus:
+                if is_troubled:  # that may be what ended it
+                    left.gpus[address] = _with_trouble(left.gpus[address], sample)
+                if not knows_holders:
+                    left.unseen_since.setdefault(address, self._last_sample)
+                elif address not in left.unseen_since:
+                    left.gpus[address] = left.gpus[address]._replace(share=None)
         self._present[address] = charges
+        gaps = []
         for workload, charge in charges.items():
             if workload == OTHER:
                 continue
-            if not (running := self._find(workload, holders.get(workload), wall - charge.seconds, now)):
+            if not (running := self._find(workload, holders.get(workload, Hold()).labels, wall - charge.seconds, now)):
                 continue
             running.seen, running.seen_at, running.is_holder = wall, now, workload in holders
+            if address in running.unseen_since:
+                gaps += self._fill_gap(running, sample, charge.share, min(now - charge.seconds, self._blind_until))
             use = _with_charge(running.gpus.get(address) or GpuUse(), charge, sample)
             if is_troubled or use.faults_at_end or _knows_more(sample, use):
                 use = _with_trouble(use, sample)
             running.gpus[address] = use
             if verdict.state is Health.UNKNOWN and not (verdict.is_up or verdict.stops_work):
                 running.mark_partial()
+        return gaps
 
-    def _find(self, workload: Workload, labels: Labels | None, since: float, now: float) -> _Running | None:
+    def _fill_gap(self, running: _Running, sample: GpuSample, share: float, until: float) -> list[Gap]:
+        """The job was there before and after, so it has held the GPU meanwhile."""
+        seconds = until - running.unseen_since.pop(sample.address)
+        if seconds <= 0:
+            return []
+        before = running.gpus[sample.address]
+        charge = charge_for_gap(before, seconds, share, sample.prices, has_failed=sample.verdict.stops_work)
+        running.gpus[sample.address] = _with_charge(before, charge, sample._replace(hertz=None, throttled=None))
+        if running.missed_until != self._blind_until:  # once, however many GPUs it has
+            running.missed_until = self._blind_until
+            running.job = running.job._replace(missed_seconds=running.job.missed_seconds + seconds)
+        return [Gap(running.job.workload, charge, until)]
+
+    def _find(self, workload: Workload, labels: Labels, since: float, now: float) -> _Running | None:
         running = self._running.get(workload)
         facts = dict(labels) if labels and not (running and labels == running.labels) else {}
         if running and running.job.uid and facts.get(POD_UID, running.job.uid) != running.job.uid:
@@ -182,11 +226,6 @@ class JobBook:
                 return None
             job = Job(new_id(), workload, since, since, partial=self._clear_looks < 2)
             running = self._running[workload] = _Running(job, now)
-        elif running.is_recalled:
-            running.is_recalled = False
-            gap = max(since - running.seen, 0.0)
-            running.job = running.job._replace(missed_seconds=running.job.missed_seconds + gap)
-            running.gpus = {address: _across_gap(use, gap) for address, use in running.gpus.items()}
         if labels and facts:
             running.labels = labels
             job = running.job
@@ -205,6 +244,8 @@ class JobBook:
     def close_sample(self, now: float, *, knows_holders: bool) -> list[Job]:
         """The jobs that have ended. While the kubelet is silent, no pod has."""
         self._clear_looks = self._clear_looks + 1 if knows_holders else 0
+        self._last_sample = now
+        self._blind_until = self._blind_until if knows_holders else now
         for workload, running in list(self._running.items()):
             if not knows_holders and workload.pod:
                 running.mark_partial()

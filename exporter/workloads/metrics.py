@@ -13,7 +13,7 @@ ALLOCATION = Metric(
     "1 for each holder of each GPU.",
     (POD_UID, *OWNERS.values(), CLAIM, OWNER, TEAM),
 )
-HELD_TIME = Metric("hw.gpu.workload.allocation.time", "s", _TOTAL, "Time held. Sharers split it equally.")
+HELD_TIME = Metric("hw.gpu.workload.allocation.time", "s", _TOTAL, "Time held. Sharers split it by their slots.")
 ENERGY = Metric("hw.gpu.workload.energy", "J", _TOTAL, "Its share of the GPU's energy: an estimate on a shared GPU.")
 ERRORS = Metric(
     "hw.gpu.workload.errors", "{error}", _TOTAL, "Errors while it held the GPU. Do not sum sharers.", (TYPE, CATEGORY)

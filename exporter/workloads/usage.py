@@ -1,4 +1,4 @@
-"""Gives names to the owners of DRM clients, and splits a GPU's energy between them."""
+"""Gives names to the owners of DRM clients, and splits a GPU's use between them."""
 
 from collections.abc import Collection
 from typing import NamedTuple
@@ -26,13 +26,17 @@ class Use(NamedTuple):
     def general(self) -> float:
         return max(self.busiest, *self.busy.values(), 0.0)
 
+    def times(self, part: float) -> "Use":
+        """Its use in a part of the sample."""
+        return self._replace(busy={task: busy * part for task, busy in self.busy.items()}, busiest=self.busiest * part)
+
 
 class Split(NamedTuple):
     """Who used what of one GPU in one sample."""
 
     elapsed: float | None  # the seconds that `uses` covers; None if busy time is unknown
     uses: dict[Workload, Use]
-    shares: dict[Workload, float]  # of the energy; they sum to 1 if the GPU is held
+    weights: dict[Workload | None, float]  # each one's busy share, if all are known. None has no name yet
     lumpy: bool = False  # see `Usage.lumpy`
     sees_all: bool = False  # every client, and its busy time
     ratios: dict[str, float] | None = None  # the GPU's own utilization by task, where it stands for the holder's
@@ -76,7 +80,7 @@ def _knows(directory: Directory, holder: Workload) -> bool:
 
 
 class Splitter:
-    """Splits one GPU's use and energy between workloads."""
+    """Splits one GPU's use between workloads."""
 
     def __init__(self, tenants: Tenants) -> None:
         self._tenants = tenants
@@ -102,7 +106,7 @@ class Splitter:
         weights: dict[Workload | None, float] = {}
         for owner, name in names.items():
             uses[name or OTHER] = add(uses.get(name or OTHER), owners[owner])
-            weights[name] = weights.get(name, 0.0) + owners[owner].general
+            weights[name] = weights.get(name, 0.0) + (owners[owner].general / elapsed if elapsed else 0.0)
         if reports and not elapsed:  # a new worker's first look tells who is there, but not how busy
             weights = {name: self._weights.get(name, 0.0) for name in weights}
         self._weights = weights if reports else self._weights
@@ -111,8 +115,8 @@ class Splitter:
         if last.timed and last.complete and None not in weights and (len(holders) == 1 or self._tenants.directory):
             for holder in holders:
                 uses.setdefault(holder, self._idle_use)
-        shares = _shares({}, holders or uses) if lumpy else _shares(weights if known else {}, holders)
-        return Split(elapsed if last.timed else None, uses, shares, lumpy, last.timed and last.complete)
+        weights = {**dict.fromkeys(holders, 0.0), **weights} if known and not lumpy else {}
+        return Split(elapsed if last.timed else None, uses, weights, lumpy, last.timed and last.complete)
 
     def _name(
         self, active: set[str], owners: Collection[str], holders: Collection[Workload], now: float
@@ -143,13 +147,3 @@ class Splitter:
         if not watched and len(holders) == len(nameless) == 1 and not any(name in holders for name in names.values()):
             (names[nameless[0]],) = holders
         return names
-
-
-def _shares(weights: dict[Workload | None, float], holders: Collection[Workload]) -> dict[Workload, float]:
-    total = sum(weights.values())
-    shares = {name: weight / total for name, weight in weights.items() if name is not None} if total else {}
-    unclaimed = weights.get(None, 0.0) / total if total else float(bool(holders))
-    recipients = holders or ([OTHER] if unclaimed else [])
-    for recipient in recipients:
-        shares[recipient] = shares.get(recipient, 0.0) + unclaimed / len(recipients)
-    return shares

@@ -11,6 +11,7 @@ import pytest
 
 from exporter.jobs import GpuUse, Job
 from exporter.model import Workload
+from exporter.store.books import Books
 from exporter.store.database import Store
 from tests.support.exporter import Exporter, eventually, run
 from tests.support.listener import get
@@ -38,7 +39,7 @@ def state(tmp_path):
         for n in range(RECORDS)
     ]
     with contextlib.closing(Store(folder, create=True)) as store:
-        store.save_jobs("", jobs, None)
+        store.save_books("", jobs, Books())
     return f"--state.directory={folder}"
 
 

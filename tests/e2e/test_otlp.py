@@ -53,7 +53,7 @@ def test_an_export_is_the_scrape_under_the_standard_variables(receiver):
     del request.resource["service.version"]
     assert request.resource == {
         "service.name": "gpus",
-        "service.instance.id": "node-1",
+        "service.instance.id": "node-1/exporter-x1",
         "k8s.node.name": "node-1",
         "k8s.cluster.name": "prod",
     }
@@ -65,7 +65,10 @@ def test_an_export_is_the_scrape_under_the_standard_variables(receiver):
         (sorted((key.replace(".", "_"), text) for key, text in point.labels.items()), point.value)
         for point in request.points()
     ]
-    assert sorted(sent) == sorted((sorted(sample.labels.items()), sample.value) for sample in scraped.samples)
+    at_first = [
+        (sorted(one.labels.items()), 0 if one.name.endswith("_total") else one.value) for one in scraped.samples
+    ]
+    assert sorted(sent) == sorted(at_first)
 
 
 def test_start_times_end_markers_and_the_last_export(receiver):

@@ -37,6 +37,8 @@ def test_every_model_keeps_to_the_contract(once):
         assert value <= 1 or not name.endswith("_ratio")
         assert "" not in labels.values()
         assert "k8s_node_name" in labels
+        if name.startswith("hw_gpu_bill_"):
+            continue
         if name.startswith("hw_"):
             assert labels["hw_id"] == labels["pci_bdf"]
         if name.endswith("_total") and "_workload_" not in name:
@@ -89,7 +91,7 @@ def test_a_virtual_function_has_its_own_use_and_holder_but_no_energy(once):
     assert series.value("hw_gpu_allocation", k8s_pod_name="guest", **function) == 1
     assert series.value("hw_gpu_utilization_ratio", hw_gpu_task="compute", **function) == near(0.3)
     assert series.value("hw_gpu_utilization_ratio", hw_gpu_task="compute", pci_bdf="0000:03:00.1") == 0
-    assert {one.labels["pci_bdf"] for one in series.samples if "energy" in one.name} == {"0000:03:00.0"}
+    assert {one.labels["pci_bdf"] for one in series.samples if one.name.endswith("joules_total")} == {"0000:03:00.0"}
 
 
 def test_topology(once):

@@ -24,7 +24,7 @@ def workload(name):
 class Node:
     """One GPU under one exporter. Containers' ids are their pods' names, and `totals` has what the counters gained."""
 
-    def __init__(self, *, named="abc", now=0.0, left_running=(), prices=PRICES, tenants=None, sees_host_pids=True):
+    def __init__(self, *, named="abc", now=0.0, takeover=None, prices=PRICES, tenants=None, sees_host_pids=True):
         self.directory = Directory()
         self.directory.up = True
         for pod in named:
@@ -35,7 +35,7 @@ class Node:
             reads_gpus=not (tenants and tenants.sole_user),
             sees_host_pids=sees_host_pids,
         )
-        self.feed, self.now, self._left_running = Feed(), now - INTERVAL, left_running
+        self.feed, self.now, self._takeover = Feed(), now - INTERVAL, takeover
         self.totals, self._last, self.ended = Counter(), {}, []
 
     def step(self, holders, busy=None, *, seconds=INTERVAL, read=True, fault=None, gpu_busy=None, **more):
@@ -59,12 +59,12 @@ class Node:
     def charge(self, holders, verdict, incidents=(), **evidence):
         held = holders if isinstance(holders, dict) else list(map(workload, holders))
         gpu = self.feed.evidence(self.now, held, incidents)
-        node = node_evidence(self.now, [gpu], left_running=self._left_running, **evidence)
-        self._left_running = ()
-        self.values, blames, ended, self.running = self.billing.charge(node, {ADDRESS: verdict})
+        node = node_evidence(self.now, [gpu], takeover=self._takeover, **evidence)
+        self._takeover = None
+        self.values, blames, ended, self.books = self.billing.charge(node, {ADDRESS: verdict})
+        self.running = self.books and self.books.running
         self.blames = blames[ADDRESS]
         self.ended += ended
-        self.values = self.billing._attribution.publish(node.moment)  # a new counter shows 0 at first
         for series, value in self.values.items():
             labels = dict(series.labels)
             if series.metric.counter and labels.get(engines.TASK, "general") == "general":

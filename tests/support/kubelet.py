@@ -62,15 +62,15 @@ def _message(data, fields):
         number, *nested = fields[key]
         for item in data[key] if isinstance(data[key], list) else [data[key]]:
             if isinstance(item, int):
-                parts += [_varint(number << 3), _varint(item)]
+                parts += [varint(number << 3), varint(item)]
                 continue
             body = _message(item, *nested) if nested else item if isinstance(item, bytes) else item.encode()
-            parts += [_varint(number << 3 | 2), _varint(len(body)), body]
+            parts += [varint(number << 3 | 2), varint(len(body)), body]
     return b"".join(parts)
 
 
-def _varint(number):
-    return bytes([number]) if number < 128 else bytes([number & 127 | 128]) + _varint(number >> 7)
+def varint(number):
+    return bytes([number]) if number < 128 else bytes([number & 127 | 128]) + varint(number >> 7)
 
 
 def _padded(reply, size):

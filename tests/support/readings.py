@@ -1,6 +1,7 @@
 """Feed the main process's parts with made-up reports, on a clock of the test's own."""
 
 from exporter.clock import Moment
+from exporter.evidence.tenants import Hold
 from exporter.evidence.tracked import TrackedGpu, Whereabouts
 from exporter.evidence.values import NodeEvidence, WorkerEvidence
 from exporter.families.base import Flow, OwnerUsage, Usage
@@ -80,8 +81,9 @@ class Feed(Reports):
         return {(series.metric, *series.labels): value for series, value in values.items()}
 
     def evidence(self, now, holders=(), incidents=()):
-        """Of the last sample. `holders` may have their labels."""
-        holders = holders if isinstance(holders, dict) else dict.fromkeys(holders, ())
+        """Of the last sample. `holders` may have their labels, or their `Hold`."""
+        labels = holders if isinstance(holders, dict) else dict.fromkeys(holders, ())
+        holders = {holder: each if isinstance(each, Hold) else Hold(each) for holder, each in labels.items()}
         return self.gpu.evidence(at(now), holders, incidents, (), (), Whereabouts(), is_suspended=None, why_unasked="")
 
 
@@ -98,7 +100,7 @@ def select(values, metric, **labels):
 def node_evidence(now, gpus, **fields):
     """Of a node at which all works."""
     usual = {"left_out": {}, "kept_records": {}, "retired": (), "missing": None, "vacant_until": None, "notices": ()}
-    usual |= {"knows_past": True, "may_save": True, "left_running": (), "has_rebooted": False, "knows_holders": True}
+    usual |= {"knows_past": True, "may_save": True, "stands_by": False, "takeover": None, "knows_holders": True}
     usual |= {"reads_log": False, "log_place": None, "lost_records": 0, "sources": ()}
     by_address = {gpu.symptoms.card.address: gpu for gpu in gpus}
     return NodeEvidence(at(now), by_address, worker=WorkerEvidence("", ("", ""), {}, 0, 0), **usual | fields)

@@ -61,9 +61,9 @@ class ManualThread:
         return not self.is_stuck
 
 
-def manual_journal(folder, clock, boot="a"):
+def manual_journal(folder, clock, boot="a", zone="UTC"):
     """Its `thread` is a `ManualThread`, and `published` has the events and jobs that it has handed on."""
-    journal = StoredJournal(str(folder), OWNER, boot, clock, ManualThread)
+    journal = StoredJournal(str(folder), OWNER, boot, zone, clock, ManualThread)
     journal.thread, journal.published = journal._thread, []
     journal.subscribers = journal.job_subscribers = [journal.published.append]
     journal.start()

@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from exporter.evidence.tenants import Tenants, holder_labels
+from exporter.evidence.tenants import Hold, Tenants, holder_labels
 from exporter.families import errors, power, throttle
 from exporter.kubernetes.podresources import Allocation
 from exporter.kubernetes.pods import Directory, Pod
@@ -55,10 +55,12 @@ class Books:
         return select(self.values, metric, **({"workload": "other"} if pod == "other" else {"pod": pod}), **labels)
 
 
-def test_energy_follows_busy_time():
+def test_the_energy_of_idle_time_is_shared_as_time_is_and_the_rest_by_busy_time():
     books = Books()
     books.name("a", "b", "c")
-    assert books.rates(metrics.ENERGY, "abc", "abc", {"a": 0.6, "b": 0.2}) == pytest.approx([75, 25, 0])
+    assert books.rates(metrics.ENERGY, "abc", "abc", {"a": 0.6, "b": 0.2}) == pytest.approx(
+        [60 + 20 / 3, 20 + 20 / 3, 20 / 3]
+    )
     assert [books.find(metrics.UTILIZATION, pod, task="general") for pod in "abc"] == [[0.6], [0.2], [0]]
     assert books.rates(metrics.HELD_TIME, "abc", "abc", {}) == pytest.approx([1 / 3] * 3)
 
@@ -85,7 +87,7 @@ def test_a_sharer_that_cannot_be_seen_is_not_called_idle(watch, busy, complete):
 
 def test_without_the_watch_a_sole_holder_gets_its_own_figures():
     books = Books(watch=False)
-    assert books.rates(metrics.ENERGY, ["a", "other"], "a", {"x": 0.3, "": 0.1}) == pytest.approx([75, 25])
+    assert books.rates(metrics.ENERGY, ["a", "other"], "a", {"x": 0.3, "": 0.1}) == pytest.approx([90, 10])
     assert books.find(metrics.UTILIZATION, "a", task="compute") == [0.3]
 
 
@@ -104,7 +106,7 @@ def test_a_container_that_never_gets_a_name_stops_costing_the_holder():
     books.name("a")
     for _ in range(12):
         books.step("a", {"docker": 0.5})
-    assert books.rates(metrics.ENERGY, ["a", "other"], "a", {"docker": 0.5}) == pytest.approx([0, 100])
+    assert books.rates(metrics.ENERGY, ["a", "other"], "a", {"docker": 0.5}) == pytest.approx([50, 50])
 
 
 def test_the_error_that_ends_a_pod_is_its_own_and_not_its_successor_s():
@@ -219,7 +221,22 @@ def test_who_is_a_tenant():
     directory.put(("ml", "done"), Pod("", True, (), {}))
     tenants = Tenants(Kubelet(), directory, ["intel-xpumd/*"], Workload("monitoring", "me"), "")
     cards = [Card("0000:03:00.0", name="card1"), Card("0000:04:00.0", name="card1")]
-    assert tenants.holders(cards, gone={"0000:04:00.0"}) == {"0000:03:00.0": {("ml", "a", "main", ""): ()}}
+    assert tenants.holders(cards, gone={"0000:04:00.0"}) == {"0000:03:00.0": {("ml", "a", "main", ""): Hold()}}
+
+
+@pytest.mark.parametrize(
+    ("own", "other", "is_tenant"),
+    [
+        ("gpus-x7k2p", "monitoring/gpus-9bq4z", False),
+        ("g" * 58 + "x7k2p", "monitoring/" + "g" * 58 + "9bq4z", False),
+        ("gpus-x7k2p", "ml/gpus-9bq4z", True),
+        ("gpus-x7k2p", "monitoring/gpus-test-9bq4z", True),
+        ("gpu-agent", "monitoring/gpu-train", True),
+    ],
+)
+def test_the_exporter_s_other_pod_in_an_upgrade_is_no_tenant(own, other, is_tenant):
+    tenants = Tenants(None, None, [], Workload("monitoring", own), "")
+    assert tenants.is_tenant(Workload(*other.split("/"), "main")) == is_tenant
 
 
 def hold(attribution, feed, now, namespaces):
@@ -229,7 +246,7 @@ def hold(attribution, feed, now, namespaces):
 
 
 def held_by_namespace(attribution, now):
-    for _ in range(2):  # a new counter shows 0 once
+    for _ in range(2):
         values = attribution.publish(at(now))
     found = (series for series in values if series.metric is metrics.NAMESPACE_HELD_TIME)
     return {dict(series.labels)["k8s.namespace.name"]: values[series] for series in found}

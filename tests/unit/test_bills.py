@@ -12,6 +12,7 @@ from exporter.evidence.tenants import Tenants
 from exporter.jobs import packed, unpacked
 from exporter.kubernetes.podresources import Allocation
 from exporter.model import Card, Fault, Workload
+from exporter.store.books import Takeover
 from exporter.workloads import metrics
 from tests.support.bills import WATTS, Node, workload
 from tests.support.readings import ADDRESS, INTERVAL, select
@@ -84,9 +85,9 @@ def test_a_slurm_job_holds_the_gpu_that_it_has_open():
 @pytest.mark.parametrize("seed", range(40))
 def test_the_sums_hold_and_the_records_agree_with_the_counters(seed):
     dice = random.Random(seed)
-    counters, records, holders, clients, left_running, now = Counter(), [], set(), set(), [], 0.0
+    counters, records, holders, clients, takeover, now = Counter(), [], set(), set(), None, 0.0
     for _ in range(3):
-        node = Node(named="abc"[: dice.randint(0, 3)], now=now, left_running=left_running)
+        node = Node(named="abc"[: dice.randint(0, 3)], now=now, takeover=takeover)
         sees_clients, fault, there, first_read, last_read = dice.random() < 0.7, None, 0.0, None, None
         for number in range(60):
             holders ^= {pod for pod in "abc" if dice.random() < 0.1}
@@ -110,16 +111,19 @@ def test_the_sums_hold_and_the_records_agree_with_the_counters(seed):
         jobs = node.ended + node.running
         records += [job for job in jobs if job.has_ended]
         left_running = [unpacked(packed(job)) for job in jobs if not job.has_ended]
+        takeover = Takeover(node.books._replace(running=left_running, sheets=()))
         now = node.now + 200  # too long for an estimate
     records += left_running
     assert len({job.id for job in records}) == len(records) > 3
     for name in (*"abc", "job:1", "job:2"):
         own = [job for job in records if job.workload == workload(name)]
-        for field, metric in (("busy", metrics.BUSY_TIME), ("joules", metrics.ENERGY), ("cost", metrics.COST)):
+        for field, metric in (("busy", metrics.BUSY_TIME), ("joules", metrics.ENERGY)):
             total = sum(getattr(job.gpus[ADDRESS], field) or 0 for job in own)
             assert total == pytest.approx(counters[metric, name], abs=0.02)
         held = sum(job.gpus[ADDRESS].held for job in own)
         assert -0.02 <= held - counters[metrics.HELD_TIME, name] <= sum(job.missed_seconds for job in own) + 0.02
+        cost = sum(job.gpus[ADDRESS].cost for job in own)
+        assert -0.02 <= cost - counters[metrics.COST, name] <= held - counters[metrics.HELD_TIME, name] + 0.04
         assert all(job.partial for job in own if job.missed_seconds)
 
 

@@ -4,13 +4,14 @@ import pytest
 
 from exporter.events import EventKind
 from exporter.evidence.incidents import Incident
-from exporter.evidence.tenants import SidecarTenants
+from exporter.evidence.tenants import Hold, SidecarTenants
 from exporter.families import device, engines, errors, frequency, memory, power, throttle
 from exporter.families.base import OwnerUsage
 from exporter.jobs import GpuUse
 from exporter.kernel.gpu_lines import GpuLine
 from exporter.kernel.machine import LivingProcess
 from exporter.model import Fault, Health, Need, State, Status, Verdict
+from exporter.store.books import Takeover
 from exporter.workloads import metrics
 from exporter.workloads.metrics import BUSY_TIME, COST, ENERGY, FAILED_TIME, HELD_TIME, IDLE_COST, IDLE_TIME
 from tests.support.bills import Node, workload
@@ -41,10 +42,10 @@ def started(holders="", busy=None, **options):
         # Held, busy, idle and failed seconds, joules, cost, and the idle part of that.
         ("a", {"a": 0.6}, {}, [5, 3, 2, 0, 500, 5.5, 2]),
         ("a", {}, {}, [5, 0, 5, 0, 500, 5.5, 5]),
-        ("ab", {"a": 0.2, "b": 0.6}, {}, [2.5, 1, 1.5, 0, 125, 2.625, 1.5]),
+        ("ab", {"a": 0.2, "b": 0.6}, {}, [2.5, 1, 1.5, 0, 150, 2.65, 1.5]),
         ("ab", {"b": 1}, {}, [2.5, 0, 2.5, 0, 0, 2.5, 2.5]),
         ("ab", {"a": 1}, {}, [2.5, 5, 0, 0, 500, 3, 0]),
-        ("b", {"a": 0.2, "b": 0.6}, {}, [0, 1, 0, 0, 125, 0.125, 0]),
+        ("b", {"a": 0.2, "b": 0.6}, {}, [0, 1, 0, 0, 100, 0.1, 0]),
         ("", {"a": 0.2, "b": 0}, {}, [5, 1, 4, 0, 500, 5.5, 4]),
         ("a", {"a": 0.6}, {"verdict": WEDGED}, [5, 3, 0, 5, 500, 0, 0]),
         ("ab", {}, {"verdict": WEDGED}, [2.5, 0, 0, 2.5, 250, 0, 0]),
@@ -53,8 +54,8 @@ def started(holders="", busy=None, **options):
         ("ab", {"a": 3}, {"usage": {"lumpy": True}}, [2.5, 15, 0, 0, 250, 2.75, 0]),
         ("ab", {"a": 0}, {"report": {"has_unseen_work": True}}, [2.5, 0, 0, 0, 250, 2.75, 0]),
         ("ab", {"a": 1}, {"usage": {"timed": False}}, [2.5, 0, 0, 0, 250, 2.75, 0]),
-        ("ab", {"a": 0.2, "b": 0.6}, {"usage": {"complete": False}}, [2.5, 1, 1.5, 0, 125, 2.625, 1.5]),
-        ("ab", {"a": 0.2, "nameless": 0.6}, {}, [2.5, 1, 1.5, 0, 312.5, 2.8125, 1.5]),
+        ("ab", {"a": 0.2, "b": 0.6}, {"usage": {"complete": False}}, [2.5, 1, 1.5, 0, 150, 2.65, 1.5]),
+        ("ab", {"a": 0.2, "nameless": 0.6}, {}, [2.5, 1, 1.5, 0, 300, 2.8, 1.5]),
         ("a", {"a": 0.2}, {"usage": {"busiest": {"container:a": 2}}}, [5, 2, 3, 0, 500, 5.5, 3]),
     ],
     ids=[
@@ -85,6 +86,28 @@ def test_a_price_that_is_not_set_gives_no_figure(prices, cost, idle_cost, caplog
     node.step("a", {"a": 0.6})
     assert [select(node.values, metric) for metric in (COST, IDLE_COST)] == [cost, idle_cost]
     assert caplog.messages == []
+
+
+def test_holders_share_time_by_their_slots():
+    holders = {workload("a"): Hold(slots=9), workload("b"): Hold()}
+    node = started(holders)
+    node.step(holders)
+    assert (node.bill("a", HELD_TIME, ENERGY), node.bill("b", HELD_TIME, ENERGY)) == ([4.5, 450], [0.5, 50])
+    node.step({**holders, workload("c"): Hold(slots=10)}, seconds=45)
+    assert [node.totals[HELD_TIME, name] for name in "abc"] == pytest.approx([0.9 * 47.5, 0.1 * 47.5, 2.5])
+
+
+def test_sharers_split_what_an_idle_card_draws_and_the_busy_one_pays_for_the_rest():
+    def sample(joules, busy):
+        node.step(
+            "ab", {"a": busy, "b": 0}, readings={(power.ENERGY,): (joules, node.now + 5, node.now + 5, 400, 0, "")}
+        )
+
+    node = started("ab", {})
+    sample(5 * 40, 0.01)
+    assert [node.totals[ENERGY, name] for name in "ab"] == pytest.approx([101, 99])
+    sample(5 * 40 + 2.5 * 40 + 2.5 * 200, 0.5)
+    assert [node.totals[ENERGY, name] for name in "ab"] == pytest.approx([101 + 50 + 500, 99 + 50])
 
 
 def test_a_price_by_model_waits_for_the_model_and_the_lack_of_one_is_told_once(caplog):
@@ -258,7 +281,7 @@ def test_a_new_worker_s_first_look_splits_energy_as_the_sample_before():
     node.step("ab", {"a": 0.2, "b": 0.6})
     node.step("ab", read=False)
     node.step("ab", {"a": 0, "b": 0, "c": 0}, usage={"elapsed": 0})
-    assert [node.totals[ENERGY, name] for name in "abc"] == pytest.approx([375, 1125, 0])
+    assert [node.totals[ENERGY, name] for name in "abc"] == pytest.approx([450, 1050, 0])
 
 
 def test_a_sidecar_takes_all_use_for_its_pod_s_and_bills_nothing():
@@ -371,7 +394,7 @@ def test_a_job_s_record_has_all_that_its_samples_have_shown():
     assert job[1:-1] == (workload("a"), EPOCH + 5, EPOCH + 20, False, False, 0, "u", "Job/train", "vision")
     assert job.gpus[ADDRESS] == GpuUse(
         *("B60", 15, 15, 0, 3, 15, 1500, 16.5, 1024, 9, 4096, 15_000, 10, {"thermal": 6}, {"corrected cache": 6}),
-        *(None, None, ("overheated",), ()),
+        *(None, None, ("overheated",), (), 1),
     )
     assert (select(node.values, metrics.ERRORS), select(node.values, metrics.THROTTLE_TIME)) == ([6], [6])
 
@@ -421,9 +444,10 @@ def test_past_2000_jobs_the_newcomers_get_no_record_and_the_others_go_on(caplog)
 
 
 def test_a_reboot_ends_the_jobs_that_were_left_running():
-    (left,) = started("a").running
-    node = Node(now=100, left_running=[left])
-    node.step("a", has_rebooted=True)
+    books = started("a").books
+    (left,) = books.running
+    node = Node(now=100, takeover=Takeover(books, has_rebooted=True))
+    node.step("a")
     assert ([(job.id, job.has_ended) for job in node.ended], node.running[0].start) == ([(left.id, True)], EPOCH + 100)
 
 
@@ -474,7 +498,7 @@ def test_a_container_without_a_name_costs_the_holder_for_a_minute_and_nobody_wit
     node = started("a", {}, now=1000)
     for _ in range(15):
         node.step("a", {"x": 0.5, "y": 0.25})
-    assert (node.bill("a", ENERGY), node.bill("", ENERGY)) == ([6500], [1000])
+    assert (node.bill("a", ENERGY), node.bill("", ENERGY)) == ([6500 + 2 * 125], [2 * 375])
     node = started("", {})
     node.step("", {"x": 0.5})
     assert node.bill("", ENERGY, metrics.UNALLOCATED_ENERGY) == [500, 0]

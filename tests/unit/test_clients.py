@@ -37,7 +37,8 @@ class Bench(Procfs):
         return {owner[-1:]: use for owner, use in self.device.usage[3].items()}
 
     def compute(self, pid, client, seconds, owner=A):
-        self.process(pid, f"0::/{owner}", {5: i915_fdinfo(client, nanoseconds=int(seconds * 4e9))})
+        """On the four compute engines that i915 lists, together."""
+        self.process(pid, f"0::/{owner}", {5: i915_fdinfo(client, nanoseconds=int(seconds * 1e9))})
 
 
 @pytest.fixture
@@ -52,6 +53,33 @@ def test_three_descriptors_in_two_processes_are_one_client(bench):
         bench.process(11, f"0::/{A}", {5: text})
         uses = bench.sample()
     assert uses == {"a": ({"compute": 2.5}, 2**30)}
+
+
+@pytest.mark.parametrize(("engines", "share"), [(1, 1), (1, 0.3), (2, 1), (4, 1), (4, 0.6)])
+def test_i915_s_busy_time_is_out_of_the_compute_engines_that_have_the_eus(bench, engines, share):
+    for step in range(6):
+        bench.compute(10, 1, 5 * step * engines * share)
+        uses = bench.sample()
+    assert (uses["a"].busy, bench.device.usage.lumpy) == ({"compute": pytest.approx(5 * share)}, False)
+    bench.end(10)
+    bench.compute(11, 2, 5, B)
+    assert bench.sample()["b"].busy == {"compute": 5}
+
+
+def test_four_clients_on_an_engine_each_have_a_quarter(bench):
+    for step in range(5):
+        for client, owner in enumerate("abcd", 10):
+            bench.compute(client, client, 5 * step, owner * 64)
+        uses = bench.sample()
+    assert [use.busy for use in uses.values()] == [{"compute": 1.25}] * 4
+
+
+def test_busy_time_that_comes_late_is_not_taken_for_more_engines(bench):
+    total = 0
+    for seconds in (0, 0, 0, 0, 19.9, 24.9, 25, 25, 39.9):
+        bench.compute(10, 1, seconds)
+        total += bench.sample()["a"].busy["compute"]
+    assert total == pytest.approx(39.9)
 
 
 def test_clients_of_another_gpu_are_not_counted(bench):

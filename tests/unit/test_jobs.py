@@ -5,13 +5,15 @@ import contextlib
 import pytest
 
 from exporter.clock import Moment
+from exporter.evidence.tenants import Hold
 from exporter.jobs import GpuUse, Job, packed, unpacked
 from exporter.model import Fault, Health, Verdict, Workload
 from exporter.store import job_table
+from exporter.store.books import Books
 from exporter.store.database import Store
 from exporter.store.pages import job_page
 from exporter.store.query import parse_job_query
-from exporter.workloads.charges import Charge
+from exporter.workloads.charges import Charge, Prices
 from exporter.workloads.findings import findings
 from exporter.workloads.job_book import GpuSample, JobBook
 from exporter.workloads.job_report import document
@@ -35,6 +37,9 @@ def job(*uses, seconds=1000, **fields):
     [
         ([{}], []),
         ([{"busy": 0, "peak_memory": GIB}], ["never_used"]),
+        ([{"busy": 0.5}], ["underused"]),  # one short burst
+        ([{"busy": 0, "busy_of": 980}], ["underused"]),  # it may have worked in the 20 s that nobody watched
+        ([{"busy": 150, "busy_of": 950}], []),
         ([{"busy": 199}], ["underused"]),
         ([{"busy": 200}], []),
         ([{"busy": 100, "held": 250, "busy_of": 250, "peak_memory": 5 * GIB}], []),  # one of four sharers
@@ -56,6 +61,11 @@ def job(*uses, seconds=1000, **fields):
 )
 def test_findings(uses, kinds):
     assert [each.kind for each in findings(job(*uses))] == kinds
+
+
+def test_a_job_that_was_partly_seen_is_not_said_never_to_have_worked():
+    (finding,) = findings(job({"busy": 0, "peak_memory": GIB}, partial=True))
+    assert finding == ("underused", "it used 0.0% of the GPU time that it held, as far as it was watched")
 
 
 def test_a_short_job_is_told_only_of_trouble():
@@ -85,11 +95,10 @@ class Book:
         for _ in range(times):
             self.now += 5
             verdict = Verdict(Health.FAILED if faults else Health.OK, faults, is_up=True)
-            holders = {} if uid is None else {TRAIN: (("k8s.pod.uid", uid),) if uid else ()}
-            charges = dict.fromkeys(holders, Charge(5, 5, 0, 2.5, 500, Use({"compute": 2.5}, GIB), 5, None, None))
-            self.book.note(
-                GpuSample(FIRST, "", 0, verdict, 2e9, {}, {}, 0, True), charges, holders, Moment(self.now, self.now, 0)
-            )
+            holders = {} if uid is None else {TRAIN: Hold((("k8s.pod.uid", uid),) if uid else ())}
+            charges = dict.fromkeys(holders, Charge(5, 1, 5, 0, 2.5, 500, Use({"compute": 2.5}, GIB), 5, None, None))
+            sample = GpuSample(FIRST, "", 0, verdict, 2e9, {}, {}, 0, True, Prices(180))
+            self.book.note(sample, charges, holders, Moment(self.now, self.now, 0), knows_holders=kubelet)
             self.ended += self.book.close_sample(self.now, knows_holders=kubelet)
 
 
@@ -128,7 +137,7 @@ def test_no_pod_ends_while_the_kubelet_is_silent():
 def test_a_short_gap_is_filled_in_and_a_long_one_is_only_held(gap, held, busy, joules):
     old, new = Book(), Book(100 + gap)
     old.step("a", times=20)
-    new.book.recall(old.book.running(), new.now, has_rebooted=False)
+    new.book.recall(old.book.running(), old.now, new.now, has_rebooted=False)
     new.step("a")
     (running,) = new.book.running()
     use = running.gpus[FIRST]
@@ -139,7 +148,7 @@ def test_a_short_gap_is_filled_in_and_a_long_one_is_only_held(gap, held, busy, j
 def test_a_reboot_ends_every_job():
     old, new = Book(), Book(400)
     old.step("a", times=20)
-    new.book.recall(old.book.running(), new.now, has_rebooted=True)
+    new.book.recall(old.book.running(), old.now, new.now, has_rebooted=True)
     new.step("a")
     assert [(job.seen, job.partial) for job in new.ended] == [(100, True)]
     assert [job.start for job in new.book.running()] == [400]
@@ -171,7 +180,7 @@ def test_a_query_gives_the_same_from_the_store_as_from_memory(parameters, ids, s
         job({"faults": ("gone",)}, id="c", seen=30, workload=Workload(job="7")),
         job({}, id="r", seen=5, has_ended=False),
     ]
-    store.save_jobs("boot", jobs[:3], jobs[3:])
+    store.save_books("boot", jobs[:3], Books(running=jobs[3:]))
     query = parse_job_query(parameters)
     from_memory = list(job_page(query, jobs, None).jobs)
     assert stored_jobs(store, query) == from_memory
@@ -180,30 +189,39 @@ def test_a_query_gives_the_same_from_the_store_as_from_memory(parameters, ids, s
 
 def test_a_job_s_first_end_stands_and_the_oldest_go(store, monkeypatch):
     monkeypatch.setattr(job_table, "MOST_JOBS", 3)
-    store.save_jobs("boot", [], [job({}, id="a", has_ended=False), job({}, id="r", has_ended=False)])
-    store.save_jobs("boot", [job({}, id="a", seen=20)], None)
-    store.save_jobs("boot", [job({}, id="a", seen=10)], None)
+    store.save_books("boot", [], Books(running=[job({}, id="a", has_ended=False), job({}, id="r", has_ended=False)]))
+    still_running = Books(running=[job({}, id="r", has_ended=False)])
+    store.save_books("boot", [job({}, id="a", seen=20)], still_running)
+    store.save_books("boot", [job({}, id="a", seen=10)], still_running)
     assert [(each.id, each.seen) for each in stored_jobs(store) if each.has_ended] == [("a", 20)]
-    store.save_jobs("boot", [job({}, id=name) for name in "bc"], None)
+    store.save_books("boot", [job({}, id=name) for name in "bc"], still_running)
     assert sorted(each.id for each in stored_jobs(store)) == ["b", "c", "r"]
 
 
-@pytest.mark.parametrize(("gap", "growth"), [(0, 1), (120, 1.12), (120.5, 1)])
-def test_every_figure_of_a_job_is_filled_in_alike_up_to_two_minutes(gap, growth):
+@pytest.mark.parametrize(("gap", "estimated"), [(0, 0), (120, 120), (120.5, 0)])
+@pytest.mark.parametrize(("share", "faults"), [(1, ()), (0.25, ()), (1, (Fault.WEDGED,))])
+def test_a_gap_is_paid_for_at_the_lesser_share_and_use_is_estimated_up_to_two_minutes(gap, estimated, share, faults):
     book = Book(1000 + gap)
-    book.book.recall(
-        [job({"failed": 100, "cost": 50, "peak_memory": 0}, has_ended=False)], book.now, has_rebooted=False
-    )
-    book.step("")
+    book.book.recall([job({"cost": 50, "share": share}, has_ended=False)], 1000, book.now, has_rebooted=False)
+    book.step("", faults=faults)
     use = book.book.running()[0].gpus[FIRST]
-    assert (use.seconds, use.failed) == pytest.approx((1005 + gap, 100 + gap / 10))
-    assert (use.cost, use.busy_of) == pytest.approx((50 * growth, 1000 * growth + 5))
+    assert (use.seconds, use.held, use.failed) == pytest.approx((1005 + gap, 1005 + share * gap, gap * bool(faults)))
+    assert (use.cost, use.busy_of) == pytest.approx((50 + 0.05 * share * gap * (not faults), 1005 + estimated))
+
+
+def test_a_holder_pays_for_the_time_in_which_a_silent_kubelet_did_not_list_it():
+    book = Book()
+    book.step("a", times=4)
+    book.step(times=100, kubelet=False)
+    book.step("a")
+    (running,) = book.book.running()
+    assert (running.gpus[FIRST].held, running.missed_seconds) == (525, 500)
 
 
 @pytest.mark.parametrize(("workload", "samples"), [(TRAIN, 3), (Workload(job="7"), 25)])
 def test_a_job_that_ended_while_no_exporter_ran_is_closed_as_it_was(workload, samples):
-    book, left = Book(2000), job({}, has_ended=False, workload=workload)
-    book.book.recall([left], book.now, has_rebooted=False)
+    book, left = Book(2000), job({"share": 1}, has_ended=False, workload=workload)
+    book.book.recall([left], 1000, book.now, has_rebooted=False)
     book.step(times=samples - 1)
     assert book.ended == []
     book.step()
@@ -233,5 +251,5 @@ def test_jobs_go_from_the_store_after_90_days_by_its_own_clock(store, clocks):  
     store.save(OWNER, "a", NODE, [])
     for day, name in ((0, "a"), (0.5, "b"), (90.5, "c")):
         clocks["uptime"] = 1000 + day * 86400
-        store.save_jobs("a", [job({}, id=name)], None)
+        store.save_books("a", [job({}, id=name)], Books())
     assert [each.id for each in stored_jobs(store)] == ["b", "c"]

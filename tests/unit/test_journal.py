@@ -8,6 +8,7 @@ import sqlite3
 import pytest
 
 from exporter.events import EventKind
+from exporter.store.books import Books, Takeover
 from exporter.store.database import Store
 from exporter.store.errors import StoreError
 from exporter.store.journal import Journal
@@ -55,7 +56,7 @@ def writes(monkeypatch):
         return call
 
     made = Writes()
-    for name in ("save", "save_jobs"):
+    for name in ("save", "save_books"):
         monkeypatch.setattr(Store, name, watched(getattr(Store, name)))
     return made
 
@@ -104,7 +105,7 @@ def test_a_store_that_has_loaded_or_failed_is_not_awaited(start, tmp_path):
     second = start()
     assert (first.is_loading, second.is_loading, second.saved) == (False, False, SavedNode())
     assert second.status[:4] == ("failing", "", f"another exporter uses {tmp_path}", "state")
-    assert (second.take_saved(), second.thread.waits) == (None, [1])
+    assert second.take_books() == (None, True)
 
 
 def test_a_folder_that_cannot_be_made_is_named(tmp_path, clock):
@@ -196,45 +197,47 @@ def test_a_stop_waits_a_second_for_the_disk_and_then_publishes(start, tmp_path, 
     assert caplog.messages[0].endswith(f": the disk under {tmp_path} has not answered for 2 s")
 
 
-def test_an_ended_job_is_stored_at_once_and_the_running_ones_each_minute(start, store, writes, clock):  # noqa: F811
+def test_the_books_are_stored_when_a_job_begins_or_ends_and_each_minute(start, store, writes, clock):  # noqa: F811
     journal = start()
+    journal.take_books()
 
     def sample(now, ended, still_running):
         clock.now = now
-        journal.record_jobs(ended, still_running)
+        journal.record_books(ended, Books(running=still_running))
         is_woken = journal.thread.is_due
         journal.thread.round()
         return is_woken, ids(stored_jobs(store))
 
-    assert sample(100, [], [running(1), running(2)]) == (False, [])
-    assert sample(159, [job(1, 0)], [running(2)]) == (True, ["1"])
-    assert sample(160, [], [running(2)]) == (True, ["1", "2"])
-    assert sample(219, [], [running(2), running(3)]) == (False, ["1", "2"])
-    assert sample(220, [], []) == (True, ["1"])
-    assert sample(280, [], []) == (True, ["1"])
-    assert (writes, ids(journal.published)) == (["save_jobs"] * 3, ["1"])
+    assert sample(100, [], [running(1)]) == (True, ["1"])
+    assert sample(105, [], [running(1)]) == (False, ["1"])
+    assert sample(110, [], [running(1), running(2)]) == (True, ["1", "2"])
+    assert sample(115, [job(1, 0)], [running(2), running(3)]) == (True, ["1", "2", "3"])
+    assert [sample(now, [], [running(2), running(3)])[0] for now in (174, 175, 180)] == [False, True, False]
+    assert (writes, ids(journal.published)) == (["save_books"] * 4, ["1"])
 
 
 def test_a_stop_saves_the_running_jobs_and_the_next_exporter_gets_them_once(start):
     first = start()
+    first.take_books()
     first.record([], NODE)
-    first.record_jobs([], [running(1)])
+    first.record_books([], Books(running=[running(1)]))
     first.stop(0)
     second = start()
-    assert (second.take_jobs(), second.take_jobs()[0]) == (([running(1)], False), [])
+    left = Books(None, [running(1)], [])
+    assert (second.take_books(), second.take_books()) == ((Takeover(left, False, []), False), (None, False))
     second.stop(0)
     third = start(boot="b")
-    assert third.take_jobs() == ([running(1)], True)
-    third.record_jobs([], [])
+    assert third.take_books() == (Takeover(left, True, []), False)
+    third.record_books([], Books())
     third.stop(0)
-    assert start().take_jobs()[0] == []
+    assert start().take_books()[0].books.running == []
 
 
 @pytest.mark.parametrize("loads", [False, True])
 def test_no_save_writes_over_running_jobs_that_have_not_been_taken(start, store, loads):  # noqa: F811
-    store.save_jobs("a", [], [running(1)])
+    store.save_books("a", [], Books(running=[running(1)]))
     journal = start(loads=loads)
-    journal.record_jobs([], [running(2)])
+    journal.record_books([], Books(running=[running(2)]))
     journal.stop(0)
     assert ids(store.running_jobs()) == ["1"]
 
@@ -242,10 +245,11 @@ def test_no_save_writes_over_running_jobs_that_have_not_been_taken(start, store,
 @pytest.mark.parametrize(("events", "jobs"), [(0, 3), (2, 0)])
 def test_what_could_not_wait_for_the_store_is_told_once(start, events, jobs, caplog):
     journal = start()
+    journal.take_books()
     journal.record(
         [event() for _ in range(events and 1000 + events)] + [verdict := event(kind=EventKind.VERDICT)], NODE
     )
-    journal.record_jobs([job(number, 0) for number in range(jobs and 5000 + jobs)], [])
+    journal.record_books([job(number, 0) for number in range(jobs and 5000 + jobs)], Books())
     for _ in range(3):
         journal.thread.round()
     *_, kept, told = listed(journal.events(ALL_EVENTS))
@@ -258,7 +262,7 @@ def test_what_could_not_wait_for_the_store_is_told_once(start, events, jobs, cap
 def test_a_list_is_an_error_while_the_disk_is_slow_or_the_file_is_being_opened(start, tmp_path):
     journal = start(loads=False)
     journal.thread.is_stuck = True
-    journal.record_jobs([job(1, 0)], [running(2)])
+    journal.record_books([job(1, 0)], Books(running=[running(2)]))
     assert ids(journal.jobs(ALL_JOBS).jobs) == ["1", "2"]
     (tmp_path / "state.db").touch()
     with pytest.raises(StoreError, match=r"^it is being opened$"):
@@ -286,14 +290,14 @@ def test_a_second_exporter_sets_nothing_aside_and_makes_no_file(start, tmp_path)
 
 def test_a_file_is_set_aside_with_its_journals_and_a_new_one_is_begun(start, store, tmp_path, caplog):  # noqa: F811
     with contextlib.closing(sqlite3.connect(store.path)) as database:
-        database.execute("PRAGMA user_version = 2")
+        database.execute("PRAGMA user_version = 3")
     for ending in ("journal", "wal", "shm"):
         (tmp_path / f"state.db-{ending}").touch()
     assert start().saved == SavedNode()
     new, aside, *journals = sorted(path.name for path in tmp_path.iterdir())
     assert re.fullmatch(r"state\.db\.newer-20[0-9]{6}T[0-9]{6}Z-[0-9a-f]{4}", aside)
     assert (new, journals) == ("state.db", [f"{aside}-{ending}" for ending in ("journal", "shm", "wal")])
-    assert caplog.messages == [f"{store.path} has format 2, and this release reads 1; it is kept as {aside}"]
+    assert caplog.messages == [f"{store.path} has format 3, and this release reads 2; it is kept as {aside}"]
 
 
 def test_without_a_store_events_and_jobs_are_handed_on_and_listed(caplog):
@@ -302,11 +306,11 @@ def test_without_a_store_events_and_jobs_are_handed_on_and_listed(caplog):
     journal.job_subscribers.append(ended.append)
     kinds = (EventKind.HANG, EventKind.MOVED, EventKind.VERDICT)
     journal.record(events := [event(kind, kind=kind, state="ok") for kind in kinds], None)
-    journal.record_jobs([job(1, 0)], [running(2)])
+    journal.record_books([job(1, 0)], Books(running=[running(2)]))
     assert (journal.recent(), ids(ended), ids(journal.jobs(ALL_JOBS).jobs)) == (events, ["1"], ["1", "2"])
     logged = [(each.message, each.levelname, hasattr(each, "verdict")) for each in caplog.records]
     assert logged == [("hang", "WARNING", False), ("moved", "INFO", False), ("verdict", "WARNING", True)]
-    assert (journal.take_saved(), journal.take_acks(), journal.take_jobs()) == (None, [], ([], False))
+    assert (journal.take_saved(), journal.take_acks(), journal.take_books()) == (None, [], (None, False))
     assert (journal.is_loading, journal.status) == (False, None)
 
 
@@ -323,20 +327,13 @@ def test_a_store_that_opens_late_puts_no_old_event_after_a_new_one(start, store)
     journal = start(loads=False)
     journal.thread.is_slow = True
     journal.record([new := event()], None)
-    assert journal.take_jobs() == ([], False)
+    assert journal.take_books() == (None, False)
     journal.thread.round()
     assert journal.recent() == [new]
 
 
 def test_a_job_that_is_both_stored_and_still_in_memory_is_listed_once(start, store):  # noqa: F811
     journal = start()
-    store.save_jobs("a", [job(1, 0)], None)
-    journal.record_jobs([], [running(1)])
+    store.save_books("a", [job(1, 0)], Books())
+    journal.record_books([], Books(running=[running(1)]))
     assert [(each.id, each.has_ended) for each in journal.jobs(ALL_JOBS).jobs] == [("1", True)]
-
-
-def test_a_node_without_jobs_writes_none(start, writes):
-    journal = start()
-    journal.record_jobs([], [])
-    journal.stop(0)
-    assert writes == []

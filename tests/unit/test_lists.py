@@ -16,6 +16,7 @@ from exporter.events import EventKind, new_event
 from exporter.jobs import Job
 from exporter.model import Workload
 from exporter.store import database, stored_journal
+from exporter.store.books import Books
 from exporter.store.database import Store
 from exporter.store.errors import StoreError
 from exporter.store.folder import StoreFolder
@@ -64,7 +65,7 @@ def test_pages_give_each_job_once_though_many_end_together(tmp_path_factory, kin
     jobs = [job(number, end, has_ended=kind != "r") for number, (end, kind) in enumerate(kinds)]
     stored = [each for each, (_, kind) in zip(jobs, kinds, strict=True) if kind == "s"]
     with fresh_store(tmp_path_factory) as db:
-        db.save_jobs("a", stored, None)
+        db.save_books("a", stored, Books())
         found, cursor = [], ""
         for _ in range(len(jobs) + 1):
             query = parse_job_query({"limit": str(limit), "cursor": cursor})

@@ -200,7 +200,7 @@ def test_a_sample_that_was_refused_is_not_sent_again_and_its_series_still_end(re
     receiver.replies = [partial(HTTP, "METRICS", 1, "too old")]
     snapshot, asked = Snapshot(time.time(), "node", POINTS), []
     snapshots = SimpleNamespace(ready=ready(), current=snapshot, latest=lambda: asked.append(1) or snapshot)
-    pusher = MetricPusher(settings_for(receiver, "METRICS")._replace(interval=0.01), {}, snapshots)
+    pusher = MetricPusher(settings_for(receiver, "METRICS")._replace(interval=0.01), dict, snapshots)
     pusher.start()
     eventually(lambda: len(asked) > 3)
     assert (pusher.up, receiver.calls) == (False, 1)
@@ -211,7 +211,7 @@ def test_a_sample_that_was_refused_is_not_sent_again_and_its_series_still_end(re
 @pytest.mark.parametrize("protocol", [HTTP])
 def test_events_outlast_a_pause_but_not_a_refusal(receiver, monkeypatch):
     monkeypatch.setattr(event_pusher, "_REFUSAL_SECONDS", 0.1)
-    pusher = event_pusher.EventPusher(settings_for(receiver, "LOGS", TIMEOUT="1900"), {}, ready())
+    pusher = event_pusher.EventPusher(settings_for(receiver, "LOGS", TIMEOUT="1900"), dict, ready())
     receiver.replies = [Reply(400), pause(HTTP, 2)]
     pusher.tell(event("refused"))
     pusher.up = True

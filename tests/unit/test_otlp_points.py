@@ -44,7 +44,7 @@ def pushed(snapshots):
         source = SimpleNamespace(
             ready=ready, current=snapshots[-1], latest=lambda: waiting.pop(0) if waiting else snapshots[-1]
         )
-        pusher = MetricPusher(settings, {}, source)
+        pusher = MetricPusher(settings, dict, source)
         pusher.start()
         eventually(lambda: not waiting, pause=0.01)
         pusher.stop(monotonic() + 20)

@@ -24,6 +24,12 @@ def test_a_real_kubelets_reply():
     ]
 
 
+def test_a_container_has_as_many_slots_as_the_plugin_gave_it():
+    containers = container("nine", *(f"card0-{slot}" for slot in range(9)), "card1-0"), container("one", "card0-9")
+    found = podresources.parse(encode([pod("ml", "p", *containers)]))
+    assert [(each.device, each.slots) for each in found] == [("card0", 9), ("card1", 1), ("card0", 1)]
+
+
 def test_only_intels_gpus_count():
     containers = [
         container("i915", "card12-0", resource="gpu.intel.com/i915"),

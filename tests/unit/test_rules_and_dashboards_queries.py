@@ -34,6 +34,7 @@ ABOUT_A_WORKLOAD = {
 LABEL_NAMES = r'\b(by|on|group_left) ?\(.*?\)|(?<=,) ?"\w+"'  # some labels are named as metrics are
 NOT_OURS = {
     "ALERTS": GPU | {"alertname", "alertstate", "severity"},
+    "own_sample": {"cluster", "period", "k8s_namespace_name", "slurm_account", "team", "model"},
     "kube_node_info": {"cluster", "node"},
 }
 
@@ -42,13 +43,13 @@ def exported():
     for group, metrics in GROUPS.items():
         for metric in metrics:
             labels = {"cluster", "k8s_node_name", *map(prometheus_name, metric.labels)}
-            if group != "exporter":
+            if group not in ("exporter", "bill"):
                 labels |= {"pci_bdf", "hw_id"}
             if metric.name.startswith("hw.gpu.namespace."):
                 labels.add("k8s_namespace_name")
             elif group == "workloads":
                 labels |= HOLDER | {"slurm_job_id", "hw_gpu_workload"}
-            elif group != "exporter":
+            elif group not in ("exporter", "bill"):
                 labels |= {"hw_gpu_subdevice"} | (HOLDER if metric.holder else set())
             yield metric.prometheus, labels
 
@@ -62,6 +63,13 @@ def labels_of(query):
     return follow(promql.parse(query))
 
 
+@cache
+def labels_of_rule(name):
+    """A rule that reads its own last sample gets no label from that."""
+    own = RECORDED[name].replace(f"{name}[", "own_sample[")
+    return follow(promql.parse(own))
+
+
 def among(names, labels, node):
     assert set(names) <= labels, f"{set(names) - labels} cannot be on {node}"
     return set(names)
@@ -70,7 +78,7 @@ def among(names, labels, node):
 def follow(node):
     match node:
         case promql.VectorSelector(name=name):
-            labels = labels_of(RECORDED[name]) if name in RECORDED else (EXPORTED | NOT_OURS)[name]
+            labels = labels_of_rule(name) if name in RECORDED else (EXPORTED | NOT_OURS)[name]
             among((matcher.name for matcher in node.matchers.matchers), labels, node)
             return labels
         case promql.MatrixSelector():
@@ -113,9 +121,9 @@ def test_the_check_catches_wrong_names(query):
         labels_of(query)
 
 
-@pytest.mark.parametrize("name", RECORDED)
+@pytest.mark.parametrize("name", [name for name in RECORDED if not name.startswith("fleet:")])
 def test_a_recording_rule_keeps_the_cluster(name):
-    assert "cluster" in labels_of(RECORDED[name])
+    assert "cluster" in labels_of_rule(name)
 
 
 @pytest.mark.parametrize("name", ALERTS)
@@ -164,7 +172,7 @@ def test_every_query_selects_this_exporter_and_every_panel_the_cluster():
     drawn = [query.expression for name in NAMES for query in (*queries(name), *annotations(name))]
     for expression in (*drawn, *(rule["expr"] for rule in RULES)):
         for metric, matchers in re.findall(r"(?<![\w:])([\w:]+)(\{.*?\})?", re.sub(LABEL_NAMES, "", expression)):
-            if metric in EXPORTED and metric.startswith("hw_") and metric != "hw_gpu_missing":  # that has no GPU
+            if metric in EXPORTED and re.match("hw_(?!gpu_missing|gpu_bill_)", metric):  # those have no GPU
                 assert OURS in matchers, expression
             if expression in drawn and (metric in EXPORTED or metric in RECORDED):
                 assert 'cluster=~"$cluster"' in matchers, expression
@@ -172,6 +180,7 @@ def test_every_query_selects_this_exporter_and_every_panel_the_cluster():
 
 def test_every_family_has_a_panel():
     drawn = set(re.findall(r"(\w+)\{", " ".join(query.expression for query in queries("node"))))
+    drawn |= set(re.findall(r"period:(\w+):sum", " ".join(query.expression for query in queries("workloads"))))
     assert [group for group, metrics in GROUPS.items() if metrics and not drawn & {m.prometheus for m in metrics}] == []
 
 

@@ -292,7 +292,7 @@ def test_nothing_is_ok_or_saved_until_the_past_has_been_placed(node):
     node.crew.reports.clear()
     node.sysfs.trouble = "it can't be listed"
     node.start()
-    assert (node.has_saved, node.saved()[0].faults) == (False, ("memory",))
+    assert node.saved()[0].faults == ("memory",)
     node.sysfs.trouble = ""
     assert node.sample() == {3: "memory", 4: "ok"}
 

@@ -13,6 +13,7 @@ from exporter.events import EventKind, new_event
 from exporter.jobs import Job
 from exporter.model import Card, Fault, Workload
 from exporter.store import clock, database, disk_thread
+from exporter.store.books import Books
 from exporter.store.database import Owner, Store
 from exporter.store.disk_thread import DiskThread
 from exporter.store.errors import StoreError, Unusable
@@ -186,7 +187,7 @@ def test_a_pattern_has_only_letters_and_up_to_8_stars(pod):
 
 @contextlib.contextmanager
 def running(folder, owner=OWNER):
-    journal = StoredJournal(str(folder), owner, "a", time, DiskThread)
+    journal = StoredJournal(str(folder), owner, "a", "UTC", time, DiskThread)
     journal.published = []
     journal.subscribers = [journal.published.append]
     journal.start()
@@ -220,7 +221,7 @@ def overwrite(start, content):
         (sql("UPDATE gpus SET document = '{}'"), "damaged"),
         (sql("UPDATE events SET document = '['"), "damaged"),
         (sql("DROP TABLE acks"), "damaged"),
-        (sql("PRAGMA user_version = 2"), "newer"),
+        (sql("PRAGMA user_version = 3"), "newer"),
         (sql("UPDATE node SET name = 'node-2'"), "foreign"),
         (sql("UPDATE node SET uuid = 'uuid-2'"), "foreign"),
         (sql("UPDATE node SET simulated = 1"), "foreign"),
@@ -298,7 +299,7 @@ def test_an_ack_is_aged_by_the_store_s_clock(store, clocks):
 def test_the_jobs_room_is_not_taken_from_the_events(store, monkeypatch):
     monkeypatch.setattr(database, "MOST_BYTES", (2 << 20) + 200_000)
     store.save(OWNER, "a", NODE, events := [event()])
-    store.save_jobs("a", [Job(str(number), Workload("x" * 100_000), 0, 0, True) for number in range(3)], None)
+    store.save_books("a", [Job(str(number), Workload("x" * 100_000), 0, 0, True) for number in range(3)], Books())
     store.save(OWNER, "a", NODE, [later := event()])
     assert stored_events(store) == [*events, later]
 
@@ -312,7 +313,7 @@ def test_a_large_event_gets_all_the_room_that_it_needs(store, monkeypatch):
 
 def test_a_page_that_is_just_full_is_the_last_and_a_cursor_outlasts_its_event(store):
     store.save(OWNER, "a", NODE, events := [event(), event()])
-    store.save_jobs("a", [Job("a", Workload(), 0, 0, True)], None)
+    store.save_books("a", [Job("a", Workload(), 0, 0, True)], Books())
     assert (
         event_page(Query(limit=2), (), opener(store)).next,
         job_page(JobQuery(limit=1), (), opener(store)).next,
@@ -341,9 +342,9 @@ def test_a_file_that_will_not_do_is_refused_with_the_cause(spoil, message, store
     assert refusal.value.reason == ("foreign" if "another" in message else "damaged")
 
 
-def test_a_new_store_is_private_syncs_each_commit_and_can_t_outgrow_128_mib(store):
+def test_a_new_store_is_private_syncs_each_commit_and_can_t_outgrow_157_mib(store):
     pragmas = [store._pragma(name) for name in ("synchronous", "cache_size", "max_page_count", "page_size")]
-    assert (store.path.stat().st_mode & 0o777, *pragmas[:2], pragmas[2] * pragmas[3]) == (0o600, 3, -128, 128 << 20)
+    assert (store.path.stat().st_mode & 0o777, *pragmas[:2], pragmas[2] * pragmas[3] >> 20) == (0o600, 3, -128, 156)
 
 
 def test_a_reader_makes_no_store_of_an_empty_file(tmp_path):

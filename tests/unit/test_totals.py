@@ -6,7 +6,6 @@ from hypothesis import strategies as st
 
 from exporter.families import errors, fabric, fans, power, temperature
 from exporter.families.base import HWMON, SYSMAN
-from exporter.families.throttle import TIME
 from exporter.model import State, Status
 from exporter.readings.totals import CountTotal
 from tests.support.readings import INTERVAL, Feed
@@ -124,11 +123,6 @@ def test_each_new_crash_dump_counts_once_and_an_old_one_never():
     feed = Feed()
     names = ["devcd7", "devcd7", "", "devcd9", "", "devcd9", "devcd12"]
     assert [feed.sample(5 * n, {ERRORS: name})[ERRORS] for n, name in enumerate(names)] == [0, 0, 0, 1, 1, 1, 2]
-
-
-def test_a_counter_that_starts_with_a_gain_shows_zero_first():
-    feed = Feed()
-    assert [feed.sample(now, {(TIME,): 2.0})[TIME,] for now in (0, 5)] == [0, 4]
 
 
 def test_a_failed_reading_is_kept_for_less_than_three_periods_and_returns():

@@ -842,9 +842,7 @@ groups:
   - name: sysman-exporter.chargeback
     interval: 1m
     rules:
-      # Rates: GPUs, watts, and money a second. docs/bills.md turns them into a bill.
-      # The namespace counters outlive their pods, so by namespace and by model short pods count in full.
-      # By workload, owner and team, what a pod uses before its first scrape is lost.
+      # Rates: GPUs, watts, and money a second, for graphs. Bills come from the ledger, in the next group.
       # A pod's owner and team, and a GPU's model, each kept until its rates have run out.
       - record: workload:hw_gpu_allocation:owner
         expr: |-
@@ -1209,3 +1207,139 @@ groups:
             )
             * on (cluster, k8s_node_name, pci_bdf) group_left (model) gpu:hw_gpu_info:model
           )
+
+  - name: sysman-exporter.ledger
+    interval: 5m
+    rules:
+      # Each of these reads its own last sample, so it outlasts Prometheus's retention. docs/bills.md says how.
+      # Which part of each month each ledger covers, for 13 months.
+      - record: ledger:hw_gpu_bill_end_timestamp_seconds:kept
+        expr: |-
+          max by (cluster, k8s_node_name, period, ledger, time_zone) (
+            last_over_time(hw_gpu_bill_end_timestamp_seconds[15m])
+            or last_over_time(ledger:hw_gpu_bill_end_timestamp_seconds:kept[3d])
+          )
+          > time() - 397 * 86400
+      - record: ledger:hw_gpu_bill_start_timestamp_seconds:kept
+        expr: |-
+          max by (cluster, k8s_node_name, period, ledger) (
+            last_over_time(hw_gpu_bill_start_timestamp_seconds[15m])
+            or last_over_time(ledger:hw_gpu_bill_start_timestamp_seconds:kept[3d])
+          )
+          and on (cluster, ledger, period) ledger:hw_gpu_bill_end_timestamp_seconds:kept
+      - record: ledger:hw_gpu_bill_missed_time_seconds:kept
+        expr: |-
+          max by (cluster, k8s_node_name, period, ledger) (
+            last_over_time(hw_gpu_bill_missed_time_seconds[15m])
+            or last_over_time(ledger:hw_gpu_bill_missed_time_seconds:kept[3d])
+          )
+          and on (cluster, ledger, period) ledger:hw_gpu_bill_end_timestamp_seconds:kept
+      - record: period:hw_gpu_bill_start_timestamp_seconds:min
+        expr: |-
+          min by (cluster, period) (ledger:hw_gpu_bill_start_timestamp_seconds:kept)
+      # Each ledger's totals are kept for two months, and their sums for 13.
+      - record: ledger:hw_gpu_bill_allocation_time_seconds:kept
+        expr: |-
+          max by (cluster, k8s_node_name, period, ledger, k8s_namespace_name, slurm_account, team, model) (
+            last_over_time(hw_gpu_bill_allocation_time_seconds[15m])
+            or last_over_time(ledger:hw_gpu_bill_allocation_time_seconds:kept[3d])
+          )
+          and on (cluster, period) period:hw_gpu_bill_start_timestamp_seconds:min > time() - 63 * 86400
+      - record: period:hw_gpu_bill_allocation_time_seconds:sum
+        expr: |-
+          (
+            sum by (cluster, period, k8s_namespace_name, slurm_account, team, model) (ledger:hw_gpu_bill_allocation_time_seconds:kept)
+            or max by (cluster, period, k8s_namespace_name, slurm_account, team, model) (last_over_time(period:hw_gpu_bill_allocation_time_seconds:sum[3d]))
+          )
+          and on (cluster, period) ledger:hw_gpu_bill_end_timestamp_seconds:kept
+      - record: ledger:hw_gpu_bill_busy_time_seconds:kept
+        expr: |-
+          max by (cluster, k8s_node_name, period, ledger, k8s_namespace_name, slurm_account, team, model) (
+            last_over_time(hw_gpu_bill_busy_time_seconds[15m])
+            or last_over_time(ledger:hw_gpu_bill_busy_time_seconds:kept[3d])
+          )
+          and on (cluster, period) period:hw_gpu_bill_start_timestamp_seconds:min > time() - 63 * 86400
+      - record: period:hw_gpu_bill_busy_time_seconds:sum
+        expr: |-
+          (
+            sum by (cluster, period, k8s_namespace_name, slurm_account, team, model) (ledger:hw_gpu_bill_busy_time_seconds:kept)
+            or max by (cluster, period, k8s_namespace_name, slurm_account, team, model) (last_over_time(period:hw_gpu_bill_busy_time_seconds:sum[3d]))
+          )
+          and on (cluster, period) ledger:hw_gpu_bill_end_timestamp_seconds:kept
+      - record: ledger:hw_gpu_bill_idle_time_seconds:kept
+        expr: |-
+          max by (cluster, k8s_node_name, period, ledger, k8s_namespace_name, slurm_account, team, model) (
+            last_over_time(hw_gpu_bill_idle_time_seconds[15m])
+            or last_over_time(ledger:hw_gpu_bill_idle_time_seconds:kept[3d])
+          )
+          and on (cluster, period) period:hw_gpu_bill_start_timestamp_seconds:min > time() - 63 * 86400
+      - record: period:hw_gpu_bill_idle_time_seconds:sum
+        expr: |-
+          (
+            sum by (cluster, period, k8s_namespace_name, slurm_account, team, model) (ledger:hw_gpu_bill_idle_time_seconds:kept)
+            or max by (cluster, period, k8s_namespace_name, slurm_account, team, model) (last_over_time(period:hw_gpu_bill_idle_time_seconds:sum[3d]))
+          )
+          and on (cluster, period) ledger:hw_gpu_bill_end_timestamp_seconds:kept
+      - record: ledger:hw_gpu_bill_failed_time_seconds:kept
+        expr: |-
+          max by (cluster, k8s_node_name, period, ledger, k8s_namespace_name, slurm_account, team, model) (
+            last_over_time(hw_gpu_bill_failed_time_seconds[15m])
+            or last_over_time(ledger:hw_gpu_bill_failed_time_seconds:kept[3d])
+          )
+          and on (cluster, period) period:hw_gpu_bill_start_timestamp_seconds:min > time() - 63 * 86400
+      - record: period:hw_gpu_bill_failed_time_seconds:sum
+        expr: |-
+          (
+            sum by (cluster, period, k8s_namespace_name, slurm_account, team, model) (ledger:hw_gpu_bill_failed_time_seconds:kept)
+            or max by (cluster, period, k8s_namespace_name, slurm_account, team, model) (last_over_time(period:hw_gpu_bill_failed_time_seconds:sum[3d]))
+          )
+          and on (cluster, period) ledger:hw_gpu_bill_end_timestamp_seconds:kept
+      - record: ledger:hw_gpu_bill_energy_joules:kept
+        expr: |-
+          max by (cluster, k8s_node_name, period, ledger, k8s_namespace_name, slurm_account, team, model) (
+            last_over_time(hw_gpu_bill_energy_joules[15m])
+            or last_over_time(ledger:hw_gpu_bill_energy_joules:kept[3d])
+          )
+          and on (cluster, period) period:hw_gpu_bill_start_timestamp_seconds:min > time() - 63 * 86400
+      - record: period:hw_gpu_bill_energy_joules:sum
+        expr: |-
+          (
+            sum by (cluster, period, k8s_namespace_name, slurm_account, team, model) (ledger:hw_gpu_bill_energy_joules:kept)
+            or max by (cluster, period, k8s_namespace_name, slurm_account, team, model) (last_over_time(period:hw_gpu_bill_energy_joules:sum[3d]))
+          )
+          and on (cluster, period) ledger:hw_gpu_bill_end_timestamp_seconds:kept
+      - record: ledger:hw_gpu_bill_cost:kept
+        expr: |-
+          max by (cluster, k8s_node_name, period, ledger, k8s_namespace_name, slurm_account, team, model) (
+            last_over_time(hw_gpu_bill_cost[15m])
+            or last_over_time(ledger:hw_gpu_bill_cost:kept[3d])
+          )
+          and on (cluster, period) period:hw_gpu_bill_start_timestamp_seconds:min > time() - 63 * 86400
+      - record: period:hw_gpu_bill_cost:sum
+        expr: |-
+          (
+            sum by (cluster, period, k8s_namespace_name, slurm_account, team, model) (ledger:hw_gpu_bill_cost:kept)
+            or max by (cluster, period, k8s_namespace_name, slurm_account, team, model) (last_over_time(period:hw_gpu_bill_cost:sum[3d]))
+          )
+          and on (cluster, period) ledger:hw_gpu_bill_end_timestamp_seconds:kept
+      - record: ledger:hw_gpu_bill_idle_cost:kept
+        expr: |-
+          max by (cluster, k8s_node_name, period, ledger, k8s_namespace_name, slurm_account, team, model) (
+            last_over_time(hw_gpu_bill_idle_cost[15m])
+            or last_over_time(ledger:hw_gpu_bill_idle_cost:kept[3d])
+          )
+          and on (cluster, period) period:hw_gpu_bill_start_timestamp_seconds:min > time() - 63 * 86400
+      - record: period:hw_gpu_bill_idle_cost:sum
+        expr: |-
+          (
+            sum by (cluster, period, k8s_namespace_name, slurm_account, team, model) (ledger:hw_gpu_bill_idle_cost:kept)
+            or max by (cluster, period, k8s_namespace_name, slurm_account, team, model) (last_over_time(period:hw_gpu_bill_idle_cost:sum[3d]))
+          )
+          and on (cluster, period) ledger:hw_gpu_bill_end_timestamp_seconds:kept
+      # From when to when these rules have run, so that `bill` can tell what they may have missed.
+      - record: fleet:hw_gpu_bill_rules:since
+        expr: |-
+          min(last_over_time(fleet:hw_gpu_bill_rules:since[3d])) or vector(time())
+      - record: fleet:hw_gpu_bill_rules:until
+        expr: |-
+          vector(time())

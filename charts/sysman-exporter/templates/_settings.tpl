@@ -55,6 +55,7 @@ billing.kwh: {{ toJson $billing.kWh | quote }}
 {{- with $billing.teamLabel }}
 billing.team-label: {{ quote . }}
 {{- end }}
+billing.time-zone: {{ quote $billing.timeZone }}
 {{- if and $plan.simulated (not $plan.podUsage) }}
 all-processes: false
 {{- end }}

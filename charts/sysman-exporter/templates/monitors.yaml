@@ -19,6 +19,10 @@ authorization: {type: Bearer, credentials: {name: {{ quote $plan.tokenSecret }},
 relabelings:
   - {action: replace, targetLabel: job, replacement: sysman-exporter}
   - {action: replace, targetLabel: instance, sourceLabels: [__meta_kubernetes_pod_node_name]}
+  {{- if $.Values.prometheus.workloadLabels }}
+  {{- /* The label pod is about to be the holder's, and only it tells two exporters of one node apart. */}}
+  - {action: replace, targetLabel: exporter_pod, sourceLabels: [__meta_kubernetes_pod_name]}
+  {{- end }}
   {{- with $monitor.relabelings }}{{ toYaml . | nindent 2 }}{{ end }}
 {{- if or $.Values.prometheus.workloadLabels $monitor.metricRelabelings }}
 metricRelabelings:

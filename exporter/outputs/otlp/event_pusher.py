@@ -4,6 +4,7 @@ import logging
 import random
 import threading
 import time
+from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from exporter.backlog import Backlog
@@ -26,7 +27,7 @@ _REFUSAL_SECONDS = 900.0  # for which a refusal shows: enough for the alert, and
 class EventPusher:
     """The service that sends each event that it is told."""
 
-    def __init__(self, settings: OtlpSettings, resource: dict[str, str], ready: threading.Event) -> None:
+    def __init__(self, settings: OtlpSettings, resource: Callable[[], dict[str, str]], ready: threading.Event) -> None:
         self._settings = settings
         self._resource = resource
         self._ready = ready
@@ -59,7 +60,7 @@ class EventPusher:
         from exporter.outputs.otlp.log_sender import LogSender
 
         try:
-            sender = LogSender(self._settings, self._resource)
+            sender = LogSender(self._settings, self._resource())
         except Exception:
             log.exception("the OTEL_* variables can't be used")
             self.up = False

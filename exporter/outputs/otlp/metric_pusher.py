@@ -3,9 +3,11 @@
 import logging
 import threading
 import time
+from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from exporter.model import Labels, Metric, Series, Snapshot
+from exporter.outputs.new_counters import newest_series, with_zeros
 from exporter.outputs.otlp.settings import OtlpSettings
 from exporter.sampling.snapshots import Snapshots
 
@@ -39,16 +41,22 @@ class Endings:
         self._open = {key: was for key, was in self._open.items() if was[0] in snapshot.values}
 
 
+def _a_moment_later(snapshot: Snapshot) -> Snapshot:
+    return snapshot._replace(time=max(time.time(), snapshot.time + 0.002))
+
+
 class MetricPusher:
     """The service that exports the latest snapshot once an interval. When it stops, it ends every series."""
 
-    def __init__(self, settings: OtlpSettings, resource: dict[str, str], snapshots: Snapshots) -> None:
+    def __init__(self, settings: OtlpSettings, resource: Callable[[], dict[str, str]], snapshots: Snapshots) -> None:
         self._settings = settings
         self._resource = resource
         self._snapshots = snapshots
         self.up: bool | None = None
         self._endings = Endings()
         self._sent: Snapshot | None = None  # the last that was delivered, or refused for good
+        self._newest_sent = 0  # the number of a series
+        self._has_held_back = False  # the values of new counters, in that export
         self._fresh_at: dict[Series, float] = {}  # when each stale series was last sent under a snapshot's time
         self._stopping = threading.Event()
         self._thread = threading.Thread(target=self._run, name="otlp", daemon=True)
@@ -65,7 +73,7 @@ class MetricPusher:
         from exporter.outputs.otlp.metric_sender import MetricSender
 
         try:
-            sender = MetricSender(self._settings, self._resource)
+            sender = MetricSender(self._settings, self._resource())
         except Exception:
             log.exception("the OTEL_* variables can't be used")
             self.up = False
@@ -77,19 +85,24 @@ class MetricPusher:
             due = max(due, sender.delivery.paused_until)
         last = self._snapshots.current
         self._export(last, sender)
+        if self._sent is last and self._has_held_back:
+            self._export(last := _a_moment_later(last), sender)
         if self._sent is last:  # every series ends with the process, and the next one can't know which were open
-            self._export(last._replace(time=max(time.time(), last.time + 0.002), values={}, stale={}), sender)
+            self._export(_a_moment_later(last)._replace(values={}, stale={}), sender)
 
     def _export(self, snapshot: Snapshot, sender: "MetricSender") -> None:
         if snapshot is self._sent:
             return
         is_whole = True
-        for taken, points in self._by_time(snapshot).items():
+        shown = with_zeros(snapshot, self._newest_sent)
+        for taken, points in self._by_time(shown).items():
             if not sender.send(points, taken):
                 is_whole = self.up = False
                 if sender.delivery.answer.can_retry:
                     return
         self._sent = snapshot
+        self._has_held_back = shown is not snapshot
+        self._newest_sent = max(self._newest_sent, newest_series(snapshot))
         if is_whole:
             if self.up is False:
                 log.info("the OTLP endpoint takes exports again")

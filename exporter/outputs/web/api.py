@@ -1,16 +1,19 @@
-"""What the routes under /api/v1 answer: a snapshot's GPUs and verdicts, the events and the jobs."""
+"""What the routes under /api/v1 answer: a snapshot's GPUs and verdicts, the events, the jobs and the ledger."""
 
 import json
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from exporter.events import rfc3339, workload_document
+from exporter.ledger import FIELDS, Sheet
 from exporter.model import GpuView, Snapshot, Status
+from exporter.months import Month
 from exporter.store.pages import EventPage, JobPage
 
 GPUS_PATH = "/api/v1/gpus"
 EVENTS_PATH = "/api/v1/events"
 JOBS_PATH = "/api/v1/jobs"
+BILL_PATH = "/api/v1/bill"
 _PIECE_BYTES = 64 << 10
 
 
@@ -53,18 +56,32 @@ def gpus(snapshot: Snapshot) -> dict[str, Any]:
 
 def events(node: str, page: EventPage) -> Iterator[bytes]:
     """The events are JSON already."""
-    return _list(node, "events", page.documents, page.next)
+    return _list({"node": node, "next": page.next and str(page.next)}, "events", page.documents)
 
 
 def jobs(node: str, page: JobPage) -> Iterator[bytes]:
     from exporter.workloads.job_report import document
 
-    return _list(node, "jobs", (json.dumps(document(job)) for job in page.jobs), page.next)
+    documents = (json.dumps(document(job)) for job in page.jobs)
+    return _list({"node": node, "next": page.next and str(page.next)}, "jobs", documents)
 
 
-def _list(node: str, key: str, documents: Iterable[str], cursor: object) -> Iterator[bytes]:
+def bill(node: str, month: Month, sheets: Sequence[Sheet]) -> Iterator[bytes]:
+    ledgers = [
+        {"id": ledger, "time_zone": zone, "start": _time(start), "end": _time(end), "missed_seconds": missed}
+        for ledger, _, zone, start, end, missed, _ in sheets
+    ]
+    rows = (
+        json.dumps({"ledger": sheet.ledger, **payer._asdict(), **dict(zip(FIELDS, amounts, strict=True))})
+        for sheet in sheets
+        for payer, amounts in sheet.rows.items()
+    )
+    return _list({"node": node, "month": month.name, "ledgers": ledgers}, "rows", rows)
+
+
+def _list(head: dict[str, Any], key: str, documents: Iterable[str]) -> Iterator[bytes]:
     """One JSON object, in pieces."""
-    piece = f'{{"node": {json.dumps(node)}, "next": {json.dumps(cursor and str(cursor))}, "{key}": ['
+    piece = json.dumps(head | {key: []}).removesuffix("]}")
     for position, document in enumerate(documents):
         piece += f", {document}" if position else document
         if len(piece) >= _PIECE_BYTES:

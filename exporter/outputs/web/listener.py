@@ -10,6 +10,7 @@ import struct
 import sys
 import threading
 import time
+import zlib
 from collections.abc import Iterable, Iterator
 from http.server import BaseHTTPRequestHandler
 from typing import Any, Protocol
@@ -113,7 +114,10 @@ class Handler(BaseHTTPRequestHandler):
                 self._log_certificate(config, client)
                 return refusal
             is_trusted = path not in PROBES and access.is_trusted(config, client)
-            request = Request(path, self._header("Accept"), query, is_trusted)
+            agent = self._header("User-Agent")
+            reader = zlib.crc32(f"{client.address} {agent}".encode()) if agent else 0
+            is_scraper = "X-Prometheus-Scrape-Timeout-Seconds" in self.headers
+            request = Request(path, self._header("Accept"), query, is_trusted, reader, is_scraper)
             return self._list(request) if path in LISTS else self._shared(self.server.answer(request))
         except ConnectionError:
             raise

@@ -5,10 +5,11 @@ from typing import NamedTuple
 
 PROBES = ("/healthz", "/readyz")  # open to all, because the kubelet has no credentials
 SNAPSHOTS = ("/metrics", "/", "/api/v1/gpus")
-LISTS = ("/api/v1/events", "/api/v1/jobs")  # only these take a query, and only a trusted client gets them
+LISTS = ("/api/v1/events", "/api/v1/jobs", "/api/v1/bill")  # only these take a query, and need a trusted client
 HOW_TO_BE_TRUSTED = (
-    "Events and jobs are not public. Run `sysman-exporter history` or `jobs` where the exporter runs, ask through"
-    " `kubectl port-forward`, or send the token of --web.token-file, or the web file's password or certificate."
+    "Events, jobs and bills are not public. Run `sysman-exporter history`, `jobs` or `bill` where the exporter runs,"
+    " ask through `kubectl port-forward`, or send the token of --web.token-file, or the web file's password or"
+    " certificate."
 )
 
 
@@ -19,6 +20,8 @@ class Request(NamedTuple):
     accept: str = ""
     query: str = ""
     is_trusted: bool = False  # see `access`
+    reader: int = 0  # the same for each of one program's requests from one address; 0 if it gives no name
+    is_scraper: bool = False
 
 
 class Response(NamedTuple):

@@ -1,9 +1,9 @@
 """
 What a listener in a process of its own asks of the exporter, and what it is told.
 
-A request is five bytes, three of which pick from fixed tables, and a query of bounded length. That is all that the
-exporter takes from the listener. A reply goes the other way as a marshalled tuple, and then its body as it is, since
-unmarshalling would hold that twice. A body that comes in pieces is sent as one such reply for each.
+A request is ten bytes, which pick from fixed tables or number the reader, and a query of bounded length. That is all
+that the exporter takes from the listener. A reply goes the other way as a marshalled tuple, and then its body as it
+is, since unmarshalling would hold that twice. A body that comes in pieces is sent as one such reply for each.
 
 There is a socket for each kind of path, so that neither a sample on demand nor a long list holds up a probe.
 """
@@ -38,7 +38,7 @@ log = logging.getLogger(__name__)
 MOST_QUERY_BYTES = 2048
 _TERMS = "terms"  # in place of a path: asks whether the web configuration has changed
 LANES = ((*PROBES, _TERMS), SNAPSHOTS, LISTS)
-_REQUEST = struct.Struct("!BB?H")  # the path within its lane, the format, trust, and the length of the query
+_REQUEST = struct.Struct("!BBH?I?")  # the path within its lane, the format, the query's length, and the client
 _PIECE, _END, _BROKEN_OFF = "piece", "end", "broken off"
 _QUEUE_SECONDS = 10.0
 _CONFINED_TOO_FAR = 3  # to load what the exporter has checked. The next listener loads it before it is confined
@@ -66,7 +66,7 @@ def serve_lane(lane: socket.socket, paths: Sequence[str], answer: Answer, terms:
     told = None
     with lane.makefile("rb") as requests:
         while len(head := requests.read(_REQUEST.size)) == _REQUEST.size:
-            path, format_, is_trusted, length = _REQUEST.unpack(head)
+            path, format_, length, *client = _REQUEST.unpack(head)
             if path >= len(paths) or format_ >= len(FORMATS) or length > MOST_QUERY_BYTES * (paths is LISTS):
                 raise BadRequestError
             query = requests.read(length).decode("latin-1")
@@ -75,7 +75,7 @@ def serve_lane(lane: socket.socket, paths: Sequence[str], answer: Answer, terms:
                 _send(lane, () if now is told else tuple(now))
                 told = now
             else:
-                _send_answer(lane, answer, Request(paths[path], FORMATS[format_], query, is_trusted))
+                _send_answer(lane, answer, Request(paths[path], FORMATS[format_], query, *client))
 
 
 def _send(lane: socket.socket, head: Any, body: bytes = b"") -> None:
@@ -116,9 +116,8 @@ class _Lane:
         """The reply's tuple and body."""
         format_ = FORMATS.index(choose_format(request.accept))
         query = request.query.encode("latin-1")
-        self._socket.sendall(
-            _REQUEST.pack(self._paths.index(request.path), format_, request.is_trusted, len(query)) + query
-        )
+        client = request.is_trusted, request.reader, request.is_scraper
+        self._socket.sendall(_REQUEST.pack(self._paths.index(request.path), format_, len(query), *client) + query)
         return self._receive()
 
     def pieces(self) -> Iterator[bytes]:

@@ -2,16 +2,18 @@
 
 import json
 import logging
+import time
 from collections.abc import Iterator
 from urllib.parse import parse_qsl
 
+from exporter.outputs.new_counters import Readers
 from exporter.outputs.prometheus import Renderer
 from exporter.outputs.web import api
 from exporter.outputs.web.messages import LISTS, NOT_FOUND, BrokenOff, Request, Response, plain
 from exporter.sampling.snapshots import Snapshots
 from exporter.store.errors import StoreError
 from exporter.store.journal import Journal
-from exporter.store.query import parse_job_query, parse_query
+from exporter.store.query import parse_job_query, parse_month, parse_query
 
 log = logging.getLogger(__name__)
 
@@ -21,16 +23,21 @@ _JSON = {"Content-Type": "application/json"}
 class Routes:
     """Answers each path from the snapshots, and from the journal."""
 
-    def __init__(self, snapshots: Snapshots, journal: Journal) -> None:
+    def __init__(self, snapshots: Snapshots, journal: Journal, zone: str) -> None:
+        self._zone = zone
         self._journal = journal
         self._snapshots = snapshots
         self._renderer = Renderer()
+        self._readers = Readers(time.monotonic())
 
     def answer(self, request: Request) -> Response:
         snapshots = self._snapshots
         path = request.path
         if path == "/metrics":
-            content_type, body = self._renderer.gzipped(snapshots.latest(), request.accept)
+            shown = self._readers.shown_to(
+                request.reader, snapshots.latest(), time.monotonic(), is_scraper=request.is_scraper
+            )
+            content_type, body = self._renderer.gzipped(shown, request.accept)
             headers = {"Content-Type": content_type, "Content-Encoding": "gzip", "Vary": "Accept, Accept-Encoding"}
             return Response(200, headers, body)
         if path == "/healthz":
@@ -51,6 +58,9 @@ class Routes:
         try:
             if path == api.EVENTS_PATH:
                 pieces = api.events(node, self._journal.events(parse_query(parameters)))
+            elif path == api.BILL_PATH:
+                month = parse_month(parameters, self._zone)
+                pieces = api.bill(node, month, self._journal.sheets(month))
             else:
                 pieces = api.jobs(node, self._journal.jobs(parse_job_query(parameters)))
         except ValueError as error:

@@ -23,6 +23,34 @@ HOURLY = {"allocation_time_seconds": 3600, "busy_time_seconds": 1800, "energy_jo
 WINDOW = 30
 
 
+def months_bill(release):
+    """`bill` exits with 1, since the month is not over."""
+    return json.loads(release.run("sh", "-c", "sysman-exporter bill --month=this --format=json || true"))["rows"]
+
+
+def test_two_pods_that_overlap_in_an_upgrade_keep_one_whole_record_and_one_ledger():
+    values = VALUES | {"healthSocket": {"enabled": True}}
+    with Namespace("overlap") as namespace, Namespace("steady") as tenants:
+        release = namespace.install(values)
+        time.sleep(11)  # so that the exporter sees the job begin
+        tenants.apply(pod("train", ONE_SHARE))
+        ready_pod("steady", "app=train")
+        time.sleep(10)
+        release.upgrade(values | {"podLabels": {"round": "2"}})
+        release.until(lambda series: bool(series.find("hw_gpu_bill_cost", k8s_namespace_name="steady")))
+        tenants.kubectl("delete", "pod", "train", "--grace-period=1")
+
+        def records():
+            return json.loads(release.run("sysman-exporter", "jobs", "--format=json", "-n", "steady"))["jobs"]
+
+        eventually(lambda: all(job["end"] for job in records()), timeout=60, pause=2)
+        [job], [row] = records(), (row for row in months_bill(release) if row["namespace"] == "steady")
+    print(job)
+    assert job["gpu_seconds"] == pytest.approx(unix_time(job["end"]) - unix_time(job["start"]), abs=0.01)
+    assert (3600 * row["gpu_hours"], row["cost"]) == pytest.approx((job["gpu_seconds"], job["cost"]), rel=0.001)
+    assert job["missed_seconds"] < 5  # the old pod's last sample can be from before the new one's first
+
+
 def test_a_namespace_s_bill_and_the_record_of_a_job_that_spans_an_upgrade():
     def records():
         return json.loads(release.run("sysman-exporter", "jobs", "--namespace=paying", "--format=json"))["jobs"]
@@ -62,7 +90,9 @@ def test_a_namespace_s_bill_and_the_record_of_a_job_that_spans_an_upgrade():
         lasted = time.time() - began
         eventually(lambda: all(job["end"] for job in records()), timeout=60, pause=2)
         [job] = records()
+        [billed_now] = (row for row in months_bill(release) if row["namespace"] == "paying")
     assert (job["id"], before["partial"], job["partial"]) == (before["id"], False, True)
+    assert billed_now["cost"] == pytest.approx(job["cost"], rel=0.001)
     seen = unix_time(job["end"]) - unix_time(job["start"])
     print(f"it lasted {lasted:.1f} s and was seen for {seen:.1f}:", job)
     assert seen == pytest.approx(lasted, abs=8)  # each end is seen to an interval

@@ -76,4 +76,5 @@ def test_the_monitors_relabelling_gives_the_holder_as_namespace_and_pod(release)
         eventually(lambda: holders(prometheus, "hw_power_watts", list(sources)) == expected, timeout=60, pause=0.3)
         assert holders(prometheus, "hw_power_watts") == expected
         free = 'hw_power_watts{job="sysman-exporter", instance="lab", namespace="", pod="", container=""}'
+        assert {point.labels["exporter_pod"] for point in prometheus.query(free)} == {release.pod["metadata"]["name"]}
         assert prometheus.value(f"count({free})") == 3

@@ -12,7 +12,11 @@ from tests.real.dashboards.fleets import record, replaying
 from tests.real.dashboards.screen import Screen
 
 # What a fleet can be without, as a pattern for the names of those series.
-LACKS = {"rules": ":|ALERTS", "prices": "cost", "pods": "allocation|workload|namespace|^(owner|team|model):"}
+LACKS = {
+    "rules": ":|ALERTS",
+    "prices": "cost",
+    "pods": "allocation|workload|namespace|bill_(cost|idle|busy|energy)|^(owner|team|model):",
+}
 
 
 def _curves(recording, fleet):

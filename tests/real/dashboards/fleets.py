@@ -54,7 +54,8 @@ FLEETS = {
 }
 
 # The counters that grow with time, and so have to grow with its stretching. The others count events.
-_FLOW = re.compile(r"_(seconds|joules|bytes|cost)_total$")
+_FLOW = re.compile(r"_(seconds|joules|bytes|cost)_total$|hw_gpu_bill_(?!rules|start|end)")
+_MOMENT = re.compile("hw_gpu_bill_(rules|start|end)")
 
 
 class Recording(NamedTuple):
@@ -107,10 +108,14 @@ def record(directory):
         curves = live.query_range('{cluster!=""}', now - LENGTH // SPEED, now, STEP / SPEED)
         alerts = [alert for alert in live.api("alerts")["alerts"] if alert["state"] == "firing"]
     end = now // 60 * 60
+
+    def stretch(name, value):
+        return end - (now - value) * SPEED if _MOMENT.search(name) else value * SPEED if _FLOW.search(name) else value
+
     stretched = [
-        curve._replace(values=[(end - round((now - at) * SPEED), value * scale) for at, value in curve.values])
+        curve._replace(values=[(end - round((now - at) * SPEED), stretch(name, value)) for at, value in curve.values])
         for curve in curves
-        for scale in [SPEED if _FLOW.search(curve.labels["__name__"]) else 1]
+        for name in [curve.labels["__name__"]]
     ]
     return Recording(stretched, end - LENGTH, end, alerts)
 

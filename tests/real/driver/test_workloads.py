@@ -74,12 +74,12 @@ def test_three_containers_share_one_gpu(profile, knob, tmp_path):
             )
         with cluster(rig, profile, tmp_path, list(shares)) as exporter:
             expect(exporter, utilizations, {pod: near(share) for pod, share in shares.items()})
-            first = later(exporter, 1)  # a counter's first snapshot shows 0, whatever it has gained
+            first = later(exporter, 1)
 
             def rates(name, **labels):
                 return lambda last: [growth(first, last, name, 0, k8s_pod_name=pod, **labels) for pod in shares]
 
-            expect(exporter, rates(ENERGY), [near(75), near(25), 0])
+            expect(exporter, rates(ENERGY), [near(60 + 20 / 3), near(20 + 20 / 3), near(20 / 3, 0.2)])
             expect(exporter, rates(BUSY, hw_gpu_task="compute"), [near(0.6), near(0.2), 0])
             expect(exporter, rates("hw_gpu_workload_allocation_time_seconds_total"), [near(1 / 3)] * 3)
             last = expect(exporter, lambda series: value(series, "hw_power_watts", 0), near(100))
@@ -279,6 +279,35 @@ def test_without_the_host_s_processes_a_sole_holder_gets_its_gpu_s_own_use(profi
     assert growth(first, last, BUSY, 0, **general) == near(sum(tiles) / len(tiles), 0.05)
     assert min(tiles) > 0.1
     assert value(last, MEMORY, 0) == last.sum("hw_gpu_memory_usage_bytes")
+
+
+@pytest.mark.parametrize(("profile", "listed"), [("flex170", 4), ("max1550", 4), ("b60", 1)])
+def test_a_client_that_keeps_one_compute_engine_of_each_tile_full_is_never_idle(profile, listed, tmp_path):
+    with (
+        running(profile) as rig,
+        rig.client(0, busy={"ccs": 1 / listed}, cgroup=cgroup("full"), user=TENANT),
+        cluster(rig, profile, tmp_path, ["full"]) as exporter,
+    ):
+        expect(exporter, utilizations, {"full": near(1)})
+        first, last = later(exporter, 1), later(exporter, 4)
+    assert growth(first, last, "hw_gpu_workload_idle_time_seconds_total", 0) == pytest.approx(0, abs=0.03)
+
+
+@pytest.mark.parametrize("profile", ["b60", "max1550", "flex170"])
+def test_a_burst_that_is_over_before_the_engine_counters_are_opened_is_counted(profile):
+    holder = kubelet.pod("ml", "train", kubelet.container("main", "card0-0", resource=RESOURCES[profile]))
+    with running(profile) as rig, kubelet.Kubelet([holder]) as asked:
+        rig.set_idle(0)
+        with serve(rig, f"--kubelet.socket={asked.socket}", "--no-all-processes", "--interval=3s") as exporter:
+            exporter.until(lambda series: bool(series.find(BUSY)))
+            later(exporter, 1)
+            knobs = rig.card(0).knobs
+            began = time.monotonic()
+            rig.set(0, {f"{name}/s": 0 for name in knobs if name.startswith("idle.")})
+            time.sleep(1.5)
+            rig.set(0, {f"{name}/s": 1 for name in knobs if name.startswith("idle.")})
+            seconds = time.monotonic() - began
+            expect(exporter, lambda series: value(series, BUSY, 0, hw_gpu_task="general"), near(seconds, 0.25))
 
 
 def test_a_docker_container_s_work_is_not_the_idle_holder_s(tmp_path):

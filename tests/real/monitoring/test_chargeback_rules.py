@@ -1,4 +1,4 @@
-"""The chargeback rules, read through the Workloads dashboard's own queries, on series with known totals."""
+"""The rules' rates on series with known totals. Those by owner are read through the dashboard's own queries."""
 
 import pytest
 
@@ -27,14 +27,15 @@ def expect_bill(node, panel, *rows):
 
 @pytest.mark.parametrize("scrape", [15, 60])
 @pytest.mark.parametrize(("restarts", "error"), [((), 0.005), ((60,), 0.04)], ids=["steady", "restart"])
-def test_a_namespace_is_billed_once_for_what_it_used(scrape, restarts, error, tmp_path):
+def test_a_namespace_s_rates_count_once_what_it_used(scrape, restarts, error, tmp_path):
     node = Timeline(150, scrape=scrape, restarts=restarts)
     for quantity, rate in RATES.items():
         name, use = f"hw_gpu_namespace_{quantity}_total", growing(rate, 10, 130)
         node.set(name, use, k8s_namespace_name="ml")
         if not restarts:
             node.add_foreign(name, use, k8s_namespace_name="ml", job="second-scrape", hw_id=ADDRESS, **GPU)
-    expect_bill(node, "By namespace", ({"k8s_namespace_name": "ml"}, 1, error))
+        summed = f"60 * sum_over_time(namespace:hw_gpu_{quantity}:rate5m[150m:1m])"
+        node.expect(150, f"abs({summed} / {7200 * rate} - 1) < bool {error}", (1, {"k8s_namespace_name": "ml"}))
     node.verify(tmp_path)
 
 

@@ -1,4 +1,4 @@
-"""The queries that the manual shows, on a real Prometheus that scrapes the simulator."""
+"""The manual's queries, the rules' rates and `bill`, on a real Prometheus that scrapes the simulator."""
 
 import json
 import re
@@ -6,7 +6,7 @@ import re
 import pytest
 
 from tests.lab.servers import Prometheus
-from tests.support.exporter import ROOT, Exporter, eventually
+from tests.support.exporter import ROOT, Exporter, eventually, run
 
 
 def queries(page):
@@ -23,8 +23,8 @@ def test_they_give_what_the_scenario_uses(tmp_path):
     ]
     scenario = tmp_path / "scenario.yaml"
     scenario.write_text(json.dumps({"node": "b60x2", "pods": pods, "events": [{"gpu": 0, "set": {"power": 100}}]}))
-    # An hour of the first pod: half a GPU, 0.3 of it busy, and 75 W.
-    held, busy, kwh = 0.5, 0.3, 0.075
+    # An hour of the first pod: half a GPU, 0.3 of it busy, and 30 W for that and half of 60 W for the idle time.
+    held, busy, kwh = 0.5, 0.3, 0.06
     cost, idle_cost = 2 * held + 10 * kwh, 2 * (held - busy)
     prices = "--billing.gpu-hour=B60=2", "--billing.kwh=10", "--billing.team-label=team"
     rules = ROOT / "charts/sysman-exporter/rules/gpu.rules.yaml"
@@ -33,16 +33,16 @@ def test_they_give_what_the_scenario_uses(tmp_path):
         Prometheus(targets=[exporter.port], rules=[rules], speed=60) as prometheus,
     ):
 
-        def hourly(query):
-            """From one of the rules' minutes, or from ten seconds of a counter."""
-            who = '{team="bots"}' if "team:" in query else '{k8s_namespace_name="serving"}'
-            if "[30d:1m]" in query:
-                return 60 * (prometheus.value(query.replace("[30d:1m]", f"{who}[1s:1s]")) or 0)
-            return 360 * (prometheus.value(query.replace("[30d]", f"{who}[10s]")) or 0)
-
         def all_hold():
-            expected = [cost, idle_cost, held, busy, kwh, cost, held, busy, kwh]
-            assert list(map(hourly, queries("bills.md"))) == pytest.approx(expected, rel=0.05)
+            for name, due in (("namespace:hw_gpu_cost", cost), ("namespace:hw_gpu_idle_cost", idle_cost)):
+                rate = prometheus.value(f'{name}:rate5m{{k8s_namespace_name="serving"}}')
+                assert 3600 * (rate or 0) == pytest.approx(due, rel=0.05)
+            team = prometheus.value('team:hw_gpu_busy_time_seconds:rate5m{team="bots"}')
+            assert team == pytest.approx(busy, rel=0.05)
+            done = run("bill", f"--prometheus={prometheus.url}", "--month=this", "--by=team", "--format=json")
+            (row,) = [row for row in json.loads(done.stdout)["rows"] if row["team"] == "bots"] or [{}]
+            hourly = [row and held * row[key] / row["gpu_hours"] for key in ("cost", "idle_cost", "busy_hours", "kwh")]
+            assert hourly == pytest.approx([cost, idle_cost, busy, kwh], rel=0.05)
             [scaling] = queries("workloads.md")
             assert prometheus.value(scaling.replace("[2m]", "[10s]")) == pytest.approx(busy, rel=0.05)
             for slurm in ('owner:{}{{owner="Slurm/42"}}', 'model:{}{{k8s_namespace_name=""}}'):

@@ -2,7 +2,6 @@
 
 import pytest
 
-from dashboards.queries import queries
 from tests.real.monitoring.short_pods import LAST, LIFE, PODS, SPEED, WATTS
 from tests.support.exporter import eventually
 
@@ -19,18 +18,22 @@ def test_short_pods_are_billed_within_two_percent_and_leave_no_series(short_pods
     eventually(all_gone, timeout=LAST + LINGER + 60, pause=2)
     assert 'k8s_pod_name="job-' not in exporter.scrape().text
     burst = '{k8s_namespace_name="burst"}[1h]'
-    seen = prometheus.value(f"count(last_over_time(hw_gpu_workload_energy_joules_total{burst}))")
+    own = f"hw_gpu_workload_energy_joules_total{burst}"
+    seen = prometheus.value(f"count(last_over_time({own}))")
     assert seen > 0.9 * PODS  # on a busy machine, a pod can fall between two samples
 
-    def dashboard(title):
-        (query,) = (query for query in queries("workloads") if query.panel == title)
-        return prometheus.value(query.expand(3600, namespace="burst").replace(":1m]", f":{60 // SPEED}s]")) / SPEED
+    def rates(quantity):
+        summed = f"sum_over_time(namespace:hw_gpu_{quantity}:rate5m{burst.replace(']', f':{60 // SPEED}s]')})"
+        return prometheus.value(summed) * 60 / SPEED
+
+    def ledger(quantity):
+        return prometheus.value(f'sum(hw_gpu_bill_{quantity}{{k8s_namespace_name="burst"}})')
 
     joules = PODS * LIFE * WATTS
-    shares = {
-        "counter": prometheus.value(f"sum(increase(hw_gpu_namespace_energy_joules_total{burst}))") / joules,
-        "dashboard's energy": dashboard("Energy") * 3.6e6 / joules,
-        "dashboard's hours held": dashboard("GPU-hours held") * 3600 / (PODS * LIFE),
-    }
+    shares = {"counter": prometheus.value(f"sum(increase(hw_gpu_namespace_energy_joules_total{burst}))") / joules}
+    for source in (rates, ledger):
+        shares[f"energy in the {source.__name__}"] = source("energy_joules") / joules
+        shares[f"time in the {source.__name__}"] = source("allocation_time_seconds") / (PODS * LIFE)
+    shares["pods' own"] = prometheus.value(f"sum(max_over_time({own}) - min_over_time({own}))") / joules
     print(f"{seen:.0f} pods seen; billed over used: {shares}")
     assert shares == pytest.approx(dict.fromkeys(shares, 1), rel=0.02)

@@ -1,0 +1,47 @@
+"""The rules that keep each ledger's last totals in Prometheus, whatever becomes of its node and its old samples."""
+
+from collections.abc import Iterator
+
+from charts.rule_text import call, rule
+from exporter.bills.rules import INTERVAL, LONGEST_OUTAGE, MONTHS, PAYER, RECENT, SHEET, SINCE, UNTIL, kept, summed
+from exporter.model import Metric
+from exporter.workloads.bill_metrics import END, MISSED, START, TOTALS, ZONE
+
+_DAY = 86400
+_LEDGER_DAYS = 63  # from a month's start. The exporters publish it until the next one's end
+_SUM_DAYS = 397
+
+
+def _last(metric: Metric, *labels: str) -> str:
+    found = f"last_over_time({metric.prometheus}[{RECENT}])\nor last_over_time({kept(metric)}[{LONGEST_OUTAGE}])"
+    return call(f"max by ({', '.join((*SHEET, *labels))})", found)
+
+
+def _rules() -> Iterator[str]:
+    comment = "Which part of each month each ledger covers, for 13 months."
+    yield rule(kept(END), f"{_last(END, ZONE)}\n> time() - {_SUM_DAYS} * {_DAY}", comment)
+    for metric in (START, MISSED):
+        yield rule(kept(metric), f"{_last(metric)}\nand on (cluster, ledger, period) {kept(END)}")
+    yield rule(MONTHS, f"min by (cluster, period) ({kept(START)})")
+    is_recent = f"{MONTHS} > time() - {_LEDGER_DAYS} * {_DAY}"
+    by = ", ".join(("cluster", "period", *PAYER))
+    comment = "Each ledger's totals are kept for two months, and their sums for 13."
+    for metric in TOTALS.values():
+        yield rule(kept(metric), f"{_last(metric, *PAYER)}\nand on (cluster, period) {is_recent}", comment)
+        earlier = f"max by ({by}) (last_over_time({summed(metric)}[{LONGEST_OUTAGE}]))"
+        either = call("", f"sum by ({by}) ({kept(metric)})\nor {earlier}").lstrip()
+        yield rule(summed(metric), f"{either}\nand on (cluster, period) {kept(END)}")
+        comment = ""
+    comment = "From when to when these rules have run, so that `bill` can tell what they may have missed."
+    yield rule(SINCE, f"min(last_over_time({SINCE}[{LONGEST_OUTAGE}])) or vector(time())", comment)
+    yield rule(UNTIL, "vector(time())")
+
+
+def group() -> str:
+    head = f"""\
+  - name: sysman-exporter.ledger
+    interval: {INTERVAL}
+    rules:
+      # Each of these reads its own last sample, so it outlasts Prometheus's retention. docs/bills.md says how.
+"""
+    return head + "\n".join(_rules()) + "\n"

@@ -1,0 +1,1 @@
+"""The bill of one month, from the ledgers of one node or of a fleet."""
