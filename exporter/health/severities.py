@@ -50,7 +50,8 @@ class SocketSeverities:
         is_unread = any(map(_is_unread, views))
         is_silent = any(Fault.UNRESPONSIVE in view.verdict.faults for view in views)
         if (is_unread or is_silent) and last.severity >= Severity.WARNING and advice.severity < last.severity:
-            return last._replace(gpu=gpu)  # nothing shows a recovery
+            # Nothing shows a recovery.
+            return advice._replace(severity=last.severity) if advice.reason == last.reason else last._replace(gpu=gpu)
         return advice
 
     def _from_verdicts(self, gpu: GpuView, views: Sequence[GpuView]) -> Advice:

@@ -91,7 +91,7 @@ def test_when_no_gpu_answers_none_is_withdrawn_for_that_and_none_is_given_back(t
     for now in (20, 200, 3600):
         assert node.sample(now, SILENT, SILENT, third) == [WARNING, UNKNOWN, FAILED if third == "gone" else UNKNOWN]
         assert node.usable == ("False" if third == "gone" else "Unknown")
-    assert "suspected" in node.advice["b"].message
+    assert ["suspected" in node.advice[name].message for name in "ab"] == [True, True]
 
 
 def test_a_new_exporter_says_nothing_of_a_silent_node():

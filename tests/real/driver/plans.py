@@ -4,7 +4,7 @@ from statistics import mean
 
 import pytest
 
-from tests.real.driver.support import GIB, bdf
+from tests.real.driver.support import GIB, bdf, is_of_a_gpu
 
 MHZ = 1e6
 _REASONS = {"pl1": "sustained_power", "pl2": "burst_power", "pl4": "current", "thermal": "thermal"}
@@ -22,7 +22,7 @@ def keyed(series):
     """A scrape's device series by `key`."""
     found = {}
     for name, labels, number, *_ in series.samples:
-        if name.startswith("hw_"):
+        if is_of_a_gpu(name):
             labels = dict(labels)
             assert labels.pop("k8s_node_name") == "rig", name
             assert labels.pop("hw_id") == labels["pci_bdf"], name

@@ -27,6 +27,11 @@ def bdf(card):
     return f"0000:{0x13 + 0x10 * card:02x}:00.0"
 
 
+def is_of_a_gpu(name):
+    """The ledger is the node's."""
+    return name.startswith("hw_") and not name.startswith("hw_gpu_bill_")
+
+
 def value(series, name, card, **labels):
     return series.value(name, pci_bdf=bdf(card), **labels)
 

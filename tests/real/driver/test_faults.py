@@ -12,6 +12,7 @@ from tests.real.driver.support import (
     STAMP,
     bdf,
     expect,
+    is_of_a_gpu,
     later,
     measuring,
     near,
@@ -162,7 +163,7 @@ def test_no_card_at_start():
             eventually(lambda: exporter.get("/readyz")[0] == 200)
             with Watch(exporter) as watch:
                 series = expect(exporter, lambda series: series.value("sysman_exporter_source_up", source="driver"), 0)
-                assert not [name for name in series.names() if name.startswith("hw_")]
+                assert not list(filter(is_of_a_gpu, series.names()))
                 for card in CARDS:
                     rig.plug(card, own_values(card))
                 exporter.until(assert_whole)

@@ -4,7 +4,7 @@ import time
 
 from tests.real.driver.support import expect, measuring, serve, value, verdict
 from tests.rig import running
-from tests.support.health_socket import CRITICAL, OK, UNKNOWN, WARNING, SocketFolder, Stream, devices
+from tests.support.health_socket import CRITICAL, OK, WARNING, SocketFolder, Stream, devices
 
 HANG = 600_000
 
@@ -48,5 +48,6 @@ def test_one_hung_card_is_withdrawn_for_good_and_a_hung_node_is_not(tmp_path):
             stream.until([OK, OK], timeout=60)
 
         expect(other, lambda series: {verdict(series, 0), verdict(series, 1)}, {("failed", "unresponsive")})
-        latest = all_hung.until([UNKNOWN, UNKNOWN])
+        latest = all_hung.latest()  # a card that fell silent a sample before the other has kept its warning
+        assert ["no GPU of the node answers" in device.message for device in latest.values()] == [True, True]
         assert max(max(all_hung.severities(address)) for address in latest) < CRITICAL

@@ -12,6 +12,7 @@ from tests.real.driver.support import (
     INTERVAL,
     by,
     expect,
+    is_of_a_gpu,
     later,
     measuring,
     near,
@@ -108,6 +109,9 @@ def test_a_gt_that_something_else_keeps_awake_does_not_bring_the_counters_back()
 
 @pytest.mark.parametrize("flags", [(), ("--ze-loader=none",)], ids=["driver", "kernel"])
 def test_a_sleeping_card_is_woken_only_at_its_turns_and_keeps_its_series(flags):
+    def count(series):
+        return sum(is_of_a_gpu(sample.name) for sample in series.samples)
+
     with running("b60", 1, "--trace") as rig:
         rig.set_idle(0)
         rig.set(0, {"energy.card/s": 9, "{hwmon}/energy1_input": 900_000 * 10**6})  # not where the telemetry is
@@ -124,7 +128,7 @@ def test_a_sleeping_card_is_woken_only_at_its_turns_and_keeps_its_series(flags):
     assert all(later - earlier > TURN - 2 * INTERVAL for earlier, later in pairwise(woken))
     assert all(any(0 <= at - turn < SLACK for turn in [began, *woken]) for at in touched)
     for _, series in watch.scrapes:
-        assert len(series.samples) == len(first.samples)
+        assert count(series) == count(first)
         assert (verdict(series, 0), value(series, "hw_gpu_up", 0), general(series)) == (("ok",), 1, 0)
         assert (value(series, MEMORY, 0), value(series, USE, 0, hw_gpu_task="general")) == (GIB, 0)
         assert value(series, "hw_power_watts", 0) == near(9, 0.2)

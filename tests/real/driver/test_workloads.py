@@ -3,6 +3,7 @@
 import contextlib
 import os
 import signal
+import subprocess
 import time
 
 import pytest
@@ -31,6 +32,11 @@ ENERGY, MEMORY = "hw_gpu_workload_energy_joules_total", "hw_gpu_workload_memory_
 HOST_MEMORY = "hw_gpu_workload_host_memory_usage_bytes"
 TENANT = 1000
 RESOURCES = {"b60": "gpu.intel.com/xe", "flex170": "gpu.intel.com/i915", "max1550": "gpu.intel.com/i915"}
+
+
+def compute(profile, share):
+    """That share of each tile's first compute engine, which has all of the EUs."""
+    return {"ccs": share / (1 if profile == "b60" else 4)}
 
 
 def container_id(pod):
@@ -108,18 +114,18 @@ def test_a_client_counts_once_and_its_total_outlives_it(profile):
     with running(profile) as rig, serve(rig, "--all-processes") as exporter:
         measuring(exporter)
         with Watch(exporter) as watch:
-            busy = {"ccs": 0.3, "vcs": 0.4, "vecs": 0.2}
+            busy = compute(profile, 0.3) | {"vcs": 0.4, "vecs": 0.2}
             with rig.client(0, busy=busy, memory=GIB, cgroup=job(7), descriptors=(2, 1)) as client:
                 tasks = {"general": near(0.4), "compute": near(0.3), "media": near(0.3), "render": 0, "copy": 0}
                 series = expect(exporter, lambda series: by(series, USE, 0, "hw_gpu_task", **mine), tasks)
                 assert by(series, MEMORY, 0, "slurm_job_id") == {"7": GIB}
-                with rig.client(0, busy={"ccs": 0.1}, memory=GIB // 2, cgroup=job(7)):
+                with rig.client(0, busy=compute(profile, 0.1), memory=GIB // 2, cgroup=job(7)):
                     expect(exporter, lambda series: value(series, USE, 0, hw_gpu_task="compute", **mine), near(0.4))
                     assert value(exporter.scrape(), MEMORY, 0, **mine) == 1.5 * GIB
             ended = expect(exporter, lambda series: series.find(USE, **mine) + series.find(MEMORY, **mine), [])
             total = value(ended, BUSY, 0, hw_gpu_task="compute", **mine)
             assert total > 0
-            with rig.client(0, busy={"ccs": 0.25}, cgroup=job(8), client_id=client.id):
+            with rig.client(0, busy=compute(profile, 0.25), cgroup=job(8), client_id=client.id):
                 series = expect(exporter, lambda series: utilizations(series, "slurm_job_id"), {"8": near(0.25)})
     assert value(series, BUSY, 0, hw_gpu_task="compute", **mine) == total
     watch.assert_no_faster(BUSY, 0.4)
@@ -137,7 +143,7 @@ def test_a_process_that_lives_for_one_sample_is_busy_too():
 def test_a_new_client_never_reads_busier_than_it_is(profile):
     with running(profile) as rig, serve(rig, "--all-processes") as exporter:
         measuring(exporter)
-        with Watch(exporter) as watch, rig.client(0, busy={"ccs": 0.3}, cgroup=job(7)):
+        with Watch(exporter) as watch, rig.client(0, busy=compute(profile, 0.3), cgroup=job(7)):
             later(exporter, 4)
     seen = [share for share in watch.values(USE, 0, hw_gpu_task="general") if share is not None]
     assert max(seen) == near(0.3, 0.2), seen
@@ -281,11 +287,11 @@ def test_without_the_host_s_processes_a_sole_holder_gets_its_gpu_s_own_use(profi
     assert value(last, MEMORY, 0) == last.sum("hw_gpu_memory_usage_bytes")
 
 
-@pytest.mark.parametrize(("profile", "listed"), [("flex170", 4), ("max1550", 4), ("b60", 1)])
-def test_a_client_that_keeps_one_compute_engine_of_each_tile_full_is_never_idle(profile, listed, tmp_path):
+@pytest.mark.parametrize("profile", ["flex170", "max1550", "b60"])
+def test_a_client_that_keeps_one_compute_engine_of_each_tile_full_is_never_idle(profile, tmp_path):
     with (
         running(profile) as rig,
-        rig.client(0, busy={"ccs": 1 / listed}, cgroup=cgroup("full"), user=TENANT),
+        rig.client(0, busy=compute(profile, 1), cgroup=cgroup("full"), user=TENANT),
         cluster(rig, profile, tmp_path, ["full"]) as exporter,
     ):
         expect(exporter, utilizations, {"full": near(1)})
@@ -301,11 +307,12 @@ def test_a_burst_that_is_over_before_the_engine_counters_are_opened_is_counted(p
         with serve(rig, f"--kubelet.socket={asked.socket}", "--no-all-processes", "--interval=3s") as exporter:
             exporter.until(lambda series: bool(series.find(BUSY)))
             later(exporter, 1)
-            knobs = rig.card(0).knobs
+            rates = [f"{name}/s" for name in rig.card(0).knobs if name.startswith("idle.")]
+            wakes = "for step in 1 2 3; do sleep 0.5; cat /sys/class/drm/card0/device/current_link_speed; done"
             began = time.monotonic()
-            rig.set(0, {f"{name}/s": 0 for name in knobs if name.startswith("idle.")})
-            time.sleep(1.5)
-            rig.set(0, {f"{name}/s": 1 for name in knobs if name.startswith("idle.")})
+            rig.set(0, dict.fromkeys(rates, 0))
+            subprocess.run([*rig.prefix(), "sh", "-c", wakes], check=True)  # the rig counts only these as time awake
+            rig.set(0, dict.fromkeys(rates, 1))
             seconds = time.monotonic() - began
             expect(exporter, lambda series: value(series, BUSY, 0, hw_gpu_task="general"), near(seconds, 0.25))
 
