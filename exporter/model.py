@@ -77,6 +77,11 @@ class Metric:
         suffix = "" if unit.startswith("{") else _UNIT_WORDS.get(unit, unit)
         self.prometheus = "_".join(filter(None, (prometheus_name(name), suffix, "total" if self.counter else "")))
 
+    @property
+    def counts_events(self) -> bool:
+        """Such as errors, and not time, energy, bytes or money."""
+        return self.counter and self.unit.startswith("{")
+
     def __repr__(self) -> str:
         return f"Metric({self.name})"
 

@@ -7,22 +7,27 @@ Shows each new counter at 0 once to each reader.
 import threading
 from typing import NamedTuple
 
-from exporter.model import Snapshot
+from exporter.model import Series, Snapshot
 
 _MOST_READERS = 64
 _FORGOTTEN_SECONDS = 300.0
+_YOUNG_SECONDS = 100.0  # enough for a reader that comes once a minute
 
 
 def newest_series(snapshot: Snapshot) -> int:
     return max((series.number for series in snapshot.values), default=0)
 
 
+def _needs_zero(series: Series, time: float) -> bool:
+    """What an older one has gathered of time or energy would make a rate that never was. No event may be missed."""
+    return series.metric.counter and (series.metric.counts_events or time - series.start < _YOUNG_SECONDS)
+
+
 def with_zeros(snapshot: Snapshot, newest_seen: int) -> Snapshot:
     """The same object if no later counter has risen."""
     values = snapshot.values
-    zeros = {
-        series: 0.0 for series in values if series.number > newest_seen and series.metric.counter and values[series]
-    }
+    new = (series for series in values if series.number > newest_seen and values[series])
+    zeros = {series: 0.0 for series in new if _needs_zero(series, snapshot.time)}
     return snapshot._replace(values={**values, **zeros}) if zeros else snapshot
 
 

@@ -38,8 +38,7 @@ class CounterStarts:
         part = (moment - since) / (until - since)
         for series, value in after.items():
             gain = part * (value - (start := before.get(series, 0.0)))
-            is_count = series.metric.unit.startswith("{")
-            before[series] = start + (math.floor(gain) if is_count else gain)
+            before[series] = start + (math.floor(gain) if series.metric.counts_events else gain)
         self._starts = before
 
     def applied(self, values: Mapping[Series, float]) -> Mapping[Series, float]:

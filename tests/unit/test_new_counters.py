@@ -1,8 +1,8 @@
 """A new counter is seen at 0 once by each reader, and no counter ever seems to fall."""
 
 from exporter.model import Series, Snapshot
-from exporter.outputs.new_counters import Readers
-from exporter.workloads.metrics import ALLOCATION, COST
+from exporter.outputs.new_counters import Readers, with_zeros
+from exporter.workloads.metrics import ALLOCATION, COST, ERRORS
 
 
 def snapshots():
@@ -34,3 +34,8 @@ def test_a_scraper_that_a_crowd_has_pushed_out_is_not_taken_for_new():
     for reader in (1, *range(1, 100)):
         shown(readers, reader, before, 10)
     assert shown(readers, 1, before, 20) == [7]
+
+
+def test_a_late_reader_misses_no_error_and_sees_no_hour_of_cost_in_one_step():
+    values = {Series(COST, (), 0): 7, Series(ERRORS, (), 0): 1, Series(COST, (), 3540): 3}
+    assert list(with_zeros(Snapshot(3600, "node", values), 0).values.values()) == [7, 0, 0]

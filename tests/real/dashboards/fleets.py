@@ -63,6 +63,7 @@ class Recording(NamedTuple):
     start: int  # and end, of the stretched time
     end: int
     alerts: list  # those that fire at the end, as Prometheus's API gives them
+    longest_run: float  # of an exporter, in stretched seconds
 
     def of(self, fleet):
         """The fleet's curves, without the label `cluster`."""
@@ -83,6 +84,7 @@ def _hurried(scenario):
 def record(directory):
     prices = ",".join(f"{model}={price}" for model, price in GPU_HOUR.items())
     flags = [f"--billing.gpu-hour={prices},default=1", f"--billing.kwh={KWH}", "--billing.team-label=team"]
+    began = time.time()
     with ExitStack() as stack:
         exporters = {
             name: simulating(_hurried(scenario), directory, *flags, node=name) for name, scenario in NODES.items()
@@ -117,7 +119,7 @@ def record(directory):
         for curve in curves
         for name in [curve.labels["__name__"]]
     ]
-    return Recording(stretched, end - LENGTH, end, alerts)
+    return Recording(stretched, end - LENGTH, end, alerts, (now - began) * SPEED)
 
 
 @contextmanager

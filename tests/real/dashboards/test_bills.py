@@ -3,27 +3,32 @@
 import pytest
 
 from dashboards.panels import NEEDS_RULES
-from tests.real.dashboards.fleets import GPU_HOUR, KWH, LEAD, LENGTH, SPEED
+from tests.real.dashboards.fleets import GPU_HOUR, KWH, LENGTH
 
 TABLES = ["By namespace", "By model", "By team", "By owner"]
-# A rate over 5 minutes takes that long to reach its height, which loses about 2 minutes.
-HOURS = (LENGTH - 120) / 3600
+# A rate over 5 minutes loses about 2 of them while it rises. A ledger lags a little too.
+LEAST_HOURS = (LENGTH - 240) / 3600
 
 
-def test_each_bill_has_the_hours_and_prices_of_the_scenario(draw):
+def test_each_bill_has_the_hours_and_prices_of_the_scenario(draw, recording):
+    def hours_of(gpus, rounding=0.05):
+        """The time before the range is in the ledger, and in the rates if the first scrape came late."""
+        least, most = gpus * LEAST_HOURS, gpus * recording.longest_run / 3600
+        return pytest.approx((least + most) / 2, abs=(most - least) / 2 + rounding)
+
     screen = draw("workloads", "healthy", "var-namespace=vision&var-pod=train-worker-0", rows="all")
     hours, energy, cost = (float(screen.number(title)) for title in ("GPU-hours", "kWh", "Its cost"))
-    assert hours == pytest.approx(2 * HOURS, rel=0.1)
+    assert hours == hours_of(2, 0.005)
     assert cost == pytest.approx(hours * GPU_HOUR["B60"] + energy * KWH, abs=0.015)
 
-    # The ledger also has the time before the range. The recording's month may have ended in it.
     def months(title, *names):
+        """A month may have ended during the recording."""
         columns = [name for name in ("Hours", "Last hours") if name in screen[title]["columns"]]
         rows = screen.rows(title, *names, *columns)
         return {row[0]: sum(float(cell) for cell in row[len(names) :] if cell != "-") for row in rows}
 
     ledger_hours = months("By namespace", "Namespace")["vision"] / 3
-    assert ledger_hours == pytest.approx((LENGTH + LEAD * SPEED) / 3600, rel=0.2)
+    assert 3 * ledger_hours == hours_of(3)
 
     def held(title, column):
         return {name: hours / ledger_hours for name, hours in months(title, column).items()}
@@ -32,8 +37,8 @@ def test_each_bill_has_the_hours_and_prices_of_the_scenario(draw):
         return pytest.approx(counts, abs=0.35)  # hours have one decimal
 
     assert held("By namespace", "Namespace") == gpus({"vision": 3})
-    owners = {name: float(hours) / HOURS for name, hours in screen.rows("By owner", "Owner", "Hours held")}
-    assert owners == gpus({"Job/train": 2, "Job/embed": 1})
+    owners = {name: float(hours) for name, hours in screen.rows("By owner", "Owner", "Hours held")}
+    assert owners == {"Job/train": hours_of(2), "Job/embed": hours_of(1)}
     assert held("By team", "Team") == gpus({"perception": 3})
     models = {model.removesuffix(" Graphics").split()[-1]: count for model, count in held("By model", "Model").items()}
     assert models == gpus({"B60": 2, "1100": 1})

@@ -12,6 +12,7 @@ from contextlib import closing, contextmanager
 
 import yaml
 
+from dashboards.bills import LAST
 from exporter.outputs.prometheus import sample
 from tests.lab.servers import Prometheus
 from tests.real.monitoring.timeline import RULES
@@ -83,3 +84,8 @@ def months(folder, start):
         finally:
             for node in made.nodes.values():
                 node.kill_all()
+
+
+def of_last_month(query):
+    """Whether it is a column of the dashboard's bills that has only last month's figures."""
+    return LAST in query.expression and " or " not in query.expression

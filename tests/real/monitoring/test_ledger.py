@@ -7,7 +7,7 @@ import pytest
 
 from dashboards.queries import queries
 from exporter.months import month_at
-from tests.real.monitoring.months import months
+from tests.real.monitoring.months import months, of_last_month
 from tests.real.monitoring.test_manual_queries import queries as manual_queries
 from tests.support.billed_node import Stay
 from tests.support.exporter import eventually, run
@@ -64,6 +64,11 @@ def test_last_month_outlasts_retention_short_jobs_an_upgrade_an_outage_and_a_rem
             drawn = {query.panel: query for query in queries("workloads")}
             shown = [drawn[f"{title}, last month"].expand(HOUR) for title in ("Cost", "Days covered", "Silent nodes")]
             assert list(map(fleet.prometheus.value, shown)) == pytest.approx([sum(due.values()), length / DAY, 1])
+            columns = [
+                fleet.prometheus.query(each.expand(HOUR)) for each in filter(of_last_month, queries("workloads"))
+            ]
+            assert (len(columns), all(columns)) == (8, True)
+            assert {each.labels["k8s_namespace_name"]: each.value for each in columns[0]} == pytest.approx(due)
         (query,) = manual_queries("bills.md")
         points = fleet.prometheus.query(query.replace("2026-11", month.name))
         assert {point.labels["k8s_namespace_name"]: point.value for point in points} == pytest.approx(due)

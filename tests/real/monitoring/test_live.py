@@ -10,6 +10,7 @@ import pytest
 
 from dashboards.queries import annotations, derived, expand, load, queries
 from tests.lab.servers import Prometheus, VictoriaMetrics, Vmalert
+from tests.real.monitoring.months import of_last_month
 from tests.real.monitoring.scenarios import ADDRESSES, TROUBLED, pushing_to, simulating
 from tests.real.monitoring.timeline import RULES
 from tests.support.exporter import eventually
@@ -55,8 +56,8 @@ def panel(name, title):
 @each_route
 @pytest.mark.parametrize("name", NAMES)
 def test_every_query_of_every_panel_returns_data(name, route, lab):
-    # No simulated card gives the number of its matrix engines.
-    waiting = [query for query in queries(name) if '"matrix_engine"' not in query.expression]
+    # No simulated card gives the number of its matrix engines, and these exporters did not run last month.
+    waiting = [query for query in queries(name) if not ('"matrix_engine"' in query.expression or of_last_month(query))]
 
     def all_answered():
         waiting[:] = [query for query in waiting if not answer(getattr(lab, route), query)]
