@@ -21,29 +21,20 @@ def test_each_bill_has_the_hours_and_prices_of_the_scenario(draw, recording):
     assert hours == hours_of(2, 0.005)
     assert cost == pytest.approx(hours * GPU_HOUR["B60"] + energy * KWH, abs=0.015)
 
-    def months(title, *names):
+    def held(title, name):
         """A month may have ended during the recording."""
-        columns = [name for name in ("Hours", "Last hours") if name in screen[title]["columns"]]
-        rows = screen.rows(title, *names, *columns)
-        return {row[0]: sum(float(cell) for cell in row[len(names) :] if cell != "-") for row in rows}
+        columns = [column for column in ("Hours", "Last hours") if column in screen[title]["columns"]]
+        rows = screen.rows(title, name, *columns)
+        return {row[0]: sum(float(cell) for cell in row[1:] if cell != "-") for row in rows}
 
-    ledger_hours = months("By namespace", "Namespace")["vision"] / 3
-    assert 3 * ledger_hours == hours_of(3)
-
-    def held(title, column):
-        return {name: hours / ledger_hours for name, hours in months(title, column).items()}
-
-    def gpus(counts):
-        return pytest.approx(counts, abs=0.35)  # hours have one decimal
-
-    assert held("By namespace", "Namespace") == gpus({"vision": 3})
+    assert held("By namespace", "Namespace") == {"vision": hours_of(3)}
     owners = {name: float(hours) for name, hours in screen.rows("By owner", "Owner", "Hours held")}
     assert owners == {"Job/train": hours_of(2), "Job/embed": hours_of(1)}
-    assert held("By team", "Team") == gpus({"perception": 3})
-    models = {model.removesuffix(" Graphics").split()[-1]: count for model, count in held("By model", "Model").items()}
-    assert models == gpus({"B60": 2, "1100": 1})
+    assert held("By team", "Team") == {"perception": hours_of(3)}
+    models = {name.removesuffix(" Graphics").split()[-1]: hours for name, hours in held("By model", "Model").items()}
+    assert models == {"B60": hours_of(2), "1100": hours_of(1)}
     assert screen.rows("By owner", "Busy") == [("100%",), ("60%",)]
-    assert sum(held("Unallocated, by model", "Model").values()) == gpus(4)
+    assert sorted(held("Unallocated, by model", "Model").values()) == [hours_of(1), hours_of(1), hours_of(2)]
     assert screen["By model"]["footer"][0] == "Total"
     total = screen["By model"]["footer"][screen["By model"]["columns"].index("Cost")]
     assert float(total) == pytest.approx(float(screen.number("Cost, this month")), abs=0.015)
