@@ -29,7 +29,9 @@ def _rules() -> Iterator[str]:
     for metric in TOTALS.values():
         yield rule(kept(metric), f"{_last(metric, *PAYER)}\nand on (cluster, period) {is_recent}", comment)
         earlier = f"max by ({by}) (last_over_time({summed(metric)}[{LONGEST_OUTAGE}]))"
-        either = call("", f"sum by ({by}) ({kept(metric)})\nor {earlier}").lstrip()
+        # If the rule before this one fails, a recent month gets no sum rather than an outdated one.
+        of_old = f"{earlier}\nunless on (cluster, period) {is_recent}"
+        either = call("", f"sum by ({by}) ({kept(metric)})\nor {of_old}").lstrip()
         yield rule(summed(metric), f"{either}\nand on (cluster, period) {kept(END)}")
         comment = ""
     comment = "From when to when these rules have run, so that `bill` can tell what they may have missed."

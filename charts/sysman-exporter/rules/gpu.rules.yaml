@@ -1250,6 +1250,7 @@ groups:
           (
             sum by (cluster, period, k8s_namespace_name, slurm_account, team, model) (ledger:hw_gpu_bill_allocation_time_seconds:kept)
             or max by (cluster, period, k8s_namespace_name, slurm_account, team, model) (last_over_time(period:hw_gpu_bill_allocation_time_seconds:sum[3d]))
+            unless on (cluster, period) period:hw_gpu_bill_start_timestamp_seconds:min > time() - 63 * 86400
           )
           and on (cluster, period) ledger:hw_gpu_bill_end_timestamp_seconds:kept
       - record: ledger:hw_gpu_bill_busy_time_seconds:kept
@@ -1264,6 +1265,7 @@ groups:
           (
             sum by (cluster, period, k8s_namespace_name, slurm_account, team, model) (ledger:hw_gpu_bill_busy_time_seconds:kept)
             or max by (cluster, period, k8s_namespace_name, slurm_account, team, model) (last_over_time(period:hw_gpu_bill_busy_time_seconds:sum[3d]))
+            unless on (cluster, period) period:hw_gpu_bill_start_timestamp_seconds:min > time() - 63 * 86400
           )
           and on (cluster, period) ledger:hw_gpu_bill_end_timestamp_seconds:kept
       - record: ledger:hw_gpu_bill_idle_time_seconds:kept
@@ -1278,6 +1280,7 @@ groups:
           (
             sum by (cluster, period, k8s_namespace_name, slurm_account, team, model) (ledger:hw_gpu_bill_idle_time_seconds:kept)
             or max by (cluster, period, k8s_namespace_name, slurm_account, team, model) (last_over_time(period:hw_gpu_bill_idle_time_seconds:sum[3d]))
+            unless on (cluster, period) period:hw_gpu_bill_start_timestamp_seconds:min > time() - 63 * 86400
           )
           and on (cluster, period) ledger:hw_gpu_bill_end_timestamp_seconds:kept
       - record: ledger:hw_gpu_bill_failed_time_seconds:kept
@@ -1292,6 +1295,7 @@ groups:
           (
             sum by (cluster, period, k8s_namespace_name, slurm_account, team, model) (ledger:hw_gpu_bill_failed_time_seconds:kept)
             or max by (cluster, period, k8s_namespace_name, slurm_account, team, model) (last_over_time(period:hw_gpu_bill_failed_time_seconds:sum[3d]))
+            unless on (cluster, period) period:hw_gpu_bill_start_timestamp_seconds:min > time() - 63 * 86400
           )
           and on (cluster, period) ledger:hw_gpu_bill_end_timestamp_seconds:kept
       - record: ledger:hw_gpu_bill_energy_joules:kept
@@ -1306,6 +1310,7 @@ groups:
           (
             sum by (cluster, period, k8s_namespace_name, slurm_account, team, model) (ledger:hw_gpu_bill_energy_joules:kept)
             or max by (cluster, period, k8s_namespace_name, slurm_account, team, model) (last_over_time(period:hw_gpu_bill_energy_joules:sum[3d]))
+            unless on (cluster, period) period:hw_gpu_bill_start_timestamp_seconds:min > time() - 63 * 86400
           )
           and on (cluster, period) ledger:hw_gpu_bill_end_timestamp_seconds:kept
       - record: ledger:hw_gpu_bill_cost:kept
@@ -1320,6 +1325,7 @@ groups:
           (
             sum by (cluster, period, k8s_namespace_name, slurm_account, team, model) (ledger:hw_gpu_bill_cost:kept)
             or max by (cluster, period, k8s_namespace_name, slurm_account, team, model) (last_over_time(period:hw_gpu_bill_cost:sum[3d]))
+            unless on (cluster, period) period:hw_gpu_bill_start_timestamp_seconds:min > time() - 63 * 86400
           )
           and on (cluster, period) ledger:hw_gpu_bill_end_timestamp_seconds:kept
       - record: ledger:hw_gpu_bill_idle_cost:kept
@@ -1334,6 +1340,7 @@ groups:
           (
             sum by (cluster, period, k8s_namespace_name, slurm_account, team, model) (ledger:hw_gpu_bill_idle_cost:kept)
             or max by (cluster, period, k8s_namespace_name, slurm_account, team, model) (last_over_time(period:hw_gpu_bill_idle_cost:sum[3d]))
+            unless on (cluster, period) period:hw_gpu_bill_start_timestamp_seconds:min > time() - 63 * 86400
           )
           and on (cluster, period) ledger:hw_gpu_bill_end_timestamp_seconds:kept
       # From when to when these rules have run, so that `bill` can tell what they may have missed.

@@ -7,6 +7,7 @@ result back.
 """
 
 import http.client
+import re
 import struct
 from contextlib import closing, contextmanager
 
@@ -30,8 +31,11 @@ class Months:
     def __init__(self, prometheus, connection, folder, start):
         self.prometheus, self._connection, self._folder = prometheus, connection, folder
         self.start, self.seconds, self.nodes = start, 0, {}
+        self._clusters, self.rules = {}, LEDGER_RULES
 
-    def add(self, name, stays):
+    def add(self, name, stays, cluster=""):
+        """A cluster has rules of its own, as behind Thanos, which run while it has a node."""
+        self._clusters[name] = cluster
         self.nodes[name] = BilledNode(self._folder / name, self.start, stays)
         self.nodes[name].start(node_name=name)
 
@@ -44,16 +48,21 @@ class Months:
                 node.run_for(length, step=length if step > 300 else None)
             if is_watched:
                 self._scrape()
-                for rule in LEDGER_RULES:
-                    found = self.prometheus.query(rule["expr"], self.start + self.seconds)
-                    self._send((rule["record"], labels, value) for labels, value in found)
+                for cluster in {self._clusters[name] for name in self.nodes}:
+                    self._run_rules(cluster)
+
+    def _run_rules(self, cluster):
+        for rule in self.rules:
+            query = re.sub(r"hw_gpu_bill[\w:]+", rf'\g<0>{{cluster="{cluster}"}}', rule["expr"])
+            found = self.prometheus.query(query, self.start + self.seconds)
+            self._send((rule["record"], labels | {"cluster": cluster}, value) for labels, value in found)
 
     def _scrape(self):
-        for node in self.nodes.values():
+        for node_name, node in self.nodes.items():
             for number, run in enumerate(node.runs):
                 samples = (sample(*each) for each in run.snapshot.values.items() if run.is_alive)
-                pod = {"pod": f"exporter-{number}"}
-                self._send((name, labels | pod, value) for name, labels, value in samples if "_bill_" in name)
+                target = {"pod": f"exporter-{number}", "cluster": self._clusters[node_name]}
+                self._send((name, labels | target, value) for name, labels, value in samples if "_bill_" in name)
 
     def _send(self, samples):
         """By remote write 1.0, in a Snappy block of one literal."""
@@ -73,9 +82,11 @@ class Months:
 
 
 @contextmanager
-def months(folder, start):
+def months(folder, start, days=10):
     with (
-        Prometheus(flags=["--web.enable-remote-write-receiver", "--storage.tsdb.retention.time=10d"]) as prometheus,
+        Prometheus(
+            flags=["--web.enable-remote-write-receiver", f"--storage.tsdb.retention.time={days}d"]
+        ) as prometheus,
         closing(http.client.HTTPConnection(prometheus.address, timeout=60)) as connection,
     ):
         made = Months(prometheus, connection, folder, start)

@@ -6,7 +6,9 @@ import time
 import pytest
 
 from dashboards.queries import queries
+from exporter.bills.rules import kept
 from exporter.months import month_at
+from exporter.workloads.bill_metrics import TOTALS
 from tests.real.monitoring.months import months, of_last_month
 from tests.real.monitoring.test_manual_queries import queries as manual_queries
 from tests.support.billed_node import Stay
@@ -106,3 +108,30 @@ def test_after_an_outage_longer_than_the_rules_outlast_the_bill_says_what_it_may
         "Nodes that left early in the month may be missing: the ledger's recording rules have run only since"
         f" {month.name}-07T12:00Z."
     ]
+
+
+def test_a_cluster_whose_prometheus_has_gone_is_still_billed_from_a_store_of_several(tmp_path):
+    month = month_at(time.time(), "UTC").previous
+    with months(tmp_path, month.start - 2 * DAY, days=90) as fleet:
+        for name in ("closed", "open"):
+            fleet.add(f"{name}-1", [Stay(name)], cluster=name)
+        fleet.run_for(4 * DAY, DAY)
+        fleet.nodes.pop("closed-1").kill_all()
+        run_until_now(fleet, 2 * DAY)
+        due = {"closed": 1.1 * 2 * DAY, "open": 1.1 * (month.end - month.start)}
+        status, found = bill(fleet, month)
+        assert (status, costs(found), list(found["silent"])) == (1, pytest.approx(due), ["closed/closed-1"])
+        status, found = bill(fleet, month, "--cluster=open")
+        assert (status, costs(found)) == (0, pytest.approx({"open": due["open"]}))
+
+
+def test_rules_that_begin_to_fail_leave_no_outdated_sum_in_the_bill(tmp_path):
+    month = month_at(time.time(), "UTC").previous
+    with months(tmp_path, month.start - 2 * DAY) as fleet:
+        fleet.add("only", [Stay("ml")])
+        fleet.run_for(4 * DAY, 2 * DAY)
+        costly = {kept(metric) for metric in TOTALS.values()}
+        fleet.rules = [rule for rule in fleet.rules if rule["record"] not in costly]
+        run_until_now(fleet, 2 * DAY)
+        status, found = bill(fleet, month)
+    assert (status, costs(found)) == (0, pytest.approx({"ml": 1.1 * (month.end - month.start)}))
