@@ -48,9 +48,7 @@ class Symptoms(NamedTuple):
     awaits_past: bool = False  # a record that may be its own is not yet placed
     past: SavedGpu | None = None  # what an earlier exporter knew, in the sample that first has that
     has_restarted_since: bool = False  # its kernel driver, since `past` was saved
-    acknowledged_at: float | None = (
-        None  # in the sample that learns of it: by an operator, or because it is another card
-    )
+    acknowledged_at: float | None = None  # by an operator or a change of card, in the sample that learns of it
     is_complete: bool = True  # else it is new to this exporter, and a source that may show a fault is still awaited
     why_unread: str = ""
 

@@ -18,18 +18,8 @@ from exporter.workloads import job_report
 
 _PREFIX = "hw.gpu.event."
 _FIELDS = (
-    "process",
-    "note",
-    "state",
-    "faults",
-    "why",
-    "action",
-    "holders",
-    "lines",
-    "readings",
-    "only_client",
-    "serial",
-    "uuid",
+    *("process", "note", "state", "faults", "why", "action", "holders", "lines", "readings"),
+    *("only_client", "serial", "uuid"),
 )
 
 
