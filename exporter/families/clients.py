@@ -1,6 +1,5 @@
 """What each container and job uses, from its DRM clients. `exporter.workloads` gives them names and series."""
 
-import math
 import time
 from itertools import islice
 from typing import NamedTuple
@@ -198,16 +197,19 @@ class Clients(Reader):
         self._known = {}
         placed = True
         gains = {}
+        new = set()
         for number, one in found.items():
             known = before.get(number)
             if known is None or known.processes.isdisjoint(one.processes):  # new, or its number is used again
                 # A client that was opened since the last sample did all its work in this one.
-                known = Known(one, from_zero=known is None and one.followed and scan_was_fresh)
+                if known is None and one.followed and scan_was_fresh:
+                    new.add(number)
+                known = Known(one, from_zero=number in new)
                 placed &= not (elapsed > 0 and any(known.busy.values()))
             gains[number] = known.gains(one.client, self._ticks_per_second)
             known.processes = one.processes
             self._known[number] = known
-        tally = _Tally(self._capacities(found, gains, elapsed))
+        tally = _Tally(self._capacities(found, gains, elapsed, new))
         for number, seconds in gains.items():
             known = self._known[number]
             tally.add(found[number], seconds)
@@ -221,14 +223,15 @@ class Clients(Reader):
                 self._known[number] = before[number]
         return tally, placed
 
-    def _capacities(self, found: dict[int, Found], gains: dict[int, EngineSeconds], elapsed: float) -> dict[str, int]:
+    def _capacities(
+        self, found: dict[int, Found], gains: dict[int, EngineSeconds], elapsed: float, new: set[int]
+    ) -> dict[str, int]:
         """How many engines of each class have to work for the GPU to be full."""
         engines = {name: engine for one in found.values() for name, engine in one.client.engines.items()}
         capacities = {name: engine.capacity for name, engine in engines.items()}
         for name, engine in engines.items():
             if fdinfo.TASKS[name] == "compute" and engine.clock is None:  # i915's
-                at_once = {number: seconds.get(name, 0.0) / (elapsed or math.inf) for number, seconds in gains.items()}
-                if self._mode.follow(at_once, found):
+                if self._mode.follow({number: each.get(name, 0.0) for number, each in gains.items()}, elapsed, new):
                     self._lumpy_until = 0.0  # what seemed a lump was the work of several engines
                 capacities[name] = self._mode.engines(engine.capacity)
         return capacities

@@ -74,6 +74,25 @@ def test_four_clients_on_an_engine_each_have_a_quarter(bench):
     assert [use.busy for use in uses.values()] == [{"compute": 1.25}] * 4
 
 
+@pytest.mark.parametrize("engines", [1, 2, 4])
+@pytest.mark.parametrize(("is_new", "lumps_to_tell"), [(True, 0), (False, 3)], ids=["a new job", "an older one"])
+def test_lumps_of_a_full_card_are_its_time_on_any_number_of_engines(bench, engines, is_new, lumps_to_tell):
+    if is_new:
+        bench.sample()
+    lumps = []
+    for step in range(1, 80):
+        bench.compute(10, 1, engines * 50 * (step // 10))
+        lumps += filter(None, bench.sample()["a"].busy.values())
+    assert lumps[lumps_to_tell:] == pytest.approx([50] * (7 - lumps_to_tell))
+
+
+def test_work_from_before_the_exporter_that_comes_in_one_lump_is_not_taken_for_more_engines(bench):
+    for seconds in (0, 0, 3600, 3600, 3610):
+        bench.compute(10, 1, seconds)
+        uses = bench.sample()
+    assert uses["a"].busy == {"compute": 10}
+
+
 def test_busy_time_that_comes_late_is_not_taken_for_more_engines(bench):
     total = 0
     for seconds in (0, 0, 0, 0, 19.9, 24.9, 25, 25, 39.9):

@@ -5,7 +5,7 @@ import contextlib
 import pytest
 
 from tests.real.driver.support import GIB, NOBODY, by, expect, growth, later, measuring, near, serve, status, value
-from tests.real.driver.test_workloads import BUSY, HOST_MEMORY, MEMORY, TENANT, USE, job
+from tests.real.driver.test_workloads import BUSY, HOST_MEMORY, MEMORY, TENANT, USE, compute, job
 from tests.real.driver.watch import Watch
 from tests.rig import running
 
@@ -59,7 +59,7 @@ def test_busy_time_that_comes_in_lumps_is_all_counted_and_never_reads_zero(profi
     lump_seconds = 2
     with running(profile) as rig:
         rig.set(0, {"fdinfo.lump_ms": 1000 * lump_seconds, "idle.gpu/s" if profile == "b60" else "idle.tile0/s": 0})
-        client = rig.client(0, busy={"ccs": 1}, memory=GIB, cgroup=job(7))
+        client = rig.client(0, busy=compute(profile, 1), memory=GIB, cgroup=job(7))
         with client, serve(rig, "--all-processes", capabilities=capabilities) as exporter:
             measuring(exporter)
             with Watch(exporter) as watch:
