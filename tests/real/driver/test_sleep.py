@@ -67,7 +67,8 @@ def test_no_engine_counter_is_opened_on_an_idle_card_and_it_reads_zero(profile):
             assert not re.search(r"perf_open card0 (busy|clock)", exporter.log)
             assert set(idle.values()) == {0}
             rig.set_idle(0, False)
-            series = exporter.until(lambda series: max(tasks(series).values(), default=0) == near(0.5))
+            # The sample that opens the counters has only `general`, from the time out of C6.
+            series = exporter.until(lambda s: len(tasks(s)) > 2 and max(tasks(s).values()) == near(0.5))
             assert rig.has_open_counters(0)
     assert tasks(series).keys() == idle.keys()
 
