@@ -24,7 +24,7 @@ spec:
   # It has no probe, because its readiness would become the whole pod's.
   initContainers:
     - name: sysman-exporter
-      image: YOUR_REGISTRY/sysman-exporter:0.2.0
+      image: YOUR_REGISTRY/sysman-exporter:0.3.0
       restartPolicy: Always
       args: [serve, --sidecar, --sidecar.container=main]
       env:

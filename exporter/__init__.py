@@ -1,3 +1,3 @@
 """Intel GPU metrics for Prometheus and OpenTelemetry."""
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"

@@ -2,8 +2,8 @@ apiVersion: v2
 name: sysman-exporter
 description: Intel GPU metrics for Prometheus and OpenTelemetry, labelled with device and pod
 type: application
-version: 0.2.0
-appVersion: 0.2.0
+version: 0.3.0
+appVersion: 0.3.0
 kubeVersion: ">=1.30.0-0"
 keywords: [intel, gpu, level-zero, prometheus, opentelemetry]
 annotations:
