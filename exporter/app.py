@@ -23,7 +23,7 @@ from exporter.evidence.line_context import SILENT_ON_KILLED_JOBS
 from exporter.evidence.log_watch import LogWatch
 from exporter.evidence.signs import SignBook
 from exporter.evidence.slurm_holders import JobSource
-from exporter.evidence.tenants import AllocationSource, SidecarTenants, Tenants
+from exporter.evidence.tenants import AllocationSource, ContainerNames, SidecarTenants, Tenants
 from exporter.evidence.uevent_watch import UeventWatch
 from exporter.families import FAMILIES
 from exporter.families.base import Node
@@ -36,6 +36,7 @@ from exporter.kernel.sysfs import Sysfs
 from exporter.kernel.uevents import Uevents, UeventSocket
 from exporter.kubernetes.api import KubernetesApi, has_credentials
 from exporter.kubernetes.kubelet import Kubelet
+from exporter.kubernetes.log_links import LogLinks
 from exporter.kubernetes.pods import Directory
 from exporter.model import NODE, Snapshot, SocketClients, Status, Workload
 from exporter.outputs.otlp.settings import OtlpSettings, otlp_settings
@@ -192,13 +193,16 @@ class Parts:
         if settings.sidecar:
             self.tenants: Tenants = SidecarTenants(own)
         else:
+            kubelet, directory, links = self._pod_sources()
             self.tenants = Tenants(
-                *self._pod_sources(),
+                kubelet,
+                directory,
                 settings.kubernetes_ignore_pods,
                 own,
                 settings.billing_team_label,
                 self._slurm_jobs(),
                 self.backend.guests(self.options),
+                links,
             )
 
     def _slurm_jobs(self) -> JobSource | None:
@@ -207,19 +211,25 @@ class Parts:
             return self.backend.made_up_jobs() or records.Records(records.STANDARD_DIRECTORY)
         return records.Records(directory) if directory else None
 
-    def _pod_sources(self) -> tuple[AllocationSource | None, Directory | None]:
+    def _pod_sources(self) -> tuple[AllocationSource | None, Directory | None, ContainerNames | None]:
+        """The kubelet, the pod watch, and the kubelet's links."""
         settings = self.settings
+        reads_links = bool(settings.kubelet_log_links) and self.options.all_processes
         if not settings.kubelet_socket and (made_up := self.backend.made_up_pods(settings.copied_labels)):
-            return made_up[0], made_up[1] if settings.simulates_watch else None
-        kubelet = None if settings.kubelet_socket == "" else Kubelet(settings.kubelet_socket, settings.interval)
+            allocations, pods = made_up
+            return allocations, pods if settings.simulates_watch else None, pods if reads_links else None
+        kubelet = links = None
+        if settings.kubelet_socket != "":
+            links = LogLinks(settings.kubelet_log_links) if reads_links else None
+            kubelet = Kubelet(settings.kubelet_socket, settings.interval, links)
         if not settings.kubernetes_watch_pods:
-            return kubelet, None
+            return kubelet, None, links
         from exporter.kubernetes.watch import PodWatcher
 
         watcher = PodWatcher(KubernetesApi(), settings.node_name, settings.copied_labels)
         self.services.append(watcher)
         self.uses_api_server = True
-        return kubelet, watcher
+        return kubelet, watcher, links
 
     def sampler(self, journal: Journal | None = None, kernel_log: LogWatch | None = None) -> NodeSampler:
         journal = journal or Journal()

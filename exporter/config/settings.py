@@ -199,7 +199,7 @@ class Settings:
         "kubernetes.ignore-pods", values.pod_patterns, "intel-xpumd/*",
         "namespace/name globs of pods that are no tenants.")
     kubernetes_watch_pods: bool = _setting(
-        "kubernetes.watch-pods", values.boolean, "false", "Watch this node's pods, for containers' names and owners.")
+        "kubernetes.watch-pods", values.boolean, "false", "Watch this node's pods, for their owners and labels.")
     kubernetes_pod_labels: tuple[str, ...] = _setting(
         "kubernetes.pod-labels", values.label_keys, "", "Pod labels to copy to hw.gpu.allocation. Needs the watch.")
     kubernetes_report_health: bool = _setting(
@@ -265,6 +265,9 @@ class Settings:
     slurm_directory: str | None = _setting(
         "slurm.directory", _path, None,
         f"Where Slurm's prolog says which job has which GPU; by default {STANDARD_DIRECTORY}. Empty turns it off.")
+    kubelet_log_links: str = _setting(
+        "kubelet.log-links", _path, "/var/log/containers",
+        "The folder of the kubelet's links to the containers' logs, which give their names. Empty turns it off.")
     # fmt: on
     scenario: dict[str, Any] | None = None  # no setting: the node that `simulate` names
     simulates_watch: bool = True  # no setting: a simulated node has its pod watch unless that is turned off
@@ -309,5 +312,6 @@ ASKING = (*ALWAYS, "web.listen-address", "web.config.file", "web.token-file")
 SAMPLING = (
     *OPENING,
     *("interval", "gpus", "families.enable", "families.disable", "node-name", "path.procfs", "all-processes"),
-    *("kubelet.socket", "kubernetes.ignore-pods", "kubernetes.watch-pods", "path.kmsg", "slurm.directory"),
+    *("kubelet.socket", "kubelet.log-links", "kubernetes.ignore-pods", "kubernetes.watch-pods"),
+    *("path.kmsg", "slurm.directory"),
 )

@@ -79,6 +79,7 @@ def _may_be_empty(declaration: Declaration) -> bool:
     return declaration.is_list or declaration.name in (
         "web.listen-address",
         "kubelet.socket",
+        "kubelet.log-links",
         "path.kmsg",
         "state.directory",
         "health.socket",

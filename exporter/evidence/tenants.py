@@ -31,6 +31,16 @@ class AllocationSource(Protocol):
     def allocations(self) -> list[Allocation]: ...
 
 
+class ContainerNames(Protocol):
+    """Whoever knows the names of the pods' containers: the pod watch, the kubelet's links, or the simulator."""
+
+    up: bool | None
+
+    def container(self, container_id: str) -> Workload | None: ...
+
+    def has_container(self, name: Workload) -> bool: ...
+
+
 def _monitors(allocations: Sequence[Allocation], cards: Sequence[Card], gone: Collection[str]) -> set[Workload]:
     """The kubelet does not tell an admin claim from a tenant's. A name alone would be too easy a way out of a bill."""
     claimed: dict[Workload, set[str]] = {}
@@ -64,6 +74,7 @@ class Tenants:
         team_label: str,
         slurm: JobSource | None = None,
         guests: Guests | None = None,
+        links: ContainerNames | None = None,
     ) -> None:
         """
         `own` is the exporter's pod, and in a sidecar the container that it speaks for.
@@ -73,6 +84,7 @@ class Tenants:
         self._team_label = team_label
         self.kubelet = kubelet
         self.directory = directory
+        self._names: list[ContainerNames] = [source for source in (links, directory) if source]
         self.slurm = SlurmHolders(slurm)
         self._guests = guests
         self._own_family = _family(own)
@@ -93,10 +105,21 @@ class Tenants:
         return not (is_ours or self._ignored.match(f"{workload.namespace}/{workload.pod}"))
 
     def named(self, owner: str) -> Workload | None:
-        """Of an owner of processes (see `cgroup`). None for a container that the pod watch has not told of."""
+        """Of an owner of processes (see `cgroup`). None for a container whose name is not known."""
         if (workload := cgroup.workload(owner)) is not None:
             return self.slurm.by_number(workload)
-        return self.directory.container(owner.removeprefix(cgroup.CONTAINER)) if self.directory else None
+        found = (source.container(each) for each in cgroup.container_ids(owner) for source in self._names)
+        return next(filter(None, found), None)
+
+    @property
+    def names_containers(self) -> bool:
+        return any(source.up is not False for source in self._names)
+
+    def knows_containers(self, holders: Collection[Workload]) -> bool:
+        """If not, a container without a name may be one of those holders."""
+        working = [source for source in self._names if source.up is not False]
+        pods = [holder for holder in holders if holder.pod]
+        return bool(working) and all(any(source.has_container(each) for source in working) for each in pods)
 
     def holders(self, cards: Sequence[Card], gone: Collection[str]) -> dict[str, Holders]:
         """By address, those that a GPU was given to."""

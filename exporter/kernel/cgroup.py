@@ -8,7 +8,7 @@ import re
 
 from exporter.model import Workload
 
-CONTAINER = "container:"  # it may be a pod's, and only Kubernetes knows its name
+CONTAINER = "container:"  # it may be a pod's, and only Kubernetes knows its name. See `container_ids`
 JOB = "job:"
 HOST_CONTAINER = "host-container:"  # then ID/NAME, of which either may be empty
 UNIT = "unit:"
@@ -42,7 +42,15 @@ def _job_or_container(path: str) -> str:
     for match in _ID.finditer(path):
         is_the_hosts = _OF_THE_HOST.search(above := path[: match.start()]) and not _POD.search(above)
         found.append((match.start(), f"{HOST_CONTAINER}{match[1]}/" if is_the_hosts else CONTAINER + match[1]))
-    return max(found)[1] if found else ""
+    owners = [owner for _, owner in sorted(found, reverse=True)]
+    if owners and owners[0].startswith(CONTAINER):
+        return CONTAINER + "/".join(each.removeprefix(CONTAINER) for each in owners if each.startswith(CONTAINER))
+    return owners[0] if owners else ""
+
+
+def container_ids(owner: str) -> list[str]:
+    """The innermost first. A container that a pod starts itself, as with Docker in Docker, is known only as that pod."""
+    return owner.removeprefix(CONTAINER).split("/")
 
 
 def _vm_or_service(path: str) -> str:

@@ -6,6 +6,7 @@ import threading
 import time
 
 from exporter.kubernetes import podresources
+from exporter.kubernetes.log_links import LogLinks
 from exporter.kubernetes.podresources import Allocation
 
 log = logging.getLogger(__name__)
@@ -21,8 +22,13 @@ _NOBODY: list[Allocation] = []
 class Kubelet:
     """The kubelet's latest word on who holds each GPU."""
 
-    def __init__(self, socket: str | None, interval: float) -> None:
-        """With no socket, the standard one is used from the moment that it exists."""
+    def __init__(self, socket: str | None, interval: float, links: LogLinks | None = None) -> None:
+        """
+        With no socket, the standard one is used from the moment that it exists.
+
+        `links` are refreshed with each call, so that a slow disk holds up no sample.
+        """
+        self._links = links
         self._socket = os.path.abspath(socket or STANDARD_SOCKET)
         self._optional = socket is None
         self._kept_seconds = KEPT_INTERVALS * interval
@@ -70,6 +76,8 @@ class Kubelet:
         client = grpc_client.Client(self._socket)
         while self._asked.wait():
             self._asked.clear()
+            if self._links:
+                self._links.refresh()
             started = time.monotonic()
             try:
                 self._accept(client.call(podresources.METHOD, _CALL_SECONDS))

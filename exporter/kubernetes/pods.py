@@ -60,6 +60,10 @@ class Directory:
     def container(self, container_id: str) -> Workload | None:
         return self._containers.get(container_id)
 
+    def has_container(self, name: Workload) -> bool:
+        pod = self.pod(name.namespace, name.pod)
+        return pod is not None and name.container in pod.containers.values()
+
     def put(self, key: tuple[str, str], pod: Pod | None) -> None:
         """Add, change or, with None, remove a pod."""
         old = self._pods.get(key)

@@ -5,12 +5,11 @@ from typing import NamedTuple
 
 from exporter.evidence.tenants import Tenants
 from exporter.families.base import Usage
-from exporter.kubernetes.pods import Directory
 from exporter.model import Workload
 from exporter.readings.gpu_readings import GpuReadings
 
 OTHER = Workload()
-_NAMING_SECONDS = 60.0  # a container that the pod watch has not named by then is none of Kubernetes's
+_NAMING_SECONDS = 60.0  # a container that has no name by then is none of Kubernetes's
 
 
 class Use(NamedTuple):
@@ -72,12 +71,6 @@ def _combine(reports: list[Usage]) -> dict[str, Use]:
     return uses
 
 
-def _knows(directory: Directory, holder: Workload) -> bool:
-    """If not, a container without a name may be that holder."""
-    pod = directory.pod(holder.namespace, holder.pod)
-    return not holder.pod or (pod is not None and holder.container in pod.containers.values())
-
-
 class Splitter:
     """Splits one GPU's use between workloads."""
 
@@ -112,7 +105,7 @@ class Splitter:
         known = last.timed and (last.complete or (bool(holders) and all(holder in uses for holder in holders)))
         # A holder with no client is idle, unless a container without a name could be it.
         for holder in holders if last.timed and last.complete else ():
-            if not holder.pod or (None not in weights and (len(holders) == 1 or self._tenants.directory)):
+            if not holder.pod or (None not in weights and (len(holders) == 1 or self._tenants.names_containers)):
                 uses.setdefault(holder, self._idle_use)
         weights = {**dict.fromkeys(holders, 0.0), **weights} if known and not lumpy else {}
         return Split(elapsed if last.timed else None, uses, weights, lumpy, last.timed and last.complete)
@@ -124,7 +117,7 @@ class Splitter:
         if self._tenants.sole_user:
             return dict.fromkeys(owners, self._tenants.sole_user)
         directory = self._tenants.directory
-        watched = bool(directory and directory.up is not False and all(_knows(directory, each) for each in holders))
+        knows_holders = self._tenants.knows_containers(holders)
         names: dict[str, Workload | None] = {}
         before = self._nameless_since
         self._nameless_since = {}
@@ -132,7 +125,7 @@ class Splitter:
             name = self._tenants.named(owner)
             if name is None:
                 is_absent = not directory or directory.look_for(owner)
-                if watched:
+                if knows_holders:
                     self._nameless_since[owner] = before.get(owner, now)
                     name = OTHER if is_absent and now - self._nameless_since[owner] > _NAMING_SECONDS else None
             elif name.pod and name not in holders and not self._tenants.is_tenant(name):
@@ -141,6 +134,6 @@ class Splitter:
                 names[owner] = name
         nameless = [owner for owner, name in names.items() if name is None]
         unseen = [holder for holder in holders if holder.pod and holder not in names.values()]
-        if not watched and len(holders) == len(nameless) == len(unseen) == 1:
+        if not knows_holders and len(holders) == len(nameless) == len(unseen) == 1:
             names[nameless[0]] = unseen[0]
         return names

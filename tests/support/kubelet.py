@@ -85,6 +85,14 @@ def _padded(reply, size):
     return b"".join(first.replace(b"filler-000000", b"filler-%06d" % index) for index in range(count)) + reply
 
 
+def link_log(folder, namespace, name, container_name, container_id, restarts=0):
+    """The link that a kubelet makes to a container's log, after kuberuntime's legacy.go and helpers.go."""
+    link = Path(folder, f"{name}_{namespace}_{container_name}-{container_id}"[:251] + ".log")
+    uid = "0f3c1b9e-7a52-4d7c-9c1e-5b0a6f1d2e34"
+    link.symlink_to(f"/var/log/pods/{namespace}_{name}_{uid}/{container_name}/{restarts}.log")
+    return link
+
+
 class Kubelet:
     """A context manager. Assign to these at any time:
 
@@ -93,13 +101,15 @@ class Kubelet:
     hanging       answer nothing until this is false again, or the caller gives up
     size          grow the reply to within 4 KiB below this many bytes, such as `16 << 20`
 
-    `calls` counts requests. The socket is in a folder of its own unless one is given.
+    `calls` counts requests. The socket is in a folder of its own unless one is given. `links` is for `link_log`.
     """
 
     def __init__(self, pods=RECORDED, socket=None):
         self.pods, self.rate_limited, self.hanging, self.size, self.calls = pods, False, False, 0, 0
         self._folder = tempfile.TemporaryDirectory(prefix="kubelet-")  # pytest's paths can be too long for a socket
         self.socket = Path(socket or Path(self._folder.name, "kubelet.sock"))
+        self.links = Path(self._folder.name, "containers")
+        self.links.mkdir()
         self._server = None
 
     def __enter__(self):

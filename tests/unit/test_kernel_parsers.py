@@ -20,6 +20,7 @@ PATHS = {
     f"0::/kubepods.slice/{SLICE}/docker-{ID}.scope": f"container:{ID}",
     f"0::/system.slice/containerd.service/{SLICE}:cri-containerd:{ID}": f"container:{ID}",
     f"0::/system.slice/docker-{OUTER}.scope/kubelet.slice/kubelet-{SLICE}/cri-containerd-{ID}.scope": f"container:{ID}",
+    f"0::/kubepods.slice/{SLICE}/cri-containerd-{OUTER}.scope/docker/{ID}": f"container:{ID}/{OUTER}",
     f"0::/../{ID}": f"container:{ID}",
     f"0::/../../{SLICE}/cri-containerd-{ID}.scope": f"container:{ID}",
     f"12:devices:/kubepods/pod{UID}/{ID}\n3:cpu,cpuacct:/kubepods/pod{UID}/{ID}\n0::/": f"container:{ID}",
@@ -103,4 +104,4 @@ def test_torn_fdinfo_gives_nothing_or_sane_numbers(text):
 @settings(max_examples=400)
 @given(torn(list(PATHS)))
 def test_a_torn_cgroup_names_only_what_is_in_it(text):
-    assert cgroup.owner(text).partition(":")[2].strip("/") in text.replace("\\x2d", "-")
+    assert all(part in text.replace("\\x2d", "-") for part in cgroup.owner(text).partition(":")[2].split("/"))

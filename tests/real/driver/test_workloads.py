@@ -52,16 +52,18 @@ def job(number):
 
 
 @contextlib.contextmanager
-def cluster(rig, profile, folder, holders, others=(), watch=True):
-    """The exporter on a node where the pods `holders` share card 0."""
+def cluster(rig, profile, folder, holders, others=(), names="links"):
+    """The exporter on a node where the pods `holders` share card 0. `names` come from the links or the watch."""
     held = [
         kubelet.pod("ml", pod, kubelet.container("main", f"card0-{slot}", resource=RESOURCES[profile]))
         for slot, pod in enumerate(holders)
     ]
     named = [apiserver.pod("ml", pod, {"main": container_id(pod)}) for pod in (*holders, *others)]
     with kubelet.Kubelet(held) as node, apiserver.ApiServer(folder, named) as api:
-        flags = [f"--kubelet.socket={node.socket}", "--all-processes", *(["--kubernetes.watch-pods"] if watch else [])]
-        with serve(rig, *flags, env=api.env) as exporter:
+        for pod in (*holders, *others) if names == "links" else ():
+            kubelet.link_log(node.links, "ml", pod, "main", container_id(pod))
+        flags = [f"--kubelet.socket={node.socket}", f"--kubelet.log-links={node.links}", "--all-processes"]
+        with serve(rig, *flags, f"--kubernetes.watch-pods={names == 'watch'}", env=api.env) as exporter:
             yield exporter
 
 
@@ -69,8 +71,11 @@ def utilizations(series, label="k8s_pod_name"):
     return by(series, USE, 0, label, hw_gpu_task="general")
 
 
-@pytest.mark.parametrize(("profile", "knob"), [("b60", "card"), ("flex170", "package"), ("max1550", "package")])
-def test_three_containers_share_one_gpu(profile, knob, tmp_path):
+@pytest.mark.parametrize(
+    ("profile", "knob", "names"),
+    [("b60", "card", "links"), ("flex170", "package", "watch"), ("max1550", "package", "links")],
+)
+def test_three_containers_share_one_gpu(profile, knob, names, tmp_path):
     shares = {"big": 0.6, "small": 0.2, "idle": 0}
     with running(profile, 2) as rig, contextlib.ExitStack() as clients:
         rig.set(0, {f"energy.{knob}/s": 100})
@@ -78,7 +83,7 @@ def test_three_containers_share_one_gpu(profile, knob, tmp_path):
             clients.enter_context(
                 rig.client(0, busy={"ccs": share}, memory=size * GIB, cgroup=cgroup(pod), user=TENANT)
             )
-        with cluster(rig, profile, tmp_path, list(shares)) as exporter:
+        with cluster(rig, profile, tmp_path, list(shares), names=names) as exporter:
             expect(exporter, utilizations, {pod: near(share) for pod, share in shares.items()})
             first = later(exporter, 1)
 
@@ -198,7 +203,7 @@ def test_users_without_an_allocation_are_not_dropped(tmp_path):
 
 
 def test_a_sole_holder_gets_its_figures_without_the_watch(tmp_path):
-    with running("b60") as rig, cluster(rig, "b60", tmp_path, ["alone"], watch=False) as exporter:
+    with running("b60") as rig, cluster(rig, "b60", tmp_path, ["alone"], names=None) as exporter:
         measuring(exporter)
         with rig.client(0, busy={"ccs": 0.7}, memory=GIB, cgroup=cgroup("alone")):
             series = expect(exporter, utilizations, {"alone": near(0.7)})
@@ -322,7 +327,7 @@ def test_a_docker_container_s_work_is_not_the_idle_holder_s(tmp_path):
     with (
         running("b60") as rig,
         rig.client(0, busy={"ccs": 0.6}, cgroup=docker),
-        cluster(rig, "b60", tmp_path, ["idle"], watch=False) as exporter,
+        cluster(rig, "b60", tmp_path, ["idle"], names=None) as exporter,
     ):
 
         def uses(series):
