@@ -25,12 +25,17 @@ COPY deploy/image /src/image
 RUN bash /src/image/fetch-driver.sh /src/image/driver.lock /driver \
     && rm /driver/usr/lib/x86_64-linux-gnu/libze_tracing_layer.* /driver/usr/lib/x86_64-linux-gnu/libze_validation_layer.*
 
-COPY requirements/runtime.txt /src/
-RUN python3 -m venv --without-pip /opt/sysman-exporter \
-    && pip --python /opt/sysman-exporter/bin/python install --no-cache-dir --only-binary :all: -r /src/runtime.txt
-COPY pyproject.toml README.md LICENSE /src/project/
-COPY exporter /src/project/exporter
-RUN pip --python /opt/sysman-exporter/bin/python install --no-cache-dir --no-deps /src/project
+# Each Python package is a wheel with a locked hash, the build backend too.
+COPY requirements/build.txt requirements/runtime.txt /src/
+RUN python3 -m venv --without-pip /opt/build \
+    && pip --python /opt/build/bin/python install --no-cache-dir --only-binary :all: --require-hashes -r /src/build.txt \
+    && python3 -m venv --without-pip /opt/sysman-exporter \
+    && pip --python /opt/sysman-exporter/bin/python install --no-cache-dir --only-binary :all: --require-hashes -r /src/runtime.txt
+WORKDIR /src/project
+COPY pyproject.toml README.md LICENSE ./
+COPY exporter exporter
+RUN /opt/build/bin/hatchling build --target wheel \
+    && pip --python /opt/sysman-exporter/bin/python install --no-cache-dir --no-index --no-deps dist/*.whl
 
 # hadolint ignore=DL3029
 FROM --platform=${PLATFORM} system
