@@ -19,5 +19,6 @@ pictures: install-real ## Draw the dashboards' pictures in docs/images again
 
 install-real: .venv/ready
 	$(AS_ROOT) tests/lab/install.sh
+	$(AS_ROOT) tests/lab/install-release-tools.sh
 	$(AS_ROOT) tests/preview/install.sh
 	$(AS_ROOT) $(BIN)/python -m tests.rig install
