@@ -1,12 +1,14 @@
-"""Installed outside the checkout, with only the dependencies that it declares, the command works."""
+"""Installed outside the checkout, with only the dependencies that it declares, both commands work."""
 
+import json
 import shutil
 import subprocess
 import sys
 
 import pytest
 
-from tests.support.exporter import ROOT, Series, environment
+from tests.support.checkout import committed_copy
+from tests.support.exporter import ROOT, Exporter, Series, environment
 
 UV = (sys.executable, "-m", "uv", "--quiet")
 
@@ -24,22 +26,26 @@ def wheel(source):
 
 
 def git_url(source):
-    call("git", "init", cwd=source)
-    call("git", "add", ".", cwd=source)
-    call("git", "-c", "user.name=test", "-c", "user.email=", "commit", "--no-gpg-sign", "-m", "All", cwd=source)
     return f"git+{source.as_uri()}"
 
 
 @pytest.mark.parametrize("package", [wheel, git_url])
-def test_once_prints_metrics(package, tmp_path):
-    source = tmp_path / "source"
-    shutil.copytree(ROOT / "exporter", source / "exporter")
-    for name in ("pyproject.toml", "README.md", "LICENSE", ".gitignore"):
-        shutil.copy(ROOT / name, source)
+def test_once_serve_and_the_kubectl_plugin_run(package, tmp_path):
+    source = committed_copy(tmp_path / "source")
     call(*UV, "venv", f"--python={sys.executable}", "venv", cwd=tmp_path)
-    locked = f"--constraint={ROOT}/requirements/runtime.txt"
-    call(*UV, "pip", "install", "--python=venv", locked, package(source), cwd=tmp_path)
+    locked = f"--constraint={ROOT}/requirements/runtime.txt", f"--build-constraint={ROOT}/requirements/build.txt"
+    call(*UV, "pip", "install", "--python=venv", *locked, package(source), cwd=tmp_path)
     shutil.rmtree(source)
-    series = Series(call(tmp_path / "venv/bin/sysman-exporter", "once", "--simulate", "max1550x4", cwd=tmp_path))
+    commands = tmp_path / "venv/bin"
+
+    series = Series(call(commands / "sysman-exporter", "once", "--simulate=max1550x4", cwd=tmp_path))
     assert series.sum("hw_gpu_up") == 4
     assert len(series.find("hw_power_watts")) == 4
+
+    # The shell drops the checkout's `python -m exporter`, and runs the installed command in its place.
+    installed = "sh", "-c", 'cd "$0" && shift 3 && exec env -u PYTHONPATH ./sysman-exporter "$@"', commands
+    with Exporter("--simulate=b60x2", "--node-name=far-away", prefix=installed) as exporter:
+        exporter.until(lambda series: series.sum("hw_gpu_up") == 2)
+        assert exporter.get("/")[0] == 200
+        answer = call(commands / "kubectl-sysman", "inventory", f"--url={exporter.url}", "--format=json", cwd=tmp_path)
+    assert [card["node"] for card in json.loads(answer)["cards"]] == ["far-away"] * 2
