@@ -66,7 +66,8 @@ def test_an_export_is_the_scrape_under_the_standard_variables(receiver):
         for point in request.points()
     ]
     at_first = [
-        (sorted(one.labels.items()), 0 if one.name.endswith("_total") else one.value) for one in scraped.samples
+        (sorted((one.labels | {"cluster": "prod"}).items()), 0 if one.name.endswith("_total") else one.value)
+        for one in scraped.samples
     ]
     assert sorted(sent) == sorted(at_first)
 

@@ -11,6 +11,7 @@ They need only `$LAB_DIR/bin`, not a running cluster:
 import json
 import os
 import re
+import signal
 import socket
 import subprocess
 import sys
@@ -171,6 +172,22 @@ class Prometheus(Database):
         super().__init__(prefix)
         self.flags = flags
         self.storage = self.directory / "data"
+        self._configure(targets, scrape_configs, rules, interval, speed, alertmanagers)
+
+    def reconfigure(self, scrape_configs: Sequence[Mapping[str, Any]], rules: Sequence[Path], interval: str) -> None:
+        """Have the running server scrape these, and load the files as they are."""
+        self._configure((), scrape_configs, rules, interval, None, ())
+        self.process.send_signal(signal.SIGHUP)
+
+    def _configure(
+        self,
+        targets: Sequence[int],
+        scrape_configs: Sequence[Mapping[str, Any]],
+        rules: Sequence[Path],
+        interval: str,
+        speed: int | None,
+        alertmanagers: Sequence[Server],
+    ) -> None:
         jobs = list(scrape_configs)
         if targets:
             addresses = [f"127.0.0.1:{port}" for port in targets]
@@ -311,6 +328,20 @@ class Collector(Server):
 
     def ready(self) -> bool:
         return "Everything is ready" in self.log
+
+
+class ConfiguredCollector(Collector):
+    """Runs on a file such as deploy/otel-collector.yaml, which takes its addresses from variables."""
+
+    def __init__(self, config: Path, forward_to: str) -> None:
+        super().__init__()
+        self._config = config
+        grpc = self.endpoints["grpc"].removeprefix("http://")
+        self._variables = f"GRPC_ADDRESS={grpc}", f"HTTP_ADDRESS={self.address}", f"METRICS_ENDPOINT={forward_to}"
+
+    def command(self) -> list[str | Path]:
+        no_fixed_port = "--set=service.telemetry.metrics.level=none"
+        return ["env", *self._variables, tool("otelcol"), "--config", self._config, no_fixed_port]
 
 
 def _hurried(rules: Sequence[Path], speed: int, directory: Path) -> list[Path]:

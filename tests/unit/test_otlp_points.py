@@ -51,6 +51,21 @@ def pushed(snapshots):
     return [point for point in receiver.points() if not point.ended]
 
 
+@pytest.mark.parametrize(
+    ("resource", "added"),
+    [
+        ("", {}),
+        ("k8s.cluster.name=", {}),
+        ("k8s.cluster.name=east", {"cluster": "east"}),
+        ("k8s.cluster.name=arn:aws:eks:1,cluster=east", {"cluster": "east"}),
+    ],
+)
+def test_each_point_names_the_resource_s_cluster(resource, added):
+    with Receiver("http/protobuf") as receiver:
+        assert send(receiver.env | {"OTEL_RESOURCE_ATTRIBUTES": resource}, {power("a"): 1.0, power("b"): math.nan})
+    assert [point.labels for point in receiver.points()] == [{"k8s.pod.name": pod} | added for pod in "ab"]
+
+
 def test_a_clock_that_steps_back_an_hour_gives_one_new_start_time():
     energy = Series(ENERGY, (), 9000.0)
     times = (9060, 5520, 5580, 5640, 9300)  # the last has caught up with the first start

@@ -6,7 +6,7 @@ flags, so end markers are set on the encoded request.
 """
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import cache
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -28,6 +28,7 @@ _OWN_POD = (
     *("k8s.pod.", "k8s.namespace.", "k8s.container.", "container."),
     *("k8s.daemonset.", "k8s.deployment.", "k8s.replicaset.", "k8s.statefulset.", "k8s.job."),
 )
+_CLUSTER = "cluster"  # the label by which the rules, the dashboards and `bill` tell clusters apart
 _name = cache(otlp_name)
 
 
@@ -39,12 +40,17 @@ def _flag_endings(request: Any) -> Any:
     return request
 
 
-def _batches(points: dict[Series, float]) -> Iterator[list[Series]]:
+def _size(attributes: Iterable[tuple[str, str]]) -> int:
+    return sum(len(key) + len(value.encode()) + 12 for key, value in attributes)
+
+
+def _batches(points: dict[Series, float], common: dict[str, str]) -> Iterator[list[Series]]:
     batch: list[Series] = []
     size = 0
+    least = 40 + _size(common.items())
     for series in points:
         batch.append(series)
-        size += 40 + sum(len(key) + len(value.encode()) + 12 for key, value in series.labels)
+        size += least + _size(series.labels)
         if size > REQUEST_BYTES:
             yield batch
             batch = []
@@ -59,11 +65,18 @@ def sdk_resource(resource: dict[str, str]) -> Resource:
     return Resource({key: value for key, value in attributes.items() if not key.startswith(_OWN_POD)})
 
 
+def _cluster_of(resource: Resource) -> dict[str, str]:
+    """The attribute for each point, since most ways into Prometheus make no label of a resource's attributes."""
+    name = resource.attributes.get(_CLUSTER) or resource.attributes.get("k8s.cluster.name")
+    return {_CLUSTER: str(name)} if name else {}
+
+
 class MetricSender:
     """Turns series into OTLP requests, and sends them."""
 
     def __init__(self, settings: OtlpSettings, resource: dict[str, str]) -> None:
         self._resource = sdk_resource(resource)
+        self._cluster = _cluster_of(self._resource)
         self._scope = InstrumentationScope("sysman-exporter", __version__)
         self._exporter, self.delivery = make_exporter(settings, _flag_endings)
         self._moved_starts: WeakKeyDictionary[Series, float] = WeakKeyDictionary()
@@ -75,7 +88,7 @@ class MetricSender:
         A request that is refused for what it holds does not keep back the others.
         """
         is_whole = True
-        for batch in _batches(points):
+        for batch in _batches(points, self._cluster):
             if not self._send_batch(batch, points, time):
                 is_whole = False
                 if self.delivery.answer.can_retry:
@@ -99,7 +112,7 @@ class MetricSender:
             summed = metric.kind is not Kind.GAUGE
             points = [
                 sdk.NumberDataPoint(
-                    {_name(key): text for key, text in one.labels},
+                    {_name(key): text for key, text in one.labels} | self._cluster,
                     self._start(one, time) if summed else 0,
                     now,
                     float(values[one]),

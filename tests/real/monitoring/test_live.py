@@ -30,7 +30,7 @@ def lab(tmp_path_factory):
     directory = tmp_path_factory.mktemp("live")
     with ExitStack() as stack:
         victoria = stack.enter_context(VictoriaMetrics())
-        env = pushing_to(victoria.otlp_endpoint, cluster="east")
+        env = pushing_to(victoria.otlp_endpoint, **{"k8s.cluster.name": "east"})
         lonely = {"node": "b60", "pods": []}, directory, f"--kubelet.socket={directory}/absent.sock"
         exporters = simulating(TROUBLED, directory, *PRICES, env=env), simulating(*lonely, node="node-2", env=env)
         ports = [stack.enter_context(exporter).port for exporter in exporters]
