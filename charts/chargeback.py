@@ -3,7 +3,7 @@
 import textwrap
 from collections.abc import Iterator
 
-from charts import ledger_rules
+from charts import holder_lookups, ledger_rules
 from charts.rule_text import FOLDER, GPU, OURS, call, rule
 
 FILE = FOLDER / "gpu.rules.yaml"
@@ -79,7 +79,7 @@ def _unallocated() -> Iterator[str]:
 
 
 def generated() -> str:
-    head = FILE.read_text().partition(_MARKER)[0]
+    head = holder_lookups.filled(FILE.read_text().partition(_MARKER)[0])
     group = """\
   - name: sysman-exporter.chargeback
     interval: 1m

@@ -1,9 +1,22 @@
 """The rules that keep each ledger's last totals in Prometheus, whatever becomes of its node and its old samples."""
 
+import textwrap
 from collections.abc import Iterator
 
 from charts.rule_text import call, rule
-from exporter.bills.rules import INTERVAL, LONGEST_OUTAGE, MONTHS, PAYER, RECENT, SHEET, SINCE, UNTIL, kept, summed
+from exporter.bills.rules import (
+    INTERVAL,
+    LONGEST_OUTAGE,
+    MONTHS,
+    PAYER,
+    RECENT,
+    SHEET,
+    SHEET_IN_ANY_CLUSTER,
+    SINCE,
+    UNTIL,
+    kept,
+    summed,
+)
 from exporter.model import Metric
 from exporter.workloads.bill_metrics import END, MISSED, START, TOTALS, ZONE
 
@@ -18,16 +31,21 @@ def _last(metric: Metric, *labels: str) -> str:
 
 
 def _rules() -> Iterator[str]:
-    comment = "Which part of each month each ledger covers, for 13 months."
-    yield rule(kept(END), f"{_last(END, ZONE)}\n> time() - {_SUM_DAYS} * {_DAY}", comment)
+    comment = (
+        "Which part of each month each ledger covers, for 13 months.\n"
+        "If its cluster is given a name, or another, `topk` keeps the ledger under one name only."
+    )
+    newest = f"topk by ({', '.join(SHEET_IN_ANY_CLUSTER)}) (1,\n{textwrap.indent(_last(END, ZONE), '  ')}\n)"
+    yield rule(kept(END), f"{newest}\n> time() - {_SUM_DAYS} * {_DAY}", comment)
+    if_kept = f"and on (cluster, ledger, period) {kept(END)}"
     for metric in (START, MISSED):
-        yield rule(kept(metric), f"{_last(metric)}\nand on (cluster, ledger, period) {kept(END)}")
+        yield rule(kept(metric), f"{_last(metric)}\n{if_kept}")
     yield rule(MONTHS, f"min by (cluster, period) ({kept(START)})")
     is_recent = f"{MONTHS} > time() - {_LEDGER_DAYS} * {_DAY}"
     by = ", ".join(("cluster", "period", *PAYER))
     comment = "Each ledger's totals are kept for two months, and their sums for 13."
     for metric in TOTALS.values():
-        yield rule(kept(metric), f"{_last(metric, *PAYER)}\nand on (cluster, period) {is_recent}", comment)
+        yield rule(kept(metric), f"{_last(metric, *PAYER)}\nand on (cluster, period) {is_recent}\n{if_kept}", comment)
         earlier = f"max by ({by}) (last_over_time({summed(metric)}[{LONGEST_OUTAGE}]))"
         # If the rule before this one fails, a recent month gets no sum rather than an outdated one.
         of_old = f"{earlier}\nunless on (cluster, period) {is_recent}"

@@ -66,8 +66,12 @@ class _Queries:
             windows.append(f"{own}[{self._before_kept}s] @ {self.kept_since:.0f}")
         return f"max by ({', '.join((*rules.SHEET, *labels))}) ({_first_of(windows)})"
 
-    def total(self, metric: Metric, by: Sequence[str]) -> str:
-        return f"sum by ({', '.join(by)}) ({self.last(metric, *rules.PAYER)})"
+    def total(self, metric: Metric, by: Sequence[str], *, is_renamed: bool) -> str:
+        """A ledger counts once, though it may be there under its cluster's old name and under the new one."""
+        totals = self.last(metric, *rules.PAYER)
+        if is_renamed:
+            totals = f"topk by ({', '.join((*rules.SHEET_IN_ANY_CLUSTER, *rules.PAYER))}) (1, {totals})"
+        return f"sum by ({', '.join(by)}) ({totals})"
 
     def summed(self, metric: Metric) -> str:
         """The rules' own sum, which is quick, and outlasts the single ledgers."""
@@ -82,13 +86,23 @@ def _node(labels: Mapping[str, str]) -> str:
     return "/".join(filter(None, (labels.get("cluster"), labels.get(rules.NODE_LABEL))))
 
 
+def _ledger(labels: Mapping[str, str]) -> tuple[str, ...]:
+    return tuple(labels.get(name, "") for name in rules.SHEET_IN_ANY_CLUSTER)
+
+
+def _is_renamed(ends: Sequence[Point]) -> bool:
+    """Whether any ledger is there under two names of its cluster."""
+    named = {(_ledger(labels), labels.get("cluster")) for labels, _ in ends}
+    return len(named) > len({ledger for ledger, _ in named})
+
+
 def _spans(starts: Sequence[Point], ends: Sequence[Point], misses: Sequence[Point]) -> list[Span]:
-    def by_ledger(points: Sequence[Point]) -> dict[tuple[str, str], Point]:
-        return {(_node(point[0]), point[0].get("ledger", "")): point for point in sorted(points, key=lambda p: p[1])}
+    def by_ledger(points: Sequence[Point]) -> dict[tuple[str, ...], Point]:
+        return {_ledger(point[0]): point for point in sorted(points, key=lambda point: point[1])}
 
     start, missed = by_ledger(starts), by_ledger(misses)
     return [
-        Span(key[0], labels.get(ZONE, "UTC"), start[key][1], end, missed[key][1])
+        Span(_node(labels), labels.get(ZONE, "UTC"), start[key][1], end, missed[key][1])
         for key, (labels, end) in by_ledger(ends).items()
         if key in start and key in missed
     ]
@@ -109,10 +123,11 @@ def of_fleet(ask: Ask, month: Month, cluster: str, now: float, *, by_node: bool)
     by = (*rules.PAYER, *(("cluster", rules.NODE_LABEL) * by_node))
     totals = [TOTALS[field] for field in Amounts._fields]
     with ThreadPoolExecutor(_QUERIES_AT_ONCE) as pool:
-        coverage = pool.map(ask, (queries.last(START), queries.last(END, ZONE), queries.last(MISSED)))
-        needs_ledgers = by_node or not queries.rules_have_all
-        rows = _rows(pool.map(ask, (queries.total(metric, by) for metric in totals))) if needs_ledgers else []
-        spans = _spans(*coverage)
+        starts, ends, misses = pool.map(ask, (queries.last(START), queries.last(END, ZONE), queries.last(MISSED)))
+        spans, is_renamed = _spans(starts, ends, misses), _is_renamed(ends)
+        rows = []
+        if by_node or is_renamed or not queries.rules_have_all:
+            rows = _rows(pool.map(ask, (queries.total(metric, by, is_renamed=is_renamed) for metric in totals)))
         if spans and not rows:
             rows = _rows(pool.map(ask, map(queries.summed, totals)))
             if rows and by_node:

@@ -9,7 +9,8 @@ LONGEST_OUTAGE = "3d"  # of Prometheus, that the rules' own series outlast
 
 NODE_LABEL = prometheus_name(NODE)
 PAYER = tuple(map(prometheus_name, bill_metrics.PAYER_LABELS))
-SHEET = ("cluster", NODE_LABEL, *bill_metrics.SHEET_LABELS)
+SHEET_IN_ANY_CLUSTER = (NODE_LABEL, *bill_metrics.SHEET_LABELS)  # a ledger's name is random
+SHEET = ("cluster", *SHEET_IN_ANY_CLUSTER)
 
 MONTHS = f"period:{bill_metrics.START.prometheus}:min"  # by which the dashboard finds this month and the last
 SINCE = "fleet:hw_gpu_bill_rules:since"  # when they have run without a longer outage

@@ -5,7 +5,7 @@ import re
 import pytest
 import yaml
 
-from charts import chargeback
+from charts import chargeback, holder_lookups
 from charts.other_names import dcgm, xpum
 from tests.support.exporter import ROOT
 
@@ -65,6 +65,12 @@ def test_alertmanager_s_file_takes_every_alert_and_names_no_other():
         prefix, choices = re.fullmatch(r"(?:(\w+)\()?(.*?)\)?", pattern).groups("")
         for choice in choices.split("|"):
             assert any(re.fullmatch(prefix + choice, name) for name in ALERTS), choice
+
+
+def test_each_look_up_of_holders_is_the_generated_one():
+    asked = re.sub(r"(?s)(Held [\w ]*by\n +).*?no known workload\{\{ end \}\}", r"\1HOLDERS", TEXT)
+    assert "no known workload" not in asked
+    assert holder_lookups.filled(asked) == TEXT
 
 
 def recorded(module, prefix):

@@ -7,7 +7,8 @@ route:
     - matchers: ['alertname =~ "IntelGPU.+|SysmanExporter.+"']
       receiver: gpu-ticket
       # A group is an incident. A GPU's first alert opens it, and a later one updates it.
-      group_by: [cluster, k8s_node_name, pci_bdf, namespace]
+      # Under Prometheus Operator's enforcedNamespaceLabel, only k8s_namespace_name is the workload's namespace.
+      group_by: [cluster, k8s_node_name, pci_bdf, namespace, k8s_namespace_name]
       group_wait: 30s
       group_interval: 1m
       repeat_interval: 12h
@@ -22,13 +23,13 @@ route:
           group_by: [alertname, cluster, k8s_node_name]
         # One pod may hang all its GPUs. The wait lets the page arrive if the hang ends in a wedge.
         - matchers: ['alertname = "IntelGPUWorkloadHangs"']
-          group_by: [alertname, cluster, namespace, k8s_pod_name, hw_gpu_workload]
+          group_by: [alertname, cluster, namespace, k8s_namespace_name, k8s_pod_name, hw_gpu_workload]
           group_wait: 3m
         # These come by the hundred: a collector is away, a driver is rolled out, a team goes home.
         - matchers: ['alertname =~ "SysmanExporter.+"']
           group_by: [alertname, cluster]
         - matchers: ['severity = "info"']
-          group_by: [alertname, cluster, namespace]
+          group_by: [alertname, cluster, namespace, k8s_namespace_name]
           group_wait: 5m
           group_interval: 5m
 

@@ -6,7 +6,10 @@
 #   routes. Those of a hang and of idleness also keep the pod, or hw_gpu_workload, which names any other workload.
 # - `max` comes before `sum`, so a series that arrives twice (two scrape jobs, or a scrape and OTLP) counts once.
 # - hw_id=~".+:.+" selects this exporter: its hw_id is a PCI address, while XPU Manager's is a UUID.
+# - Prometheus Operator's enforcedNamespaceLabel adds a label to each recorded series. So an operator that has a recorded
+#   series on one side and an aggregation on the other says with `on` which labels it compares.
 # - `keep_firing_for` carries an alert over a restart of the exporter. A page also outlasts an exporter that stays away.
+# - charts/holder_lookups.py writes the look-up after each "Held by". Change it there, and run `make docs`.
 # - The chart replaces a number that is marked as a threshold, and completes the two links, by the values that you set.
 groups:
   # The exporter has weighed the evidence, so a page does not wait. Its value is the time at which its fault was last
@@ -33,7 +36,7 @@ groups:
             or timestamp(gpu:hw_gpu_up:down_without_verdict)
               and (gpu:hw_gpu_fault:open or gpu:hw_gpu_up:down_without_verdict offset 2m)
           )
-          or gpu:hw_gpu_fault:open > time() - 7 * 86400
+          or on (cluster, k8s_node_name, pci_bdf, hw_gpu_fault_reason) gpu:hw_gpu_fault:open > time() - 7 * 86400
             and on (cluster, k8s_node_name, pci_bdf) (
               hw_status{hw_id=~".+:.+", hw_state="unknown"} == 1
                 unless on (cluster, k8s_node_name, pci_bdf) hw_gpu_acknowledged{hw_id=~".+:.+"}
@@ -42,7 +45,7 @@ groups:
                 unless on (cluster, k8s_node_name) sysman_exporter_source_up{source="state"} == 1
             )
             unless on (cluster, k8s_node_name) node:kube_node_info:left15m
-          or 0 * gpu:hw_gpu_fault:open
+          or on (cluster, k8s_node_name, pci_bdf, hw_gpu_fault_reason) 0 * gpu:hw_gpu_fault:open
 
       - alert: IntelGPUDown
         expr: |-
@@ -277,8 +280,10 @@ groups:
             workload:hw_gpu_workload_hangs:new5m * on (cluster, k8s_namespace_name, k8s_pod_name) group_left (owner)
             topk by (cluster, k8s_namespace_name, k8s_pod_name) (1, last_over_time(workload:hw_gpu_allocation:owner[10m]))
           )
-          or workload:hw_gpu_workload_hangs:new5m
+          or group by (cluster, k8s_node_name, pci_bdf, k8s_namespace_name, k8s_pod_name, slurm_job_id, hw_gpu_workload) (
+            workload:hw_gpu_workload_hangs:new5m
             unless on (cluster, k8s_namespace_name, k8s_pod_name) last_over_time(workload:hw_gpu_allocation:owner[10m])
+          )
       - alert: IntelGPUHangsUnderSeveralWorkloads
         expr: |-
           count by (cluster, k8s_node_name, pci_bdf) (last_over_time(owner:hw_gpu_workload_hangs:new5m[6h]))
@@ -834,7 +839,7 @@ groups:
         expr: |-
           count by (cluster) (
             group by (cluster, k8s_node_name, pci_bdf) (hw_gpu_allocation{hw_id=~".+:.+"})
-          ) or 0 * cluster:hw_gpus:count
+          ) or on (cluster) 0 * cluster:hw_gpus:count
       - record: cluster:hw_gpus_free:count
         expr: |-
           count by (cluster) (
@@ -842,7 +847,7 @@ groups:
             unless on (cluster, k8s_node_name, pci_bdf) hw_gpu_allocation{hw_id=~".+:.+"}
             unless on (cluster, k8s_node_name, pci_bdf)
               hw_gpu_workload_utilization_ratio{hw_id=~".+:.+", hw_gpu_workload!~"|other"} > 0
-          ) or 0 * cluster:hw_gpus:count
+          ) or on (cluster) 0 * cluster:hw_gpus:count
       - record: cluster:hw_gpus_idle:count
         expr: |-
           count by (cluster) (
@@ -953,7 +958,7 @@ groups:
               (
                 max by (cluster, k8s_node_name, pci_bdf) (
                   rate(hw_gpu_kernel_events_total{hw_id=~".+:.+", hw_gpu_event="hang"}[5m]) > 0
-                ) and gpu:hw_gpu_busy_time_seconds:rate5m
+                ) and on (cluster, k8s_node_name, pci_bdf) gpu:hw_gpu_busy_time_seconds:rate5m
               )
               * on (cluster, k8s_node_name, pci_bdf) group_left (model) gpu:hw_gpu_info:model
             )
@@ -1433,11 +1438,14 @@ groups:
     rules:
       # Each of these reads its own last sample, so it outlasts Prometheus's retention. docs/bills.md says how.
       # Which part of each month each ledger covers, for 13 months.
+      # If its cluster is given a name, or another, `topk` keeps the ledger under one name only.
       - record: ledger:hw_gpu_bill_end_timestamp_seconds:kept
         expr: |-
-          max by (cluster, k8s_node_name, period, ledger, time_zone) (
-            last_over_time(hw_gpu_bill_end_timestamp_seconds[15m])
-            or last_over_time(ledger:hw_gpu_bill_end_timestamp_seconds:kept[3d])
+          topk by (k8s_node_name, period, ledger) (1,
+            max by (cluster, k8s_node_name, period, ledger, time_zone) (
+              last_over_time(hw_gpu_bill_end_timestamp_seconds[15m])
+              or last_over_time(ledger:hw_gpu_bill_end_timestamp_seconds:kept[3d])
+            )
           )
           > time() - 397 * 86400
       - record: ledger:hw_gpu_bill_start_timestamp_seconds:kept
@@ -1465,6 +1473,7 @@ groups:
             or last_over_time(ledger:hw_gpu_bill_allocation_time_seconds:kept[3d])
           )
           and on (cluster, period) period:hw_gpu_bill_start_timestamp_seconds:min > time() - 63 * 86400
+          and on (cluster, ledger, period) ledger:hw_gpu_bill_end_timestamp_seconds:kept
       - record: period:hw_gpu_bill_allocation_time_seconds:sum
         expr: |-
           (
@@ -1480,6 +1489,7 @@ groups:
             or last_over_time(ledger:hw_gpu_bill_busy_time_seconds:kept[3d])
           )
           and on (cluster, period) period:hw_gpu_bill_start_timestamp_seconds:min > time() - 63 * 86400
+          and on (cluster, ledger, period) ledger:hw_gpu_bill_end_timestamp_seconds:kept
       - record: period:hw_gpu_bill_busy_time_seconds:sum
         expr: |-
           (
@@ -1495,6 +1505,7 @@ groups:
             or last_over_time(ledger:hw_gpu_bill_idle_time_seconds:kept[3d])
           )
           and on (cluster, period) period:hw_gpu_bill_start_timestamp_seconds:min > time() - 63 * 86400
+          and on (cluster, ledger, period) ledger:hw_gpu_bill_end_timestamp_seconds:kept
       - record: period:hw_gpu_bill_idle_time_seconds:sum
         expr: |-
           (
@@ -1510,6 +1521,7 @@ groups:
             or last_over_time(ledger:hw_gpu_bill_failed_time_seconds:kept[3d])
           )
           and on (cluster, period) period:hw_gpu_bill_start_timestamp_seconds:min > time() - 63 * 86400
+          and on (cluster, ledger, period) ledger:hw_gpu_bill_end_timestamp_seconds:kept
       - record: period:hw_gpu_bill_failed_time_seconds:sum
         expr: |-
           (
@@ -1525,6 +1537,7 @@ groups:
             or last_over_time(ledger:hw_gpu_bill_energy_joules:kept[3d])
           )
           and on (cluster, period) period:hw_gpu_bill_start_timestamp_seconds:min > time() - 63 * 86400
+          and on (cluster, ledger, period) ledger:hw_gpu_bill_end_timestamp_seconds:kept
       - record: period:hw_gpu_bill_energy_joules:sum
         expr: |-
           (
@@ -1540,6 +1553,7 @@ groups:
             or last_over_time(ledger:hw_gpu_bill_cost:kept[3d])
           )
           and on (cluster, period) period:hw_gpu_bill_start_timestamp_seconds:min > time() - 63 * 86400
+          and on (cluster, ledger, period) ledger:hw_gpu_bill_end_timestamp_seconds:kept
       - record: period:hw_gpu_bill_cost:sum
         expr: |-
           (
@@ -1555,6 +1569,7 @@ groups:
             or last_over_time(ledger:hw_gpu_bill_idle_cost:kept[3d])
           )
           and on (cluster, period) period:hw_gpu_bill_start_timestamp_seconds:min > time() - 63 * 86400
+          and on (cluster, ledger, period) ledger:hw_gpu_bill_end_timestamp_seconds:kept
       - record: period:hw_gpu_bill_idle_cost:sum
         expr: |-
           (

@@ -125,6 +125,23 @@ def test_a_cluster_whose_prometheus_has_gone_is_still_billed_from_a_store_of_sev
         assert (status, costs(found)) == (0, pytest.approx({"open": due["open"]}))
 
 
+@pytest.mark.parametrize("has_rules_in_each_cluster", [False, True])
+def test_a_cluster_that_is_given_a_name_is_billed_once(has_rules_in_each_cluster, tmp_path):
+    month = month_at(time.time(), "UTC").previous
+    with months(tmp_path, month.start - 2 * DAY, days=90) as fleet:
+        fleet.has_rules_in_each_cluster = has_rules_in_each_cluster
+        fleet.add("only", [Stay("ml")])
+        fleet.run_for(12 * DAY, 2 * DAY)
+        fleet.clusters["only"] = "east"
+        run_until_now(fleet, 2 * DAY)
+        due = pytest.approx(1.1 * (month.end - month.start))
+        found = bill(fleet, month)[1]
+        assert (costs(found), found["nodes"], found["silent"]) == ({"ml": due}, 1, {})
+        assert costs(bill(fleet, month, "--by=node")[1], "node") == {"east/only": due}
+        (query,) = manual_queries("bills.md")
+        assert fleet.prometheus.value(query.replace("2026-11", month.name)) == due
+
+
 def test_rules_that_begin_to_fail_leave_no_outdated_sum_in_the_bill(tmp_path):
     month = month_at(time.time(), "UTC").previous
     with months(tmp_path, month.start - 2 * DAY) as fleet:

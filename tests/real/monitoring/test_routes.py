@@ -123,6 +123,7 @@ def test_an_alert_has_one_receiver(sent, receiver, fire):
         (alert("SysmanExporterGone", **OF_THE_NODE), {"k8s_node_name": "node-2"}, 1),
         (alert("HeldButIdle", "info", namespace="ml"), {"k8s_node_name": "node-2"}, 1),
         (alert("HeldButIdle", "info", namespace="ml"), {"namespace": "search"}, 2),
+        (alert("HeldButIdle", "info", namespace="enforced", k8s_namespace_name="ml"), {"k8s_namespace_name": "ci"}, 2),
     ],
     ids=names,
 )
