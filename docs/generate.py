@@ -10,7 +10,7 @@ from exporter.model import Kind, Metric, prometheus_name
 
 DOCS = Path(__file__).parent
 _TITLES = {
-    "troubles": "[Troubles](fleet.md#troubles): all that is wrong with a GPU or its node",
+    "troubles": "[Troubles](troubleshooting.md#troubles): all that is wrong with a GPU or its node",
     "kmsg": "The kernel's log",
     "workloads": "Workloads and namespaces",
     "bill": "The ledger",

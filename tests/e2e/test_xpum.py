@@ -108,7 +108,7 @@ def test_an_index_gives_its_series_and_little_else(index):
     assert {sample.labels["family"] for sample in series.find("sysman_exporter_family_status")} == chosen
     assert len(chosen - ALWAYS) <= 1 + (index == 39)
     if isinstance(INDEXES[index], str):
-        manual = (ROOT / "docs/migrating.md").read_text()
+        manual = (ROOT / "docs/name-tables.md").read_text()
         assert re.search(rf"\| (\d+-)?{index}\b.*None: {INDEXES[index]}", manual)
     else:
         name, labels = INDEXES[index]

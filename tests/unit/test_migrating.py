@@ -1,4 +1,4 @@
-"""docs/migrating.md names what the exporter has, and leaves out nothing that the others have."""
+"""docs/name-tables.md names what the exporter has, and leaves out nothing that the others have."""
 
 import re
 from fnmatch import fnmatchcase
@@ -11,7 +11,7 @@ from exporter.geopm.signals import ALIASES, SIGNALS
 from exporter.model import ADDRESS, CONTAINER, NAMESPACE, NODE, POD, TILE, prometheus_name
 from tests.support.exporter import ROOT
 
-TEXT = (ROOT / "docs/migrating.md").read_text()
+TEXT = (ROOT / "docs/name-tables.md").read_text()
 LABELS = {metric.prometheus: {*map(prometheus_name, metric.labels)} for metric in METRICS.values()}
 COMMON_LABELS = {*map(prometheus_name, (ADDRESS, CONTAINER, NAMESPACE, NODE, POD, TILE, "hw.id"))}
 

@@ -80,7 +80,7 @@ def recorded(module, prefix):
 def test_the_manual_lists_exactly_the_other_exporters_names():
     page = (ROOT / "docs/other-names.md").read_text()
     assert recorded(dcgm, "DCGM_") == set(re.findall(r"DCGM_FI_\w+", page))
-    theirs = set(re.findall(r"^\| `(xpum_\w+)", (ROOT / "docs/migrating.md").read_text(), re.MULTILINE))
+    theirs = set(re.findall(r"^\| `(xpum_\w+)", (ROOT / "docs/name-tables.md").read_text(), re.MULTILINE))
     assert theirs - recorded(xpum, "xpum_") == {
         "xpum_xelink_throughput",
         "xpum_topology_link",

@@ -47,7 +47,16 @@ def test_they_give_what_the_scenario_uses(tmp_path):
             paid = prometheus.query(costs.replace("2026-11", json.loads(done.stdout)["month"]))
             payers = {name for point in paid if point.value for name in point.labels.values()}
             assert payers == {"serving", "search", "physics"}
-            [scaling] = queries("workloads.md")
+            [states] = queries("health.md")
+            assert {point.labels["hw_state"]: point.value for point in prometheus.query(states) if point.value} == {
+                "ok": 2
+            }
+            holders, by_namespace, scaling = queries("usage.md")
+            assert {point.labels.get("k8s_pod_name") for point in prometheus.query(holders)} >= {"chat-1", "embed-1"}
+            kept_busy = prometheus.query(by_namespace.replace("[2m]", "[10s]"))
+            assert {point.labels["k8s_namespace_name"]: point.value for point in kept_busy} == pytest.approx(
+                {"serving": busy, "search": 0.1}, rel=0.05
+            )
             assert prometheus.value(scaling.replace("[2m]", "[10s]")) == pytest.approx(busy, rel=0.05)
             for slurm in ('owner:{}{{owner="Slurm/42"}}', 'model:{}{{k8s_namespace_name=""}}'):
                 query = slurm.format("hw_gpu_allocation_time_seconds:rate5m")
