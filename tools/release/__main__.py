@@ -107,7 +107,7 @@ Verify:
 
     cosign verify {flags} {chart}
     cosign verify {flags} {image}
-    cosign verify-attestation {flags} --type=spdxjson {image} >attestation.json
+    cosign verify-attestation {flags} --type=spdxjson {image} >/dev/null
 
 Install:
 
