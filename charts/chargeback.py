@@ -42,9 +42,10 @@ def _labels() -> Iterator[str]:
     with_team = _ALLOCATION.replace(OURS, f'{OURS}, hw_gpu_team!=""')
     team = f'label_replace({with_team},\n  "team", "$1", "hw_gpu_team", "(.+)")'
     yield rule("workload:hw_gpu_allocation:team", _label_of(_POD, "team", team))
-    info = f"last_over_time(hw_gpu_info{{{OURS}}}[10m])"
-    named = f'label_replace({info}, "model", "$1", "hw_model", "(.+)")'
-    numbered = f'label_replace({info}, "model", "$1", "pci_device_id", "(.+)")'
+    named, numbered = (
+        f'label_replace(last_over_time(hw_gpu_info{{{OURS}, {which}}}[10m]),\n  "model", "$1", "{label}", "(.+)")'
+        for which, label in (('hw_model!=""', "hw_model"), ('hw_model=""', "pci_device_id"))
+    )
     model = f"{_label_of(GPU, 'model', named)}\nor on ({GPU}) {_label_of(GPU, 'model', numbered)}"
     yield rule("gpu:hw_gpu_info:model", model)
 
@@ -65,7 +66,7 @@ def _sums(quantity: str) -> Iterator[str]:
     yield rule(f"owner:{name}", call("sum by (cluster, k8s_namespace_name, owner)", by_owner))
     by_team = f"{_joined(workloads, 'team')} {workloads}"
     yield rule(f"team:{name}", call("sum by (cluster, team)", by_team))
-    no_pod = _rate("workload", quantity, "slurm_job_id, hw_gpu_workload", 'k8s_namespace_name=""')
+    no_pod = _rate("workload", quantity, "slurm_job_id, hw_gpu_workload", 'hw_gpu_workload!=""')
     everyone = call("", f"{by_namespace}\nor {no_pod}").lstrip()
     by_model = f"{everyone}\n* on ({GPU}) group_left (model) gpu:hw_gpu_info:model"
     yield rule(f"model:{name}", call("sum by (cluster, k8s_namespace_name, model)", by_model))

@@ -50,7 +50,7 @@ def _rules() -> Iterator[str]:
         # If the rule before this one fails, a recent month gets no sum rather than an outdated one.
         of_old = f"{earlier}\nunless on (cluster, period) {is_recent}"
         either = call("", f"sum by ({by}) ({kept(metric)})\nor {of_old}").lstrip()
-        yield rule(summed(metric), f"{either}\nand on (cluster, period) {kept(END)}")
+        yield rule(summed(metric), f"{either}\nand on (cluster, period) {MONTHS}")
         comment = ""
     comment = "From when to when these rules have run, so that `bill` can tell what they may have missed."
     yield rule(SINCE, f"min(last_over_time({SINCE}[{LONGEST_OUTAGE}])) or vector(time())", comment)

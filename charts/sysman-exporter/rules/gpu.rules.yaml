@@ -647,19 +647,17 @@ groups:
       - record: holder:hw_gpu_allocation:idle5m
         expr: |-
           group by (cluster, k8s_node_name, pci_bdf, k8s_namespace_name, k8s_pod_name, hw_gpu_workload) (
-            hw_gpu_allocation{hw_id=~".+:.+"}
-              and on (cluster, k8s_node_name, pci_bdf)
+            hw_gpu_allocation{hw_id=~".+:.+"} and on (cluster, k8s_node_name, pci_bdf) (
               gpu:hw_gpu_busy_time_seconds:rate5m < 0.01 # threshold of IntelGPUHeldButIdle
+              or max by (cluster, k8s_node_name, pci_bdf) (
+                avg_over_time(hw_gpu_utilization_ratio{hw_id=~".+:.+", hw_gpu_task="general"}[5m])
+                and on (cluster, k8s_node_name, pci_bdf) sysman_exporter_family_status{family="engines", source="c6"}
+              ) < 0.01 # threshold of IntelGPUHeldButIdle
+            )
             or hw_gpu_allocation{hw_id=~".+:.+"}
               and on (cluster, k8s_node_name, pci_bdf, k8s_namespace_name, k8s_pod_name, hw_gpu_workload)
               max by (cluster, k8s_node_name, pci_bdf, k8s_namespace_name, k8s_pod_name, hw_gpu_workload) (
                 rate(hw_gpu_workload_busy_time_seconds_total{hw_id=~".+:.+", hw_gpu_task="general"}[5m])
-              ) < 0.01 # threshold of IntelGPUHeldButIdle
-            or hw_gpu_allocation{hw_id=~".+:.+"}
-              and on (cluster, k8s_node_name, pci_bdf) sysman_exporter_family_status{family="engines", source="c6"}
-              and on (cluster, k8s_node_name, pci_bdf)
-              max by (cluster, k8s_node_name, pci_bdf) (
-                avg_over_time(hw_gpu_utilization_ratio{hw_id=~".+:.+", hw_gpu_task="general"}[5m])
               ) < 0.01 # threshold of IntelGPUHeldButIdle
           )
           unless on (cluster, k8s_node_name, pci_bdf)
@@ -1097,13 +1095,15 @@ groups:
         expr: |-
           topk by (cluster, k8s_node_name, pci_bdf) (1,
             group by (cluster, k8s_node_name, pci_bdf, model) (
-              label_replace(last_over_time(hw_gpu_info{hw_id=~".+:.+"}[10m]), "model", "$1", "hw_model", "(.+)")
+              label_replace(last_over_time(hw_gpu_info{hw_id=~".+:.+", hw_model!=""}[10m]),
+                "model", "$1", "hw_model", "(.+)")
               unless on (model) vector(1)
             )
           )
           or on (cluster, k8s_node_name, pci_bdf) topk by (cluster, k8s_node_name, pci_bdf) (1,
             group by (cluster, k8s_node_name, pci_bdf, model) (
-              label_replace(last_over_time(hw_gpu_info{hw_id=~".+:.+"}[10m]), "model", "$1", "pci_device_id", "(.+)")
+              label_replace(last_over_time(hw_gpu_info{hw_id=~".+:.+", hw_model=""}[10m]),
+                "model", "$1", "pci_device_id", "(.+)")
               unless on (model) vector(1)
             )
           )
@@ -1146,7 +1146,7 @@ groups:
                 rate(hw_gpu_namespace_allocation_time_seconds_total{hw_id=~".+:.+"}[5m])
               )
               or max by (cluster, k8s_node_name, pci_bdf, slurm_job_id, hw_gpu_workload) (
-                rate(hw_gpu_workload_allocation_time_seconds_total{hw_id=~".+:.+", k8s_namespace_name=""}[5m])
+                rate(hw_gpu_workload_allocation_time_seconds_total{hw_id=~".+:.+", hw_gpu_workload!=""}[5m])
               )
             )
             * on (cluster, k8s_node_name, pci_bdf) group_left (model) gpu:hw_gpu_info:model
@@ -1190,7 +1190,7 @@ groups:
                 rate(hw_gpu_namespace_busy_time_seconds_total{hw_id=~".+:.+"}[5m])
               )
               or max by (cluster, k8s_node_name, pci_bdf, slurm_job_id, hw_gpu_workload) (
-                rate(hw_gpu_workload_busy_time_seconds_total{hw_id=~".+:.+", hw_gpu_task="general", k8s_namespace_name=""}[5m])
+                rate(hw_gpu_workload_busy_time_seconds_total{hw_id=~".+:.+", hw_gpu_task="general", hw_gpu_workload!=""}[5m])
               )
             )
             * on (cluster, k8s_node_name, pci_bdf) group_left (model) gpu:hw_gpu_info:model
@@ -1234,7 +1234,7 @@ groups:
                 rate(hw_gpu_namespace_idle_time_seconds_total{hw_id=~".+:.+"}[5m])
               )
               or max by (cluster, k8s_node_name, pci_bdf, slurm_job_id, hw_gpu_workload) (
-                rate(hw_gpu_workload_idle_time_seconds_total{hw_id=~".+:.+", k8s_namespace_name=""}[5m])
+                rate(hw_gpu_workload_idle_time_seconds_total{hw_id=~".+:.+", hw_gpu_workload!=""}[5m])
               )
             )
             * on (cluster, k8s_node_name, pci_bdf) group_left (model) gpu:hw_gpu_info:model
@@ -1278,7 +1278,7 @@ groups:
                 rate(hw_gpu_namespace_failed_time_seconds_total{hw_id=~".+:.+"}[5m])
               )
               or max by (cluster, k8s_node_name, pci_bdf, slurm_job_id, hw_gpu_workload) (
-                rate(hw_gpu_workload_failed_time_seconds_total{hw_id=~".+:.+", k8s_namespace_name=""}[5m])
+                rate(hw_gpu_workload_failed_time_seconds_total{hw_id=~".+:.+", hw_gpu_workload!=""}[5m])
               )
             )
             * on (cluster, k8s_node_name, pci_bdf) group_left (model) gpu:hw_gpu_info:model
@@ -1322,7 +1322,7 @@ groups:
                 rate(hw_gpu_namespace_energy_joules_total{hw_id=~".+:.+"}[5m])
               )
               or max by (cluster, k8s_node_name, pci_bdf, slurm_job_id, hw_gpu_workload) (
-                rate(hw_gpu_workload_energy_joules_total{hw_id=~".+:.+", k8s_namespace_name=""}[5m])
+                rate(hw_gpu_workload_energy_joules_total{hw_id=~".+:.+", hw_gpu_workload!=""}[5m])
               )
             )
             * on (cluster, k8s_node_name, pci_bdf) group_left (model) gpu:hw_gpu_info:model
@@ -1366,7 +1366,7 @@ groups:
                 rate(hw_gpu_namespace_cost_total{hw_id=~".+:.+"}[5m])
               )
               or max by (cluster, k8s_node_name, pci_bdf, slurm_job_id, hw_gpu_workload) (
-                rate(hw_gpu_workload_cost_total{hw_id=~".+:.+", k8s_namespace_name=""}[5m])
+                rate(hw_gpu_workload_cost_total{hw_id=~".+:.+", hw_gpu_workload!=""}[5m])
               )
             )
             * on (cluster, k8s_node_name, pci_bdf) group_left (model) gpu:hw_gpu_info:model
@@ -1410,7 +1410,7 @@ groups:
                 rate(hw_gpu_namespace_idle_cost_total{hw_id=~".+:.+"}[5m])
               )
               or max by (cluster, k8s_node_name, pci_bdf, slurm_job_id, hw_gpu_workload) (
-                rate(hw_gpu_workload_idle_cost_total{hw_id=~".+:.+", k8s_namespace_name=""}[5m])
+                rate(hw_gpu_workload_idle_cost_total{hw_id=~".+:.+", hw_gpu_workload!=""}[5m])
               )
             )
             * on (cluster, k8s_node_name, pci_bdf) group_left (model) gpu:hw_gpu_info:model
@@ -1481,7 +1481,7 @@ groups:
             or max by (cluster, period, k8s_namespace_name, slurm_account, team, model) (last_over_time(period:hw_gpu_bill_allocation_time_seconds:sum[3d]))
             unless on (cluster, period) period:hw_gpu_bill_start_timestamp_seconds:min > time() - 63 * 86400
           )
-          and on (cluster, period) ledger:hw_gpu_bill_end_timestamp_seconds:kept
+          and on (cluster, period) period:hw_gpu_bill_start_timestamp_seconds:min
       - record: ledger:hw_gpu_bill_busy_time_seconds:kept
         expr: |-
           max by (cluster, k8s_node_name, period, ledger, k8s_namespace_name, slurm_account, team, model) (
@@ -1497,7 +1497,7 @@ groups:
             or max by (cluster, period, k8s_namespace_name, slurm_account, team, model) (last_over_time(period:hw_gpu_bill_busy_time_seconds:sum[3d]))
             unless on (cluster, period) period:hw_gpu_bill_start_timestamp_seconds:min > time() - 63 * 86400
           )
-          and on (cluster, period) ledger:hw_gpu_bill_end_timestamp_seconds:kept
+          and on (cluster, period) period:hw_gpu_bill_start_timestamp_seconds:min
       - record: ledger:hw_gpu_bill_idle_time_seconds:kept
         expr: |-
           max by (cluster, k8s_node_name, period, ledger, k8s_namespace_name, slurm_account, team, model) (
@@ -1513,7 +1513,7 @@ groups:
             or max by (cluster, period, k8s_namespace_name, slurm_account, team, model) (last_over_time(period:hw_gpu_bill_idle_time_seconds:sum[3d]))
             unless on (cluster, period) period:hw_gpu_bill_start_timestamp_seconds:min > time() - 63 * 86400
           )
-          and on (cluster, period) ledger:hw_gpu_bill_end_timestamp_seconds:kept
+          and on (cluster, period) period:hw_gpu_bill_start_timestamp_seconds:min
       - record: ledger:hw_gpu_bill_failed_time_seconds:kept
         expr: |-
           max by (cluster, k8s_node_name, period, ledger, k8s_namespace_name, slurm_account, team, model) (
@@ -1529,7 +1529,7 @@ groups:
             or max by (cluster, period, k8s_namespace_name, slurm_account, team, model) (last_over_time(period:hw_gpu_bill_failed_time_seconds:sum[3d]))
             unless on (cluster, period) period:hw_gpu_bill_start_timestamp_seconds:min > time() - 63 * 86400
           )
-          and on (cluster, period) ledger:hw_gpu_bill_end_timestamp_seconds:kept
+          and on (cluster, period) period:hw_gpu_bill_start_timestamp_seconds:min
       - record: ledger:hw_gpu_bill_energy_joules:kept
         expr: |-
           max by (cluster, k8s_node_name, period, ledger, k8s_namespace_name, slurm_account, team, model) (
@@ -1545,7 +1545,7 @@ groups:
             or max by (cluster, period, k8s_namespace_name, slurm_account, team, model) (last_over_time(period:hw_gpu_bill_energy_joules:sum[3d]))
             unless on (cluster, period) period:hw_gpu_bill_start_timestamp_seconds:min > time() - 63 * 86400
           )
-          and on (cluster, period) ledger:hw_gpu_bill_end_timestamp_seconds:kept
+          and on (cluster, period) period:hw_gpu_bill_start_timestamp_seconds:min
       - record: ledger:hw_gpu_bill_cost:kept
         expr: |-
           max by (cluster, k8s_node_name, period, ledger, k8s_namespace_name, slurm_account, team, model) (
@@ -1561,7 +1561,7 @@ groups:
             or max by (cluster, period, k8s_namespace_name, slurm_account, team, model) (last_over_time(period:hw_gpu_bill_cost:sum[3d]))
             unless on (cluster, period) period:hw_gpu_bill_start_timestamp_seconds:min > time() - 63 * 86400
           )
-          and on (cluster, period) ledger:hw_gpu_bill_end_timestamp_seconds:kept
+          and on (cluster, period) period:hw_gpu_bill_start_timestamp_seconds:min
       - record: ledger:hw_gpu_bill_idle_cost:kept
         expr: |-
           max by (cluster, k8s_node_name, period, ledger, k8s_namespace_name, slurm_account, team, model) (
@@ -1577,7 +1577,7 @@ groups:
             or max by (cluster, period, k8s_namespace_name, slurm_account, team, model) (last_over_time(period:hw_gpu_bill_idle_cost:sum[3d]))
             unless on (cluster, period) period:hw_gpu_bill_start_timestamp_seconds:min > time() - 63 * 86400
           )
-          and on (cluster, period) ledger:hw_gpu_bill_end_timestamp_seconds:kept
+          and on (cluster, period) period:hw_gpu_bill_start_timestamp_seconds:min
       # From when to when these rules have run, so that `bill` can tell what they may have missed.
       - record: fleet:hw_gpu_bill_rules:since
         expr: |-
