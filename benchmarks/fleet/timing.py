@@ -2,6 +2,7 @@
 
 import time
 from collections import defaultdict
+from statistics import mean
 
 from benchmarks.fleet.history import SPANS
 from benchmarks.fleet.ledgers import PAYERS
@@ -46,10 +47,34 @@ def time_bills(prometheus: Prometheus, nodes: int) -> dict[str, float]:
     return seconds
 
 
-def time_rules(prometheus: Prometheus) -> dict[str, float]:
-    """Prometheus's own account of the last evaluation, which includes storing results and expanding annotations."""
-    rules = [rule for group in prometheus.api("rules", {"exclude_alerts": "true"})["groups"] for rule in group["rules"]]
-    for rule in rules:
-        if rule["health"] != "ok":
-            raise RuntimeError(f"{rule['name']} is not evaluated: {rule.get('lastError')}")
-    return {f"rule  {rule['name']}": rule["evaluationTime"] for rule in rules}
+class RuleTimes:
+    """Prometheus's own account of every evaluation, which includes storing results and expanding annotations."""
+
+    def __init__(self, prometheus: Prometheus) -> None:
+        self._prometheus = prometheus
+        self._evaluations: dict[str, dict[str, float]] = defaultdict(dict)  # for each rule, by their time
+        self._groups: dict[str, tuple[str, float]] = {}  # of each rule, with its interval
+
+    def watch(self, seconds: float) -> None:
+        """Prometheus tells only of a rule's last evaluation, so this asks twice as often as any rule runs."""
+        end = time.monotonic() + seconds
+        while time.monotonic() < end:
+            groups = self._prometheus.api("rules", {"exclude_alerts": "true"})["groups"]
+            for group in groups:
+                for rule in group["rules"]:
+                    if rule["health"] != "ok":
+                        raise RuntimeError(f"{rule['name']} is not evaluated: {rule.get('lastError')}")
+                    self._evaluations[rule["name"]][rule["lastEvaluation"]] = rule["evaluationTime"]
+                    self._groups[rule["name"]] = group["name"], group["interval"]
+            time.sleep(min(group["interval"] for group in groups) / 2)
+
+    def each(self) -> dict[str, list[float]]:
+        return {name: list(seconds.values()) for name, seconds in self._evaluations.items()}
+
+    def in_a_minute(self) -> dict[str, dict[str, float]]:
+        """For each group, the mean time of each rule by the number of its evaluations in a minute."""
+        groups: dict[str, dict[str, float]] = defaultdict(dict)
+        for name, seconds in self.each().items():
+            group, interval = self._groups[name]
+            groups[group][name] = mean(seconds) * 60 / interval
+        return groups
