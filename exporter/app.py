@@ -38,7 +38,7 @@ from exporter.kubernetes.api import KubernetesApi, has_credentials
 from exporter.kubernetes.kubelet import Kubelet
 from exporter.kubernetes.log_links import LogLinks
 from exporter.kubernetes.pods import Directory
-from exporter.model import NODE, Snapshot, SocketClients, Status, Workload
+from exporter.model import NODE, ProcessUse, Snapshot, SocketClients, Status, Workload
 from exporter.outputs.otlp.settings import OtlpSettings, otlp_settings
 from exporter.outputs.web.listener import Listener
 from exporter.outputs.web.routes import Routes
@@ -313,10 +313,9 @@ class Exporter:
             self.services.append(kernel_log)
         if parts.options.mode.reads_gpus:
             self.services.append(UeventWatch(parts.backend.uevents(), parts.signs))
-        if address := settings.web_listen_address:
-            routes = Routes(snapshots, journal, settings.billing_time_zone)
-            self.services.append(_listener(address, settings, web_config, routes))
         outputs = Outputs(snapshots, journal)
+        if address := settings.web_listen_address:
+            self.services.append(outputs.listener(address, settings, web_config))
         if settings.kubernetes_report_health:
             self.services.append(outputs.node_health(settings, parts.tenants.directory))
         resource = partial(_resource, settings, journal)
@@ -337,7 +336,7 @@ def _log_job(job: Job) -> None:
 
 
 class Outputs:
-    """Makes the outputs that push, and knows how each is doing."""
+    """Makes the outputs, and knows how each is doing."""
 
     def __init__(self, snapshots: Snapshots, journal: Journal) -> None:
         self._snapshots = snapshots
@@ -345,9 +344,28 @@ class Outputs:
         self.observers: list[Callable[[Snapshot], None]] = []
         self._sources: list[tuple[str, Callable[[], Status | bool | None]]] = []
         self._socket_clients: Callable[[], SocketClients] = SocketClients
+        self._processes: dict[str, Callable[[], ProcessUse]] = {}
 
     def state(self) -> OutputState:
-        return OutputState([(name, ask()) for name, ask in self._sources], self._socket_clients())
+        processes = {name: ask() for name, ask in self._processes.items()}
+        return OutputState([(name, ask()) for name, ask in self._sources], self._socket_clients(), processes)
+
+    def listener(self, address: tuple[str, int], settings: Settings, web_config: WebConfigFile) -> Service:
+        routes = Routes(self._snapshots, self._journal, settings.billing_time_zone)
+        listener: Listener | SeparateListener
+        try:
+            if settings.web_user:
+                from exporter.outputs.web import separate
+
+                listener = separate.SeparateListener(settings, web_config, routes.answer)
+                self._processes["listener"] = listener.use
+            else:
+                listener = Listener(address, web_config, routes.answer)
+        except (OSError, UnicodeError) as error:
+            cause = str(getattr(error, "strerror", error)).partition(" (while ")[0]
+            raise CannotListen(f"can't listen on {address[0]}:{address[1]}: {cause}") from None
+        log.info("sysman-exporter %s serves %s/metrics", __version__, listener.url)
+        return listener
 
     def node_health(self, settings: Settings, directory: Directory | None) -> Service:
         from exporter.outputs.node_health import NodeHealth
@@ -382,7 +400,8 @@ class Outputs:
         if settings.health_relay:
             from exporter.outputs.health_socket.relay import RelayLink
 
-            server = RelayLink(settings.health_relay)
+            server = link = RelayLink(settings.health_relay)
+            self._processes["relay"] = lambda: link.use
         else:
             from exporter.outputs.health_socket.server import HealthServer
 
@@ -393,22 +412,6 @@ class Outputs:
         self._sources.append(("socket", lambda: server.status))
         self._socket_clients = lambda: server.clients
         return server
-
-
-def _listener(address: tuple[str, int], settings: Settings, web_config: WebConfigFile, routes: Routes) -> Service:
-    listener: Listener | SeparateListener
-    try:
-        if settings.web_user:
-            from exporter.outputs.web import separate
-
-            listener = separate.SeparateListener(settings, web_config, routes.answer)
-        else:
-            listener = Listener(address, web_config, routes.answer)
-    except (OSError, UnicodeError) as error:
-        cause = str(getattr(error, "strerror", error)).partition(" (while ")[0]
-        raise CannotListen(f"can't listen on {address[0]}:{address[1]}: {cause}") from None
-    log.info("sysman-exporter %s serves %s/metrics", __version__, listener.url)
-    return listener
 
 
 def _instance(settings: Settings, journal: Journal) -> str:

@@ -458,6 +458,13 @@ class SocketClients(NamedTuple):
     deaf: tuple[str, ...] = ()  # they listened to an earlier server, and have not come back
 
 
+class ProcessUse(NamedTuple):
+    """What one of the exporter's own processes takes."""
+
+    cpu_seconds: float  # since the exporter started, with those of the processes that this one has replaced
+    memory_bytes: int  # 0 while there is none
+
+
 class Snapshot(NamedTuple):
     """Everything that is known at one moment. Nothing changes it after it is published."""
 

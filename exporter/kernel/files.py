@@ -144,9 +144,9 @@ class Folder:
         return [(number, self / f"{stem}{number}") for number in sorted(map(int, filter(str.isdecimal, endings)))]
 
 
-def resident_bytes() -> int:
-    """This process's resident memory."""
-    return int(read_or("/proc/self/statm", "0 0").split()[1]) * os.sysconf("SC_PAGE_SIZE")
+def resident_bytes(pid: int | str = "self") -> int:
+    """A process's resident memory, or 0 once it has ended."""
+    return int(read_or(f"/proc/{pid}/statm", "0 0").split()[1]) * os.sysconf("SC_PAGE_SIZE")
 
 
 def shortage() -> str:

@@ -7,7 +7,7 @@ from time import process_time
 from exporter import __version__
 from exporter.evidence.values import WorkerEvidence
 from exporter.kernel import files
-from exporter.model import ADDRESS, NODE, Kind, Labels, Metric, SocketClients
+from exporter.model import ADDRESS, NODE, Kind, Labels, Metric, ProcessUse, SocketClients
 from exporter.readings.series import Counters, Gauges, Values
 
 BUILD_INFO = Metric(
@@ -42,8 +42,20 @@ RESTARTS = Metric(
     "Workers replaced, by crash, hang, rediscovery, or idle: to close an idle GPU's engine counters.",
     ("reason",),
 )
-CPU_TIME = Metric("sysman_exporter.cpu.time", "s", Kind.INCREMENT, "CPU time of main and worker.", ("process",))
-MEMORY = Metric("sysman_exporter.memory.usage", "By", Kind.UPDOWN, "Resident memory of main and worker.", ("process",))
+CPU_TIME = Metric(
+    "sysman_exporter.cpu.time",
+    "s",
+    Kind.INCREMENT,
+    "CPU time of each of its processes: main, worker, and where they run, listener and relay.",
+    ("process",),
+)
+MEMORY = Metric(
+    "sysman_exporter.memory.usage",
+    "By",
+    Kind.UPDOWN,
+    "Resident memory of each. Pages that they share count for each, so the sum is more than the pod takes.",
+    ("process",),
+)
 SOCKET_SEVERITY = Metric(
     "sysman_exporter.health_socket.severity",
     "",
@@ -93,20 +105,25 @@ class OwnMetrics:
         versions: Mapping[str, str],
         sources: Mapping[str, bool],
         worker: WorkerEvidence,
+        others: Mapping[str, ProcessUse],
         time: float,
     ) -> None:
-        memory = {"main": files.resident_bytes(), "worker": worker.memory_bytes}
+        """`others` are its processes besides this one and the worker."""
+        processes = {
+            "main": ProcessUse(process_time(), files.resident_bytes()),
+            "worker": ProcessUse(worker.cpu_seconds, worker.memory_bytes),
+            **others,
+        }
         self._gauges.replace(
             [
                 (BUILD_INFO, tuple(versions.items()), 1.0),
                 *((SOURCE_UP, (("source", name),), float(up)) for name, up in sources.items()),
-                *((MEMORY, (("process", name),), size) for name, size in memory.items() if size),
+                *((MEMORY, (("process", name),), size) for name, (_, size) in processes.items() if size),
             ],
             time,
         )
         totals: dict[tuple[Metric, Labels], float] = {
-            (CPU_TIME, (("process", "main"),)): process_time(),
-            (CPU_TIME, (("process", "worker"),)): worker.cpu_seconds,
+            **{(CPU_TIME, (("process", name),)): use.cpu_seconds for name, use in processes.items()},
             **{(RESTARTS, (("reason", reason),)): count for reason, count in worker.restarts.items()},
         }
         for key, total in totals.items():

@@ -17,6 +17,7 @@ from exporter.model import (
     GpuView,
     Labels,
     Metric,
+    ProcessUse,
     Snapshot,
     SocketClients,
     State,
@@ -37,6 +38,7 @@ class OutputState(NamedTuple):
 
     sources: Sequence[tuple[str, Status | bool | None]] = ()  # as in `NodeEvidence`
     socket_clients: SocketClients = SocketClients()
+    processes: Mapping[str, ProcessUse] = {}  # those that the outputs run in, by name
 
 
 def _statuses(sources: Iterable[tuple[str, Status | bool | None]]) -> dict[str, Status]:
@@ -104,7 +106,7 @@ class SnapshotMaker:
         self._facts.replace([*facts, *trouble_series.of_troubles(troubles)], time)
         values.update(self._facts.values)
         versions = own_metrics.versions(node.worker.versions)
-        self._own.publish(values, versions, working, node.worker, time)
+        self._own.publish(values, versions, working, node.worker, outputs.processes, time)
         if node.stands_by:
             self._starts.hold(values, node.moment.now)
         elif node.takeover:

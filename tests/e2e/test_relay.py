@@ -2,6 +2,8 @@
 
 import contextlib
 import json
+import os
+import signal
 import subprocess
 import sys
 
@@ -9,6 +11,7 @@ import pytest
 
 from tests.support.exporter import Exporter, eventually, run
 from tests.support.health_socket import FAILED, HEALTH, OK, SocketFolder, Stream, field, relay_flag, relaying
+from tests.support.listener import listener_of, status_of
 
 FIRST, SECOND = "0000:03:00.0", "0000:04:00.0"
 CLIENT_UP = "sysman_exporter_health_socket_client_up"
@@ -109,3 +112,27 @@ def test_a_relay_needs_both_paths_and_one_of_its_own(path):
         eventually(path.exists)
         second = run("relay", f"--health.socket={path}", relay_flag(path))
     assert (second.returncode, "another server" in second.stderr) == (1, True)
+
+
+def test_the_exporters_own_series_count_each_of_its_processes_and_never_fall(path):
+    def cpu(series):
+        return {each.labels["process"]: each.value for each in series.find("sysman_exporter_cpu_time_seconds_total")}
+
+    def memory(series, process):
+        return series.value("sysman_exporter_memory_usage_bytes", process=process)
+
+    def resident(pid):
+        return pytest.approx(1024 * int(status_of(pid)["VmRSS"][0]), rel=0.1)
+
+    with Exporter("--simulate=b60", "--interval=250ms", "--web.user=65533", relay_flag(path)) as exporter:
+        with relaying(path) as relay:
+            exporter.until(lambda series: memory(series, "relay") == resident(relay.pid))
+            exporter.until(lambda series: memory(series, "listener") == resident(listener_of(exporter)))
+            before = cpu(exporter.until(lambda series: all(cpu(series).values())))
+        assert before.keys() == {"main", "worker", "listener", "relay"}
+        exporter.until(lambda series: memory(series, "relay") is None)
+        os.kill(listener_of(exporter), signal.SIGKILL)
+        with relaying(path):
+            exporter.until(lambda series: memory(series, "relay") is not None)
+            exporter.until(lambda series: cpu(series)["listener"] > before["listener"])
+            assert all(cpu(exporter.scrape())[name] >= seconds for name, seconds in before.items())

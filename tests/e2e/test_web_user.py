@@ -10,22 +10,7 @@ import pytest
 from tests.support.certificates import Authority
 from tests.support.exporter import Exporter, eventually, run
 from tests.support.kubelet import Kubelet
-from tests.support.listener import get
-
-
-def listener_of(exporter):
-    children = [
-        int(child)
-        for task in Path(f"/proc/{exporter.process.pid}/task").iterdir()
-        for child in (task / "children").read_text().split()
-    ]
-    [found] = [pid for pid in children if "exporter.outputs.web" in Path(f"/proc/{pid}/cmdline").read_text()]
-    return found
-
-
-def status_of(pid):
-    lines = Path(f"/proc/{pid}/status").read_text().splitlines()
-    return {name: value.split() for name, _, value in (line.partition(":") for line in lines)}
+from tests.support.listener import get, listener_of, status_of
 
 
 def has_ended(pid):

@@ -5,6 +5,7 @@ import contextlib
 import http.client
 import threading
 import time
+from pathlib import Path
 from unittest import mock
 
 import bcrypt
@@ -99,3 +100,18 @@ def get(port, path="/metrics", *, tls=None, user=None, host="127.0.0.1", source=
 
 def hashed(password):
     return bcrypt.hashpw(password.encode(), bcrypt.gensalt(4)).decode()
+
+
+def listener_of(exporter):
+    children = [
+        int(child)
+        for task in Path(f"/proc/{exporter.process.pid}/task").iterdir()
+        for child in (task / "children").read_text().split()
+    ]
+    [found] = [pid for pid in children if "exporter.outputs.web" in Path(f"/proc/{pid}/cmdline").read_text()]
+    return found
+
+
+def status_of(pid):
+    lines = Path(f"/proc/{pid}/status").read_text().splitlines()
+    return {name: value.split() for name, _, value in (line.partition(":") for line in lines)}

@@ -2,7 +2,7 @@
 Both ends of the link between an exporter and a relay: a process that serves the socket for it, and outlives it.
 
 Each end writes lines of JSON on a Unix socket. The exporter's have `devices` or `event`, with the messages in
-hexadecimal. The relay answers each with how the socket is doing.
+hexadecimal. The relay answers each with how the socket is doing, and what it has itself taken since they connected.
 """
 
 import contextlib
@@ -15,7 +15,9 @@ import time
 from collections import deque
 from typing import TYPE_CHECKING, Any, NoReturn
 
-from exporter.model import Need, SocketClients, State, Status
+from exporter.kernel import files
+from exporter.model import Need, ProcessUse, SocketClients, State, Status
+from exporter.outputs.cpu_time import CpuTime
 
 if TYPE_CHECKING:
     from exporter.outputs.health_socket.output import Devices, Server
@@ -44,6 +46,8 @@ class RelayLink:
         self._thread = threading.Thread(target=self._run, name="relay link", daemon=True)
         self.status: Status | None = None
         self.clients = SocketClients()
+        self.use = ProcessUse(0.0, 0)
+        self._cpu_time = CpuTime()
 
     def start(self) -> None:
         self._thread.start()
@@ -72,6 +76,7 @@ class RelayLink:
                 log.warning("%s", cause)
                 self.status = Status(State.FAILING, cause=cause, need=Need.RELAY)
                 self.clients = SocketClients()
+                self.use = self.use._replace(memory_bytes=0)
                 self._stopping.wait(_ASK_SECONDS)
 
     def _talk(self) -> None:
@@ -88,11 +93,13 @@ class RelayLink:
                 else:
                     message = self._events.popleft() if self._events else None
                 link.sendall(_line(message or {}))
-                self._take(json.loads(answers.readline()))
+                self._take(json.loads(answers.readline()), link)
                 if not self._events:
                     self._has_news.wait(_ASK_SECONDS)
 
-    def _take(self, answer: dict[str, Any]) -> None:
+    def _take(self, answer: dict[str, Any], link: socket.socket) -> None:
+        self._cpu_time.follow(link, answer["cpu_seconds"])
+        self.use = ProcessUse(self._cpu_time.seconds, answer["memory_bytes"])
         if (cause := answer["cause"]) is not None:
             self.status = Status(State.FAILING, cause=cause, need=Need.SOCKET) if cause else Status(State.OK)
         self.clients = SocketClients(answer["streams"], tuple(answer["listening"]), tuple(answer["deaf"]))
@@ -103,6 +110,7 @@ def pass_on(listener: socket.socket, server: "Server") -> NoReturn:
     while True:
         link, _ = listener.accept()
         log.info("an exporter has connected")
+        earlier = time.process_time()  # another exporter may have counted that
         with contextlib.suppress(OSError, ValueError), link, link.makefile("rb") as lines:
             link.settimeout(_ANSWER_SECONDS)
             while select.select([link, listener], [], [])[0] == [link]:
@@ -111,5 +119,7 @@ def pass_on(listener: socket.socket, server: "Server") -> NoReturn:
                     server.send_health({address: bytes.fromhex(text) for address, text in message["devices"].items()})
                 if "event" in message:
                     server.send_event(bytes.fromhex(message["event"]))
-                link.sendall(_line({"cause": server.status and server.status.cause, **server.clients._asdict()}))
+                use = ProcessUse(time.process_time() - earlier, files.resident_bytes())
+                cause = server.status and server.status.cause
+                link.sendall(_line({"cause": cause, **server.clients._asdict(), **use._asdict()}))
         log.warning("the exporter has gone, and the GPUs keep their last states until it is back")

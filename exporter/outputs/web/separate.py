@@ -14,6 +14,9 @@ from collections.abc import Sequence
 import exporter
 from exporter.backoff import Backoff
 from exporter.config.settings import Settings
+from exporter.kernel import files
+from exporter.model import ProcessUse
+from exporter.outputs.cpu_time import CpuTime
 from exporter.outputs.web import relay
 from exporter.outputs.web.listener import bind, url_of
 from exporter.outputs.web.messages import Answer
@@ -26,6 +29,7 @@ _VARIABLES = ("LD_LIBRARY_PATH", "PYTHON", "OPENSSL_")  # all that it needs, and
 _PACKAGES = os.path.dirname(exporter.__path__[0])
 _SETTLED_SECONDS = 10.0  # after which a listener that ends is replaced at once
 _EXIT_SECONDS = 1.0
+_CPU_FIELDS = slice(11, 13)  # utime and stime
 
 
 class SeparateListener:
@@ -41,10 +45,20 @@ class SeparateListener:
         self._stopping = threading.Event()
         self._ending = threading.Event()  # of the present listener
         self._keeper = threading.Thread(target=self._keep, name="listener", daemon=True)
+        self._pid = 0
+        self._cpu_time = CpuTime()
 
     @property
     def url(self) -> str:
         return url_of(self.socket, self._web_config.current())
+
+    def use(self) -> ProcessUse:
+        """Only one thread may ask."""
+        pid = self._pid
+        with contextlib.suppress(OSError):  # it has ended, or not yet started
+            ticks = sum(map(int, files.stat_fields(f"/proc/{pid}")[_CPU_FIELDS]))
+            self._cpu_time.follow(pid, ticks / os.sysconf("SC_CLK_TCK"))
+        return ProcessUse(self._cpu_time.seconds, files.resident_bytes(pid))
 
     def start(self) -> None:
         self._keeper.start()
@@ -77,6 +91,7 @@ class SeparateListener:
         with contextlib.ExitStack() as open_:
             pairs = [[open_.enter_context(end) for end in socket.socketpair()] for _ in relay.LANES]
             process = self._spawn([theirs.fileno() for _, theirs in pairs])
+            self._pid = process.pid
             for (ours, theirs), paths in zip(pairs, relay.LANES, strict=True):
                 theirs.close()
                 arguments = ours.dup(), paths, self._ending
