@@ -38,7 +38,16 @@ SHORTHANDS: dict[str, dict[str, Any]] = {
 FROM_PARENT_CHART = {"global": {"type": "object"}, "enabled": {"type": "boolean"}}
 # Null takes a key away, and so does `helm upgrade --reuse-values` from a release without it. These have to be there.
 NEEDED = {"state", "healthSocket", "reportHealth", "listener", "scrapeToken", "cleanUp", "dcgm", "xpum"}
-NEEDED |= {"idleInterval", "perfEvents", "kernelLog", "openshift", "priorityQuota", "checkNodes"}
+NEEDED |= {
+    "idleInterval",
+    "perfEvents",
+    "kernelLog",
+    "openshift",
+    "priorityQuota",
+    "checkNodes",
+    "findLabels",
+    "logLinks",
+}
 
 
 @dataclass(frozen=True)

@@ -4,9 +4,9 @@
 ## Image
 
 image:
-  # Where you pushed the image. Required, because none is published.
+  # Where the image is. A released chart has it filled in, and the chart of a checkout requires it.
   repository: ""
-  # Empty means the chart's `appVersion`.
+  # Empty means the chart's `appVersion`. A released chart has its version here, followed by the image's digest.
   # @schema {type: [string, integer]}
   tag: ""
   # Pins the image's content, as `sha256:...`.
@@ -106,6 +106,10 @@ kubelet:
   # The kubelet's root directory on the nodes. Only its `pod-resources` folder is mounted.
   # @schema {pattern: "^/"}
   directory: /var/lib/kubelet
+  # The nodes' folder of links to the containers' logs, from which `podUsage` takes the containers' names. It is mounted
+  # read-only, and the logs are not. Empty leaves the names to `watchPods`.
+  # @schema {pattern: "^(/.+)?$"}
+  logLinks: /var/log/containers
 slurm:
   # Where Slurm runs on the same nodes: the folder in which its [prolog](slurm.md) says which job has which GPU, such as
   # `/run/sysman-exporter/slurm`. It is mounted read-only.
@@ -118,11 +122,14 @@ holderLabels: true
 ignorePods: [intel-xpumd/*]
 podUsage:
   # Measure each sharer's own utilisation and memory, and find the pod behind a hang. Adds the host's PID namespace,
-  # `SYS_PTRACE` and `DAC_READ_SEARCH`.
-  enabled: false
+  # `SYS_PTRACE` and `DAC_READ_SEARCH`. `auto` does so with `gpuAccess: privileged`, where the pod has that power anyway.
+  # @schema auto
+  enabled: auto
 watchPods:
-  # Watch the node's pods, to name the users of a shared GPU and their owners. Adds list and watch on all pods.
-  enabled: false
+  # Watch the node's pods, for their owners and labels. Adds list and watch on all pods. `auto` does so with
+  # `watchPods.labels` or `billing.teamLabel`.
+  # @schema auto
+  enabled: auto
   # Pod labels to copy to `hw_gpu_allocation`.
   # @schema {items: {type: string}}
   labels: []
@@ -144,7 +151,7 @@ billing:
   # The price of a kWh, in the same currency. With no price set, no money is shown.
   # @schema {type: [number, "null"], minimum: 0}
   kWh: null
-  # The pod label that names a pod's team, for bills by team. Needs `watchPods.enabled`.
+  # The pod label that names a pod's team, for bills by team. It turns `watchPods` on.
   teamLabel: ""
   # Where a month of the ledger begins, such as `Europe/Berlin`.
   # @schema {pattern: "^[A-Za-z][A-Za-z0-9/_+-]*$"}
@@ -196,11 +203,16 @@ prometheus:
   # Have the monitor copy the holder's labels to `namespace`, `pod` and `container`, in place of the exporter's own.
   # Its pod is then `exporter_pod`.
   workloadLabels: false
+  # Give a monitor or the rules, where they have no `additionalLabels`, the labels that the cluster's Prometheus selects.
+  # That takes the right to list Prometheus objects in all namespaces, so `auto` does so only if the pods need the
+  # privileged Pod Security level, and `checkNodes` is not `false`. `helm template` and Argo CD can't look.
+  # @schema auto
+  findLabels: auto
   monitor:
     # Create a ServiceMonitor. `auto` does so where the CRD exists, unless the PodMonitor is on.
     # @schema auto
     enabled: auto
-    # Labels by which your Prometheus selects monitors.
+    # Labels by which your Prometheus selects monitors. Empty leaves them to `prometheus.findLabels`.
     # @schema strings
     additionalLabels: {}
     # Where to create it. Empty means beside the pods.
@@ -227,7 +239,7 @@ prometheus:
   podMonitor:
     # Create a PodMonitor.
     enabled: false
-    # Labels by which your Prometheus selects monitors.
+    # Labels by which your Prometheus selects monitors. Empty leaves them to `prometheus.findLabels`.
     # @schema strings
     additionalLabels: {}
     # Where to create it. Empty means beside the pods.
@@ -255,7 +267,7 @@ prometheusRule:
   # Create a PrometheusRule of the alerts and recording rules. `auto` does so where the CRD exists.
   # @schema auto
   enabled: auto
-  # Labels by which your Prometheus selects rules.
+  # Labels by which your Prometheus selects rules. Empty leaves them to `prometheus.findLabels`.
   # @schema strings
   additionalLabels: {}
   # Labels to add to every alert.

@@ -156,8 +156,12 @@ class Release:
     def upgrade(self, values):
         """Install or upgrade, and wait for the pod."""
         values = {"readinessProbe": {"periodSeconds": 1}} | values
+        self.helm("upgrade", CHART, "--install", *IMAGE_VALUES, "--values=-", text=json.dumps(values))
+        self.wait()
+
+    def wait(self):
+        """Wait for the pod."""
         try:
-            self.helm("upgrade", CHART, "--install", *IMAGE_VALUES, "--values=-", text=json.dumps(values))
             self.namespace.kubectl("rollout", "status", f"daemonset/{self.name}", "--timeout=120s")
         except CommandError:
             print(self.namespace.kubectl("describe", "daemonsets,pods"), self.log)

@@ -33,10 +33,12 @@ start_node() {
     echo $BASHPID >"$CGROUP/cgroup.procs"
     cd "$RUN"
     # The first process waits for its id map, then runs exec again to gain capabilities.
+    # As on a real host, process 2 is called kthreadd, by which the exporter knows the host's PID namespace.
     # shellcheck disable=SC2016
     exec setsid env -i PATH=/usr/sbin:/usr/bin:/sbin:/bin "${as_node[@]}" \
       unshare --user --net --mount --pid --ipc --uts --cgroup --fork --kill-child \
-      sh -c 'until [ "$(id -u)" = 0 ]; do sleep 0.1; done; exec node/node.sh init'
+      sh -c '(printf kthreadd >/proc/self/comm; sleep infinity; :) &
+        until [ "$(id -u)" = 0 ]; do sleep 0.1; done; exec node/node.sh init'
   ) </dev/null &>"$RUN/log/node.log" &
   outer=$!
   wait_for "the namespaces" pgrep -P "$outer"

@@ -4,7 +4,7 @@ import base64
 import json
 import re
 
-from tests.lab.cluster import NODE_HOME, PAUSE_IMAGE, get, ready_pod
+from tests.lab.cluster import NODE_HOME, PAUSE_IMAGE, command, get, ready_pod
 from tests.lab.servers import Prometheus, tool
 
 # The PCI addresses of the simulator's b60x4, by the lab's names for them.
@@ -37,8 +37,39 @@ def plugin_gpu(namespace, name):
     return PLUGIN_GPUS[share.split("-")[0]]
 
 
+def write_plugin_gpus(devices):
+    """Make a folder like /sys/bus/pci/devices, with the device plugin's GPUs."""
+    for number, (card, address) in enumerate(PLUGIN_GPUS.items()):
+        device = devices / address
+        for name in (card, f"renderD{128 + number}"):
+            (device / "drm" / name).mkdir(parents=True)
+        for name, text in {"vendor": "0x8086", "class": "0x030000", "device": "0xe20b"}.items():
+            (device / name).write_text(f"{text}\n")
+        (device / "driver").symlink_to("../../drivers/xe")
+
+
+def first_process(status):
+    """The node's PID of the container with that status. containerd says which it is."""
+    tasks = dict(line.split()[:2] for line in command(tool("on-node"), "ctr", "tasks", "list").splitlines())
+    return int(tasks[status["containerID"].removeprefix("containerd://")])
+
+
 def secret(name, files):
     return {"apiVersion": "v1", "kind": "Secret", "metadata": {"name": name}, "stringData": files}
+
+
+def prometheus_object(name, **selectors):
+    """For the Operator, which the lab lacks, so nothing starts."""
+    header = {"apiVersion": "monitoring.coreos.com/v1", "kind": "Prometheus"}
+    return header | {"metadata": {"name": name}, "spec": selectors}
+
+
+def stack_prometheus(release):
+    """It selects as kube-prometheus-stack's does by default."""
+    selectors = {}
+    for kind in ("serviceMonitor", "podMonitor", "rule"):
+        selectors |= {f"{kind}Selector": {"matchLabels": {"release": release}}, f"{kind}NamespaceSelector": {}}
+    return prometheus_object(release, **selectors)
 
 
 def prometheus_of(namespace, relabelings, metric_relabelings=(), authorization=None, **options):
@@ -64,9 +95,10 @@ def monitor_prometheus(namespace):
     """With the settings of the namespace's ServiceMonitor. As the Operator does, it takes the token from its Secret."""
     [monitor] = get("--namespace", namespace, "servicemonitors")
     [endpoint] = monitor["spec"]["endpoints"]
-    reference = endpoint["authorization"]["credentials"]
-    token = base64.b64decode(get("--namespace", namespace, "secret", reference["name"])["data"][reference["key"]])
-    authorization = {"type": endpoint["authorization"]["type"], "credentials": token.decode()}
+    if authorization := endpoint.get("authorization"):
+        reference = authorization["credentials"]
+        token = base64.b64decode(get("--namespace", namespace, "secret", reference["name"])["data"][reference["key"]])
+        authorization = authorization | {"credentials": token.decode()}
     return prometheus_of(namespace, scrape_rules(endpoint["relabelings"]), authorization=authorization)
 
 

@@ -24,9 +24,10 @@
 
 {{- define "sysman-exporter.image" -}}
 {{- with .Values.image -}}
-{{- $repository := required "image.repository is required: no image is published, so build and push one (docs/install.md)" .repository -}}
+{{- $repository := required "image.repository is required: name your image, or install the chart that `make release` pushes (docs/releasing.md)" .repository -}}
 {{- $tag := kindIs "string" .tag | ternary .tag (int64 .tag | toString) | default $.Chart.AppVersion -}}
-{{- $repository }}:{{ $tag }}{{ with .digest }}@{{ . }}{{ end -}}
+{{- /* A released chart's tag ends in its image's digest. */ -}}
+{{- $repository }}:{{ if .digest }}{{ splitList "@" $tag | first }}@{{ .digest }}{{ else }}{{ $tag }}{{ end -}}
 {{- end -}}
 {{- end -}}
 

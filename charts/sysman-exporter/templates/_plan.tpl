@@ -7,7 +7,12 @@ What the values add up to, decided once. Use it as: $plan := include "sysman-exp
 {{- $simulated := not (empty (or $v.simulate.node $v.simulate.scenario)) -}}
 {{- $access := ternary "none" $v.gpuAccess $simulated -}}
 {{- $kubelet := and $v.kubelet.enabled (ne $v.privileges "nonroot") (or (not $simulated) $v.simulate.realPods) -}}
-{{- $podUsage := or $v.podUsage.enabled (eq $v.privileges "fdinfo") -}}
+{{- $wantsUsage := toString $v.podUsage.enabled -}}
+{{- $podUsage := or (eq $wantsUsage "true") (eq $v.privileges "fdinfo") (and (eq $wantsUsage "auto") (eq $access "privileged")) -}}
+{{- /* A trial shows what the same values would show on real GPUs, and needs no privilege for that. */ -}}
+{{- $simulatesUsage := and $simulated (eq $wantsUsage "auto") (eq $v.gpuAccess "privileged") (not $kubelet) -}}
+{{- $wantsWatch := toString $v.watchPods.enabled -}}
+{{- $watchPods := or (eq $wantsWatch "true") (and (eq $wantsWatch "auto") (not (empty (or $v.watchPods.labels $v.billing.teamLabel)))) -}}
 {{- $capabilities := ternary (list "SYS_PTRACE" "DAC_READ_SEARCH") list $podUsage -}}
 {{- if and (eq $v.privileges "sysadmin") (ne $access "none") -}}
 {{- $capabilities = concat (list "SYS_ADMIN" "NET_ADMIN") $capabilities -}}
@@ -39,8 +44,13 @@ What the values add up to, decided once. Use it as: $plan := include "sysman-exp
 {{- end -}}
 {{- $openshift := toString $v.openshift -}}
 {{- $quota := toString $v.priorityQuota -}}
-{{- $onGke := and (contains "-gke" .Capabilities.KubeVersion.Version) (hasPrefix "system-" ($v.priorityClassName | default "")) -}}
+{{- /* Argo CD cuts "-gke" from the version, but hands on the cluster's APIs. */ -}}
+{{- $onGke := or (.Capabilities.APIVersions.Has "nodemanagement.gke.io/v1alpha1") (.Capabilities.APIVersions.Has "networking.gke.io/v1") (contains "-gke" .Capabilities.KubeVersion.Version) -}}
+{{- $needsQuota := and $onGke (hasPrefix "system-" ($v.priorityClassName | default "")) -}}
 {{- $checkNodes := toString $v.checkNodes -}}
+{{- $findLabels := toString $v.prometheus.findLabels -}}
+{{- /* Helm fails on a look-up that it may not make, and a template can't ask first. */ -}}
+{{- $mayLook := and $privilegedLevel (ne $checkNodes "false") -}}
 {{- $annotated := or (eq $scrape "true") (and (eq $scrape "auto") (not $serviceMonitor) (not $podMonitor)) -}}
 {{- $monitors := concat (ternary (list $v.prometheus.monitor) list $serviceMonitor) (ternary (list $v.prometheus.podMonitor) list $podMonitor) -}}
 {{- /* Prometheus Operator looks for a Secret only in the monitor's own namespace. */ -}}
@@ -65,8 +75,9 @@ privilegedLevel: {{ $privilegedLevel }}
 webUser: "{{ $listener.user | int64 }}"
 {{- end }}
 openshift: {{ or (eq $openshift "true") (and (eq $openshift "auto") (.Capabilities.APIVersions.Has "security.openshift.io/v1")) }}
-priorityQuota: {{ and (not (empty $v.priorityClassName)) (or (eq $quota "true") (and (eq $quota "auto") $onGke)) }}
+priorityQuota: {{ and (not (empty $v.priorityClassName)) (or (eq $quota "true") (and (eq $quota "auto") $needsQuota)) }}
 checkNodes: {{ or (eq $checkNodes "true") (and (eq $checkNodes "auto") $privilegedLevel .Release.IsInstall) }}
+findLabels: {{ and (.Capabilities.APIVersions.Has "monitoring.coreos.com/v1/Prometheus") (or (eq $findLabels "true") (and (eq $findLabels "auto") $mayLook)) }}
 {{- if $socket.enabled }}
 socketDirectory: {{ $socket.directory | clean | quote }}
 withdraw: {{ $socket.withdraw | join "," | default "none" }}
@@ -80,11 +91,14 @@ levelZero: {{ or (eq $levelZero "true") (and (ne $levelZero "false") (not $devic
 access: {{ $access }}
 kubelet: {{ $kubelet }}
 podUsage: {{ $podUsage }}
+showsUsage: {{ or $podUsage $simulatesUsage }}
+logLinks: {{ and $podUsage $kubelet | ternary $v.kubelet.logLinks "" | quote }}
+watchPods: {{ $watchPods }}
 {{- /* The socket's clients are named by their processes, which a privileged pod could reach anyway. */}}
 hostPID: {{ or $podUsage (and $socket.enabled (eq $access "privileged")) }}
 root: {{ $root }}
 capabilities: {{ toJson $capabilities }}
-apiAccess: {{ or $v.watchPods.enabled $v.reportHealth.enabled }}
+apiAccess: {{ or $watchPods $v.reportHealth.enabled }}
 webConfig: {{ not (empty (or $v.tls.secretName $v.basicAuth.users)) }}
 scheme: {{ empty $v.tls.secretName | ternary "http" "https" }}
 serviceMonitor: {{ $serviceMonitor }}
@@ -101,7 +115,7 @@ scrapeAnnotations: {{ $annotated }}
 {{- fail "set simulate.node or simulate.scenario, not both" -}}
 {{- else if and (eq .gpuAccess "privileged") (ne .privileges "sysadmin") (not $simulated) -}}
 {{- fail (printf "privileges=%s needs gpuAccess=plugin, dra or none: a privileged pod has every capability" .privileges) -}}
-{{- else if and (eq .privileges "nonroot") .podUsage.enabled -}}
+{{- else if and (eq .privileges "nonroot") (eq (toString .podUsage.enabled) "true") -}}
 {{- fail "podUsage.enabled needs root: choose another tier than privileges=nonroot" -}}
 {{- else if and .simulate.realPods (or (eq .privileges "nonroot") (not .kubelet.enabled)) -}}
 {{- fail "simulate.realPods needs kubelet.enabled, and another tier than privileges=nonroot" -}}
@@ -113,10 +127,10 @@ scrapeAnnotations: {{ $annotated }}
 {{- fail "healthSocket.surge needs room for two pods on a node, which gpuAccess=plugin and hostNetwork do not leave" -}}
 {{- else if and .otlp.events (not .otlp.endpoint) -}}
 {{- fail "otlp.events needs otlp.endpoint" -}}
-{{- else if and .watchPods.labels (not .watchPods.enabled) -}}
-{{- fail "watchPods.labels needs watchPods.enabled" -}}
-{{- else if and .billing.teamLabel (not .watchPods.enabled) -}}
-{{- fail "billing.teamLabel needs watchPods.enabled" -}}
+{{- else if and .watchPods.labels (eq (toString .watchPods.enabled) "false") -}}
+{{- fail "watchPods.labels needs watchPods.enabled, which is set to false" -}}
+{{- else if and .billing.teamLabel (eq (toString .watchPods.enabled) "false") -}}
+{{- fail "billing.teamLabel needs watchPods.enabled, which is set to false" -}}
 {{- else if and .tls.clientCASecretName (not .tls.secretName) -}}
 {{- fail "tls.clientCASecretName needs tls.secretName" -}}
 {{- else if and (eq (toString .prometheus.monitor.enabled) "true") (not .service.enabled) -}}

@@ -62,6 +62,12 @@ pod-resources:
   path: /var/lib/kubelet/pod-resources
   source: {hostPath: {path: {{ printf "%s/pod-resources" .kubelet.directory | clean | quote }}, type: Directory}}
 {{- end }}
+{{- with $plan.logLinks }}
+# Only links are there. The logs that they lead to are not mounted.
+log-links:
+  path: /var/log/containers
+  source: {hostPath: {path: {{ clean . | quote }}, type: DirectoryOrCreate}}
+{{- end }}
 {{- with .slurm.directory }}
 slurm:
   path: /run/slurm-jobs
@@ -129,13 +135,10 @@ tls:
 {{- mergeOverwrite $annotations .Values.podAnnotations | toYaml -}}
 {{- end -}}
 
-{{/* For the pod of a hook. */}}
-{{- define "sysman-exporter.hookPodMetadata" -}}
-name: {{ include "sysman-exporter.fullname" . }}-test
-namespace: {{ include "sysman-exporter.namespace" . | quote }}
-{{- /* Not the exporter's own labels, or its DaemonSet would adopt this pod. */}}
-{{- $labels := include "sysman-exporter.labels" (list . dict) | fromYaml }}
-labels: {{- set $labels "app.kubernetes.io/name" (printf "%s-test" (include "sysman-exporter.name" .)) | toYaml | nindent 2 }}
+{{/* Of the pod of `helm test`. Not the exporter's own labels, or its DaemonSet would adopt this pod. */}}
+{{- define "sysman-exporter.testPodLabels" -}}
+app.kubernetes.io/name: {{ printf "%s-test" (include "sysman-exporter.name" .) | quote }}
+app.kubernetes.io/instance: {{ .Release.Name | quote }}
 {{- end -}}
 
 {{- define "sysman-exporter.hookPodSpec" -}}

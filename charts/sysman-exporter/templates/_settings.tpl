@@ -10,7 +10,7 @@ idle.interval: {{ .idleInterval | quote }}
 health.error-hold: {{ .errorHold | quote }}
 holder-labels: {{ .holderLabels }}
 kubernetes.ignore-pods: {{ join "," .ignorePods | quote }}
-kubernetes.watch-pods: {{ .watchPods.enabled }}
+kubernetes.watch-pods: {{ $plan.watchPods }}
 kubernetes.report-health: {{ .reportHealth.enabled }}
 log.level: {{ .log.level }}
 log.format: {{ .log.format }}
@@ -63,7 +63,7 @@ billing.kwh: {{ toJson $billing.kWh | quote }}
 billing.team-label: {{ quote . }}
 {{- end }}
 billing.time-zone: {{ quote $billing.timeZone }}
-{{- if and (or $plan.simulated $plan.hostPID) (not $plan.podUsage) }}
+{{- if and (or $plan.simulated $plan.hostPID) (not $plan.showsUsage) }}
 all-processes: false
 {{- end }}
 {{- if .onDemand }}
@@ -80,6 +80,9 @@ web.token-file: /etc/sysman-exporter/scrape-token/token
 {{- end }}
 {{- if $plan.kubelet }}
 kubelet.socket: /var/lib/kubelet/pod-resources/kubelet.sock
+{{- end }}
+{{- if not .kubelet.logLinks }}
+kubelet.log-links: ""
 {{- end }}
 {{- if .slurm.directory }}
 slurm.directory: /run/slurm-jobs

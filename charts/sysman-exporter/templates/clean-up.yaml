@@ -92,18 +92,27 @@ spec:
 {{- end }}
 {{- if and $plan.cleanUp .Values.service.enabled }}
 ---
-# Helm leaves the pod of `helm test` behind. This one has the same name, so Helm deletes that one to make room.
-apiVersion: v1
-kind: Pod
+# Helm leaves the pod of `helm test` behind. This Job adopts that pod by its labels, so the two are deleted together.
+apiVersion: batch/v1
+kind: Job
 metadata:
-  {{- include "sysman-exporter.hookPodMetadata" . | nindent 2 }}
+  name: {{ include "sysman-exporter.fullname" . }}-tidy
+  namespace: {{ include "sysman-exporter.namespace" . | quote }}
+  labels: {{- include "sysman-exporter.labels" (list . dict) | nindent 4 }}
   {{- include "sysman-exporter.cleanUpHook" 2 | nindent 2 }}
 spec:
-  {{- include "sysman-exporter.hookPodSpec" . | nindent 2 }}
   activeDeadlineSeconds: 60
-  automountServiceAccountToken: false
-  containers:
-    - name: nothing
-      {{- include "sysman-exporter.hookContainer" . | nindent 6 }}
-      command: ["true"]
+  manualSelector: true
+  selector:
+    matchLabels: {{- include "sysman-exporter.testPodLabels" . | nindent 6 }}
+  template:
+    metadata:
+      labels: {{- merge (include "sysman-exporter.testPodLabels" . | fromYaml) .Values.commonLabels | toYaml | nindent 8 }}
+    spec:
+      {{- include "sysman-exporter.hookPodSpec" . | nindent 6 }}
+      automountServiceAccountToken: false
+      containers:
+        - name: nothing
+          {{- include "sysman-exporter.hookContainer" . | nindent 10 }}
+          command: ["true"]
 {{- end }}

@@ -23,7 +23,8 @@ spec:
   {{- end }}
   template:
     metadata:
-      labels: {{- include "sysman-exporter.labels" (list . .Values.podLabels) | nindent 8 }}
+      {{- /* With the chart's version here, each new one would restart the pods. Flux makes one of each commit. */}}
+      labels: {{- omit (include "sysman-exporter.labels" (list . .Values.podLabels) | fromYaml) "helm.sh/chart" | toYaml | nindent 8 }}
       annotations: {{- include "sysman-exporter.podAnnotations" . | nindent 8 }}
     spec:
       serviceAccountName: {{ include "sysman-exporter.serviceAccountName" . }}

@@ -36,12 +36,11 @@ metricRelabelings:
 {{- end }}
 {{- end }}
 
-{{- /* The rest that they share. Takes the same list. */}}
+{{- /* The rest that they share. Takes a list: the context, the kind, and the monitor's values. */}}
 {{- define "sysman-exporter.monitor" -}}
 {{- $ := first . }}
-{{- $monitor := last . }}
-{{- $metadata := include "sysman-exporter.metadata" (list $ $monitor.additionalLabels) | fromYaml -}}
-metadata: {{- set $metadata "namespace" ($monitor.namespace | default $metadata.namespace) | toYaml | nindent 2 }}
+{{- $monitor := last . -}}
+metadata: {{- include "sysman-exporter.selectedMetadata" . | nindent 2 }}
 spec:
   selector:
     matchLabels: {{- include "sysman-exporter.selectorLabels" $ | nindent 6 }}
@@ -58,7 +57,7 @@ spec:
 ---
 apiVersion: monitoring.coreos.com/v1
 kind: ServiceMonitor
-{{ include "sysman-exporter.monitor" (list . .Values.prometheus.monitor) }}
+{{ include "sysman-exporter.monitor" (list . "ServiceMonitor" .Values.prometheus.monitor) }}
   endpoints:
     - {{ include "sysman-exporter.endpoint" (list . .Values.prometheus.monitor) | indent 6 | trim }}
 {{- end }}
@@ -66,7 +65,7 @@ kind: ServiceMonitor
 ---
 apiVersion: monitoring.coreos.com/v1
 kind: PodMonitor
-{{ include "sysman-exporter.monitor" (list . .Values.prometheus.podMonitor) }}
+{{ include "sysman-exporter.monitor" (list . "PodMonitor" .Values.prometheus.podMonitor) }}
   podMetricsEndpoints:
     - {{ include "sysman-exporter.endpoint" (list . .Values.prometheus.podMonitor) | indent 6 | trim }}
 {{- end }}

@@ -13,8 +13,6 @@ spec:
       from:
         {{- toYaml . | nindent 8 }}
         - podSelector:
-            matchLabels:
-              app.kubernetes.io/name: {{ include "sysman-exporter.name" $ }}-test
-              app.kubernetes.io/instance: {{ $.Release.Name | quote }}
+            matchLabels: {{- include "sysman-exporter.testPodLabels" $ | nindent 14 }}
       {{- end }}
 {{- end }}

@@ -15,7 +15,7 @@
 {{- if $isMade }}
 apiVersion: monitoring.coreos.com/v1
 kind: PrometheusRule
-metadata: {{- include "sysman-exporter.metadata" (list . $values.additionalLabels) | nindent 2 }}
+metadata: {{- include "sysman-exporter.selectedMetadata" (list . "PrometheusRule" $values) | nindent 2 }}
 spec:
   groups: {{- toYaml $groups | nindent 4 }}
 {{- end }}

@@ -20,7 +20,7 @@ metadata:
   name: {{ include "sysman-exporter.clusterName" . }}
   labels: {{- include "sysman-exporter.labels" (list . dict) | nindent 4 }}
 rules:
-  {{- if .Values.watchPods.enabled }}
+  {{- if $plan.watchPods }}
   - {apiGroups: [""], resources: [pods], verbs: [list, watch]}
   {{- else }}
   # An Event shows on a pod only if it names the pod's UID.

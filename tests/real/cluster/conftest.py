@@ -1,14 +1,18 @@
 """One image and one cluster serve all these tests. Each test has namespaces of its own."""
 
+import json
+import os
 import shutil
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
 
-from tests.lab.cluster import BASE_IMAGE, IMAGE, apply, buildah, kubectl, lab
+from tests.lab.cluster import BASE_IMAGE, IMAGE, buildah, kubectl, lab
 from tests.support.exporter import ROOT
 
-OPERATOR_KINDS = ["ServiceMonitor", "PodMonitor", "PrometheusRule"]
+OPERATOR_GROUP = "monitoring.coreos.com"
+OPERATOR_KINDS = ["ServiceMonitor", "PodMonitor", "PrometheusRule", "Prometheus"]
 
 
 @pytest.fixture(scope="package")
@@ -42,17 +46,23 @@ def cluster(request):
         lab("down")
 
 
+def _definition(kind):
+    """The Operator's CRD from the folder $OPERATOR_CRDS. Without that, one that has its names but takes any `spec`."""
+    plural = kind.lower() + ("es" if kind.endswith("s") else "s")
+    if folder := os.environ.get("OPERATOR_CRDS"):
+        return Path(folder, f"{OPERATOR_GROUP}_{plural}.yaml").read_text()
+    schema = {"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": True}}
+    spec = {"group": OPERATOR_GROUP, "scope": "Namespaced", "names": {"kind": kind, "plural": plural}}
+    spec["versions"] = [{"name": "v1", "served": True, "storage": True, "schema": schema}]
+    header = {"apiVersion": "apiextensions.k8s.io/v1", "kind": "CustomResourceDefinition"}
+    return json.dumps(header | {"metadata": {"name": f"{plural}.{OPERATOR_GROUP}"}, "spec": spec})
+
+
 @pytest.fixture(scope="class")
 def operator_kinds(cluster):
-    """Stand-ins for Prometheus Operator's CRDs. They have its names but take any `spec`."""
-    names = [f"{kind.lower()}s.monitoring.coreos.com" for kind in OPERATOR_KINDS]
-    schema = {"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": True}}
-    for name, kind in zip(names, OPERATOR_KINDS, strict=True):
-        plural, _, group = name.partition(".")
-        versions = [{"name": "v1", "served": True, "storage": True, "schema": schema}]
-        spec = {"group": group, "scope": "Namespaced", "names": {"kind": kind, "plural": plural}, "versions": versions}
-        header = {"apiVersion": "apiextensions.k8s.io/v1", "kind": "CustomResourceDefinition"}
-        apply(header | {"metadata": {"name": name}, "spec": spec})
-    kubectl("wait", "--for=condition=Established", "crd", *names)
+    """The cluster has Prometheus Operator's kinds of object."""
+    definitions = "".join(f"\n---\n{_definition(kind)}" for kind in OPERATOR_KINDS)
+    kubectl("create", "--filename=-", text=definitions)
+    kubectl("wait", "--for=condition=Established", "--filename=-", text=definitions)
     yield
-    kubectl("delete", "crd", *names)
+    kubectl("delete", "--filename=-", text=definitions)

@@ -50,6 +50,7 @@ def test_on_openshift_only_a_pod_that_needs_it_gets_the_privileged_constraints()
 def test_where_a_priority_class_needs_a_quota_the_chart_brings_one():
     """The lab limits system-cluster-critical, in the way that GKE limits both system classes."""
     assert "ResourceQuota" in template("--kube-version=v1.33.5-gke.1080000")
+    assert "ResourceQuota" in template("--api-versions=nodemanagement.gke.io/v1alpha1")  # as Argo CD tells of GKE
     assert "ResourceQuota" not in template("--kube-version=v1.33.5-gke.1080000", "--set=priorityClassName=mine")
     values = SIMULATED | {"priorityClassName": "system-cluster-critical"}
     with Namespace("quota") as namespace:

@@ -42,7 +42,7 @@ def namespace(cluster):
 
 def test_nothing_that_needs_a_crd_or_rbac_appears_unasked(namespace):
     made = objects(render(namespace))
-    assert set(made) == {"DaemonSet", "Service", "ServiceAccount", "ConfigMap", "Pod"}
+    assert set(made) == {"DaemonSet", "Service", "ServiceAccount", "ConfigMap", "Pod", "Job"}
 
 
 def test_the_dashboards_arrive_unchanged(namespace):
@@ -65,7 +65,7 @@ def test_the_dashboards_arrive_unchanged(namespace):
         ("image.repository=", "image.repository is required"),
         ("privileges=root", "privileges=root needs gpuAccess=plugin"),
         ("gpuAccess=dra,privileges=nonroot,podUsage.enabled=true", "podUsage.enabled needs root"),
-        ("watchPods.labels={team}", "needs watchPods.enabled"),
+        ("watchPods.labels={team},watchPods.enabled=false", "needs watchPods.enabled"),
         ("healthSocket.enabled=true,state.enabled=false", "needs state.enabled"),
         ("healthSocket.enabled=true,gpuAccess=dra,privileges=nonroot", "healthSocket.enabled needs root"),
         ("healthSocket.enabled=true,healthSocket.surge=true,gpuAccess=plugin", "room for two pods"),

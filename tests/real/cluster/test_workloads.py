@@ -9,7 +9,7 @@ import shutil
 import pytest
 
 from tests.lab.cluster import NODE_HOME, Namespace, command, kubectl, ready_pod, restart
-from tests.lab.objects import ONE_SHARE, PLUGIN_GPUS, fdinfo, plugin_gpu, pod
+from tests.lab.objects import ONE_SHARE, fdinfo, first_process, plugin_gpu, pod, write_plugin_gpus
 from tests.lab.servers import tool
 from tests.support.exporter import eventually
 
@@ -20,7 +20,8 @@ VALUES = {
     "gpuAccess": "none",
     "privileges": "fdinfo",
     "interval": "500ms",
-    "watchPods": {"enabled": True, "labels": ["team", "app.kubernetes.io/part-of"]},
+    "kubelet": {"logLinks": ""},  # so that the names are the watch's
+    "watchPods": {"labels": ["team", "app.kubernetes.io/part-of"]},
     "extraArgs": ["--path.procfs=/made-up/proc", "--path.sysfs=/made-up/sys", "--all-processes"],
     "extraVolumes": [{"name": "made-up", "hostPath": {"path": str(TREE)}}],
     "extraVolumeMounts": [{"name": "made-up", "mountPath": "/made-up", "readOnly": True}],
@@ -30,13 +31,7 @@ VALUES = {
 @pytest.fixture
 def tree():
     (TREE / "proc").mkdir(parents=True)
-    for number, (card, address) in enumerate(PLUGIN_GPUS.items()):
-        device = TREE / "sys/bus/pci/devices" / address
-        for name in (card, f"renderD{128 + number}"):
-            (device / "drm" / name).mkdir(parents=True)
-        for name, text in {"vendor": "0x8086", "class": "0x030000", "device": "0xe20b"}.items():
-            (device / name).write_text(f"{text}\n")
-        (device / "driver").symlink_to("../../drivers/xe")
+    write_plugin_gpus(TREE / "sys/bus/pci/devices")
     yield
     shutil.rmtree(TREE)
 
@@ -58,24 +53,25 @@ def owner(kind, name, team, resources):
     }
 
 
+def status_of(app, container):
+    statuses = ready_pod("users", f"app={app}")["status"]["containerStatuses"]
+    return next(each for each in statuses if each["name"] == container)
+
+
 def container_id(app, container):
-    [status] = [
-        each for each in ready_pod("users", f"app={app}")["status"]["containerStatuses"] if each["name"] == container
-    ]
-    return status["containerID"].removeprefix("containerd://")
+    return status_of(app, container)["containerID"].removeprefix("containerd://")
 
 
 def open_gpu(app, container, address, memory_mib):
-    """Give a container's process a client. containerd says which process that is."""
-    task = container_id(app, container)
-    pid = dict(line.split()[:2] for line in command(tool("on-node"), "ctr", "tasks", "list").splitlines())[task]
+    """Give a container's process a client."""
+    pid = first_process(status_of(app, container))
     staged = TREE / "staged"
     for folder in ("fd", "fdinfo"):
         (staged / folder).mkdir(parents=True)
     (staged / "cgroup").symlink_to(f"/proc/{pid}/cgroup")
     (staged / "fd/3").symlink_to("/dev/dri/renderD128")
     (staged / "fdinfo/3").write_text(fdinfo(address, pid, memory_mib))
-    return staged.rename(TREE / "proc" / pid)
+    return staged.rename(TREE / f"proc/{pid}")
 
 
 @pytest.mark.usefixtures("tree")

@@ -5,7 +5,9 @@
 apiVersion: v1
 kind: Pod
 metadata:
-  {{- include "sysman-exporter.hookPodMetadata" . | nindent 2 }}
+  name: {{ $name }}-test
+  namespace: {{ include "sysman-exporter.namespace" . | quote }}
+  labels: {{- include "sysman-exporter.labels" (list . dict) | fromYaml | merge (include "sysman-exporter.testPodLabels" . | fromYaml) | toYaml | nindent 4 }}
   annotations:
     helm.sh/hook: test
     helm.sh/hook-delete-policy: before-hook-creation
