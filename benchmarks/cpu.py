@@ -21,7 +21,7 @@ from benchmarks.node import (
 from tests.rig import running
 from tests.support.kubelet import Kubelet
 
-TARGETS = {"b60": 1.25, "max1550": 2.0}
+TARGETS = {"b60": 1.25, "max1550": 1.8}
 WINDOW = 60  # seconds: one whole round of the slowest readings
 
 
@@ -40,7 +40,7 @@ def rows(repeats: int) -> Iterator[Row]:
     with contextlib.ExitStack() as stack:
         for profile in TARGETS:
             rig, kubelet = stack.enter_context(busy_node(profile))
-            exporter = stack.enter_context(as_in_the_chart(rig, kubelet.socket))
+            exporter = stack.enter_context(as_in_the_chart(rig, kubelet))
             exporter.until(is_full)
             command = [*rig.prefix(), sys.executable, "-m", "benchmarks.floor"]
             floor = stack.enter_context(subprocess.Popen(command, stdout=subprocess.PIPE))
@@ -68,7 +68,7 @@ def sleeping_rows(repeats: int) -> Iterator[Row]:
     with running("b60", CARDS) as rig, Kubelet([]) as kubelet:
         for card in range(CARDS):
             rig.set_idle(card)
-        with as_in_the_chart(rig, kubelet.socket) as exporter:
+        with as_in_the_chart(rig, kubelet) as exporter:
             exporter.until(lambda series: is_full(series) and series.sum("hw_gpu_suspended") == CARDS)
             time.sleep(3 * INTERVAL)
             processes = running_module(exporter.process.pid, "exporter")
@@ -87,9 +87,9 @@ def history_rows(repeats: int) -> Iterator[Row]:
     with (
         busy_node("max1550") as (rig, kubelet),
         store_and_silent_log() as flags,
-        exporter_on(rig, kubelet.socket, *flags) as full,
-        exporter_on(rig, kubelet.socket) as bare,
-        exporter_on(rig, kubelet.socket) as control,
+        exporter_on(rig, kubelet, *flags) as full,
+        exporter_on(rig, kubelet) as bare,
+        exporter_on(rig, kubelet) as control,
     ):
         exporters = full, bare, control
         for exporter in exporters:

@@ -1,20 +1,24 @@
 """
 The floor: a bare loop that makes each driver call that the default families need, as often as they need it, with
-arguments that are built once. It does nothing with the answers.
+arguments that are built once. It also reads the files that tell of each DRM client. It does nothing with the answers.
 """
 
 import ctypes
 import itertools
+import os
 import time
 from collections.abc import Callable, Iterator
 from functools import partial
+from glob import glob
+from pathlib import Path
 from typing import Any
 
+from exporter.kernel import files
 from exporter.levelzero import api
 from exporter.levelzero.constants import EngineGroup, FrequencyDomain
 from exporter.levelzero.functions import FUNCTIONS
 
-Call = Callable[[], int]
+Call = Callable[[], object]
 
 LOOK, SAMPLE, MINUTE = 1, 5, 60  # seconds
 # By the function that lists the handles (none for the device itself): what is called on each, and how often.
@@ -64,8 +68,26 @@ def _calls() -> Iterator[tuple[Call, int]]:
                 yield call, period
 
 
+def _client_files() -> list[str]:
+    """The fdinfo of each open render node. The out-of-tree i915 has a folder in sysfs for each client instead."""
+    if folders := glob("/sys/class/drm/card*/clients/*"):
+        names = "pid", "busy/*", "total_device_memory_buffer_objects/prelim_resident_*"
+        return [path for folder in folders for name in names for path in glob(f"{folder}/{name}")]
+    links = (link for link in glob("/proc/[0-9]*/fd/*") if files.link_target(link).startswith("/dev/dri/"))
+    # The clients are the processes that have no driver of their own loaded.
+    theirs = (link for link in links if "libze" not in Path(link).parents[1].joinpath("maps").read_text())
+    return [link.replace("/fd/", "/fdinfo/") for link in theirs]
+
+
+def _read(path: str) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    os.read(descriptor, 4096)
+    os.close(descriptor)
+
+
 def main() -> None:
-    calls = list(_calls())
+    calls: list[tuple[Call, int]] = [(partial(_read, path), SAMPLE) for path in _client_files()]
+    calls += _calls()
     due = {step: [call for call, period in calls if step % period == 0] for step in (LOOK, SAMPLE, MINUTE)}
     print(len(calls), flush=True)
     started = time.monotonic()

@@ -38,29 +38,27 @@ def memory_rows(repeats: int) -> Iterator[Row]:
         busy_node("max1550") as (rig, kubelet),
         tempfile.TemporaryDirectory() as folder,
         ApiServer(Path(folder), pods) as api,
+        Receiver("grpc") as receiver,
+        SocketFolder() as path,
+        relaying(path) as relay,
+        Stream(path),
     ):
-        plain = [_settled_memory(exporter_on(rig, ""), {"driver"}) for _ in range(repeats)]
-        yield Row("Memory, Prometheus only", plain, "MiB", 52)
-        held = [_settled_memory(exporter_on(rig, kubelet.socket), {"driver", "kubelet"}) for _ in range(repeats)]
-        yield Row("Memory with the kubelet", held, "MiB")
-        sources = {"driver", "kubelet", "kmsg", "state"}
-        charted = [_settled_memory(as_in_the_chart(rig, kubelet.socket), sources) for _ in range(repeats)]
-        yield Row("Memory with the chart's defaults", charted, "MiB", 75)
-        for protocol in ("http/protobuf", "grpc"):
-            with Receiver(protocol) as receiver:
-                env = receiver.env | api.env | {"OTEL_METRIC_EXPORT_INTERVAL": str(1000 * INTERVAL)}
-                for flags, target in (((), 80), (("--kubernetes.watch-pods",), 100)):
-                    sources = {"driver", "kubelet", "otlp", *["apiserver"] * len(flags)}
-                    sizes = [
-                        _settled_memory(exporter_on(rig, kubelet.socket, *flags, env=env), sources)
-                        for _ in range(repeats)
-                    ]
-                    yield Row(
-                        f"Memory with the kubelet, OTLP ({protocol}){', the pod watch' * len(flags)}",
-                        sizes,
-                        "MiB",
-                        target,
-                    )
+        plain = [_settled_memory(exporter_on(rig, None), {"driver"}) for _ in range(repeats)]
+        yield Row("Memory outside Kubernetes, with no setting", plain, "MiB")
+
+        def charted(more_sources: set[str], *flags: str, beside: Sequence[int] = (), **env: str) -> list[float]:
+            sources = {"driver", "kubelet", "kmsg", "state"} | more_sources
+            return [
+                _settled_memory(as_in_the_chart(rig, kubelet, *flags, env=env), sources, beside) for _ in range(repeats)
+            ]
+
+        yield Row("Memory with the chart's defaults", charted(set()), "MiB", 80)
+        recommended = "--kubernetes.watch-pods", "--kubernetes.report-health"
+        yield Row("Memory with the recommended values", charted({"apiserver"}, *recommended, **api.env), "MiB")
+        otlp = receiver.env | {"OTEL_METRIC_EXPORT_INTERVAL": str(1000 * INTERVAL), "OTEL_LOGS_EXPORTER": "otlp"}
+        flags = *recommended, relay_flag(path), "--families.enable=each_engine", "--billing.gpu-hour=default=1"
+        sizes = charted({"apiserver", "otlp", "socket"}, *flags, beside=[relay.pid], **api.env, **otlp)
+        yield Row("Memory with everything on, the relay included", sizes, "MiB", 130)
 
 
 def listener_rows(repeats: int) -> Iterator[Row]:
@@ -68,8 +66,8 @@ def listener_rows(repeats: int) -> Iterator[Row]:
     sources = {"driver", "kubelet"}
     with busy_node("max1550") as (rig, kubelet):
         added = [
-            _settled_memory(exporter_on(rig, kubelet.socket, LISTENER), sources)
-            - _settled_memory(exporter_on(rig, kubelet.socket), sources)
+            _settled_memory(exporter_on(rig, kubelet, LISTENER), sources)
+            - _settled_memory(exporter_on(rig, kubelet), sources)
             for _ in range(repeats)
         ]
     yield Row("Memory that the separate listener adds", added, "MiB", 12)
@@ -82,12 +80,12 @@ def socket_rows(repeats: int) -> Iterator[Row]:
         added, alone = [], []
         for _ in range(repeats):
             with relaying(path) as relay, Stream(path) as first, Stream(path) as second:
-                exporter = exporter_on(rig, kubelet.socket, relay_flag(path))
+                exporter = exporter_on(rig, kubelet, relay_flag(path))
                 served = _settled_memory(exporter, sources | {"socket"}, [relay.pid])
                 alone.append(memory_alone([relay.pid]) / MIB)
             if not (first.replies and second.replies):
                 raise ValueError("a client of the socket heard nothing")
-            added.append(served - _settled_memory(exporter_on(rig, kubelet.socket), sources))
+            added.append(served - _settled_memory(exporter_on(rig, kubelet), sources))
     yield Row("Memory that the health socket adds, with its relay", added, "MiB")
     yield Row("Memory of the relay alone", alone, "MiB", 48)
 
@@ -97,7 +95,7 @@ def history_rows(repeats: int) -> Iterator[Row]:
     with busy_node("max1550") as (rig, kubelet), tempfile.TemporaryDirectory() as folder:
         log = KernelLog(Path(folder))
         flags = log.flag, f"--state.directory={folder}/state"
-        with exporter_on(rig, kubelet.socket, *flags) as exporter:
+        with exporter_on(rig, kubelet, *flags) as exporter:
             exporter.until(is_full)
             for number in range(1000):
                 log.hang(rig.cards[number % CARDS].bdf, 10_000 + number)
@@ -105,8 +103,8 @@ def history_rows(repeats: int) -> Iterator[Row]:
             eventually(lambda: len(exporter.events()) == 1000)
         sources = {"driver", "kubelet"}
         added = [
-            _settled_memory(exporter_on(rig, kubelet.socket, *flags), sources | {"kmsg", "state"})
-            - _settled_memory(exporter_on(rig, kubelet.socket), sources)
+            _settled_memory(exporter_on(rig, kubelet, *flags), sources | {"kmsg", "state"})
+            - _settled_memory(exporter_on(rig, kubelet), sources)
             for _ in range(repeats)
         ]
     yield Row("Memory that the store and the log add", added, "MiB", 4)
@@ -123,7 +121,7 @@ def start_rows(repeats: int) -> Iterator[Row]:
         times = []
         with busy_node(profile) as (rig, kubelet):
             for _ in range(2 * repeats):
-                with as_in_the_chart(rig, kubelet.socket) as exporter:
+                with as_in_the_chart(rig, kubelet) as exporter:
                     eventually(lambda: exporter.get("/readyz")[0] == 200, pause=0.02)
                     exporter.get("/metrics")
                     times.append(_age(running_module(exporter.process.pid, "exporter")[0]))

@@ -124,7 +124,7 @@ def _store_rows(repeats: int) -> Iterator[Row]:
         fill(folder)
         jobs = partial(_stored_jobs, folder)
         state = f"--state.directory={folder}"
-        with as_in_the_chart(rig, kubelet.socket, state, f"--node-name={NODE}") as exporter:
+        with as_in_the_chart(rig, kubelet, state, f"--node-name={NODE}") as exporter:
             exporter.until(is_full)
             pod = exporter.process.pid
             local = f"--web.listen-address=127.0.0.1:{exporter.port}"

@@ -2,15 +2,13 @@
 
 import contextlib
 import os
-import signal
 import tempfile
 from collections.abc import Iterator
 from typing import Any
 
-from benchmarks.measure import running_module
 from tests.rig import running
 from tests.support.exporter import Exporter
-from tests.support.kubelet import Kubelet, container, pod
+from tests.support.kubelet import Kubelet, container, link_log, pod
 
 CARDS = 8
 INTERVAL, SCRAPE_INTERVAL = 5, 15
@@ -27,14 +25,16 @@ def busy_node(profile: str) -> Iterator[tuple[Any, Any]]:
     pods = [pod("bench", f"train-{card}", container("main", f"card{card}-0")) for card in range(CARDS)]
     with running(profile, CARDS) as rig, Kubelet(pods) as kubelet, contextlib.ExitStack() as clients:
         for card in range(CARDS):
+            link_log(kubelet.links, "bench", f"train-{card}", "main", container_id(card))
             cgroup = f"/kubepods/pod{card}/{container_id(card)}"
             clients.enter_context(rig.client(card, busy={"ccs": 0.5}, memory=1 << 30, cgroup=cgroup))
         yield rig, kubelet
 
 
-def exporter_on(rig: Any, socket: object, *flags: str, env: dict[str, str] | None = None) -> Any:
+def exporter_on(rig: Any, kubelet: Any, *flags: str, env: dict[str, str] | None = None) -> Any:
     """With its defaults. The rig's PID namespace stands for the host's."""
-    return Exporter(f"--kubelet.socket={socket}", "--all-processes", *flags, prefix=rig.prefix(), env=env)
+    flags = (f"--kubelet.socket={kubelet.socket if kubelet else ''}", "--all-processes", *flags)
+    return Exporter(*flags, f"--kubelet.log-links={kubelet.links if kubelet else ''}", prefix=rig.prefix(), env=env)
 
 
 @contextlib.contextmanager
@@ -47,17 +47,10 @@ def store_and_silent_log() -> Iterator[tuple[str, str]]:
 
 
 @contextlib.contextmanager
-def as_in_the_chart(rig: Any, socket: object, *more_flags: str) -> Iterator[Any]:
-    """With the chart's defaults: the listener apart, a store, a silent kernel log, and a PID namespace of its own."""
-    prefix = [*rig.prefix(), "unshare", "--pid", "--fork", "--mount-proc"]
-    with (
-        store_and_silent_log() as flags,
-        Exporter(f"--kubelet.socket={socket}", LISTENER, *flags, *more_flags, prefix=prefix) as exporter,
-    ):
-        try:
-            yield exporter
-        finally:  # unshare passes no signal on
-            os.kill(running_module(exporter.process.pid, "exporter")[0], signal.SIGTERM)
+def as_in_the_chart(rig: Any, kubelet: Any, *more_flags: str, env: dict[str, str] | None = None) -> Iterator[Any]:
+    """With the chart's defaults: also the listener apart, a store, and a silent kernel log."""
+    with store_and_silent_log() as flags, exporter_on(rig, kubelet, LISTENER, *flags, *more_flags, env=env) as exporter:
+        yield exporter
 
 
 def is_full(series: Any) -> bool:

@@ -23,7 +23,7 @@ def _seconds(rig: Any, *flags: str) -> float:
 def rows(repeats: int) -> Iterator[Row]:
     for profile in ("b60", "max1550"):
         with busy_node(profile) as (rig, kubelet):
-            with as_in_the_chart(rig, kubelet.socket) as exporter:
+            with as_in_the_chart(rig, kubelet) as exporter:
                 exporter.until(is_full)
                 asking = [_seconds(rig, f"--web.listen-address=127.0.0.1:{exporter.port}") for _ in range(2 * repeats)]
             alone = [_seconds(rig, "--local", f"--kubelet.socket={kubelet.socket}") for _ in range(2 * repeats)]

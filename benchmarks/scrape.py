@@ -52,7 +52,7 @@ def rows(repeats: int) -> Iterator[Row]:
         _, obvious = _peer(stack, [sys.executable, "-m", "benchmarks.obvious", str(port)], port, sample.stdout)
         binary, port = _node_exporter(Path(stack.enter_context(tempfile.TemporaryDirectory()))), free_port()
         node_pid, node = _peer(stack, [str(binary), f"--web.listen-address=127.0.0.1:{port}"], port)
-        exporter = stack.enter_context(as_in_the_chart(rig, kubelet.socket))
+        exporter = stack.enter_context(as_in_the_chart(rig, kubelet))
         exporter.until(is_full)
         ours = Scraper(exporter.port)
         for scraper in (ours, node, obvious):
@@ -77,7 +77,7 @@ def rows(repeats: int) -> Iterator[Row]:
         )
 
     sizes = f"; {_series(ours)} against {_series(node)} series, for which it takes {1000 * node_cpu:.0f} ms of CPU"
-    yield row("First scrape of a snapshot, to node_exporter's", firsts, nodes, 0.5, sizes)
+    yield row("First scrape of a snapshot, to node_exporter's", firsts, nodes, 0.3, sizes)
     yield row(
         "First scrape of a snapshot, to the obvious exporter's", firsts, obviouses, 0.1, f"; {_series(obvious)} series"
     )
