@@ -57,8 +57,9 @@ def memory_rows(repeats: int) -> Iterator[Row]:
         yield Row("Memory with the recommended values", charted({"apiserver"}, *recommended, **api.env), "MiB")
         otlp = receiver.env | {"OTEL_METRIC_EXPORT_INTERVAL": str(1000 * INTERVAL), "OTEL_LOGS_EXPORTER": "otlp"}
         flags = *recommended, relay_flag(path), "--families.enable=each_engine", "--billing.gpu-hour=default=1"
-        sizes = charted({"apiserver", "otlp", "socket"}, *flags, beside=[relay.pid], **api.env, **otlp)
-        yield Row("Memory with everything on, the relay included", sizes, "MiB", 130)
+        sources, env = {"apiserver", "otlp", "socket"}, api.env | otlp
+        yield Row("Memory with everything on, without the relay", charted(sources, *flags, **env), "MiB")
+        yield Row("Memory with everything on", charted(sources, *flags, beside=[relay.pid], **env), "MiB", 130)
 
 
 def listener_rows(repeats: int) -> Iterator[Row]:

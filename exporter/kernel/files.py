@@ -60,21 +60,18 @@ class _KeptFile:
         self._descriptor: int | None = None
 
     def read(self) -> str:
-        if self._descriptor is not None:
-            try:
-                return self._text(self._descriptor)
-            except OSError as error:
-                if error.errno != errno.ENODEV:  # the file was removed, and a rebound card has a new one
-                    raise
-                self._descriptor = None
-                self._close()
-        self._descriptor = os.open(self._path, os.O_RDONLY)
-        self._close: Callable[[], object] = weakref.finalize(self, os.close, self._descriptor)
-        return self._text(self._descriptor)
-
-    @staticmethod
-    def _text(descriptor: int) -> str:
-        return os.pread(descriptor, _PAGE, 0).decode(errors="replace").strip()
+        was_open = self._descriptor is not None
+        if self._descriptor is None:
+            self._descriptor = os.open(self._path, os.O_RDONLY)
+            self._close: Callable[[], object] = weakref.finalize(self, os.close, self._descriptor)
+        try:
+            return os.pread(self._descriptor, _PAGE, 0).decode("utf-8", "replace").strip()
+        except OSError as error:
+            if error.errno != errno.ENODEV or not was_open:
+                raise
+        self._descriptor = None  # the file was removed, and a rebound card has a new one
+        self._close()
+        return self.read()
 
 
 class Folder:

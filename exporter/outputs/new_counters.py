@@ -5,6 +5,7 @@ Shows each new counter at 0 once to each reader.
 """
 
 import threading
+from operator import attrgetter
 from typing import NamedTuple
 
 from exporter.model import Series, Snapshot
@@ -15,7 +16,7 @@ _YOUNG_SECONDS = 100.0  # enough for a reader that comes once a minute
 
 
 def newest_series(snapshot: Snapshot) -> int:
-    return max((series.number for series in snapshot.values), default=0)
+    return max(map(attrgetter("number"), snapshot.values), default=0)
 
 
 def _needs_zero(series: Series, time: float) -> bool:

@@ -6,11 +6,13 @@ value is kept for as long as the series lives. A large node's text has tens of m
 and is held only compressed.
 """
 
+import itertools
+import operator
 import threading
-import zlib
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
+from isal import isal_zlib
 from prometheus_client import exposition, metrics_core
 from prometheus_client.utils import floatToGoString
 
@@ -91,10 +93,9 @@ class Lines:
             self._lay_out(layout, format_)
         parts = self._parts
         before = self._values
-        self._values = [values[series] for series in self._order]
-        for position, value in enumerate(self._values):
-            if value != before[position]:
-                parts[2 * position + 1] = floatToGoString(value)  # type: ignore[no-untyped-call]
+        now = self._values = list(map(values.__getitem__, self._order))
+        for changed in itertools.compress(itertools.count(), map(operator.ne, now, before)):
+            parts[2 * changed + 1] = floatToGoString(now[changed])  # type: ignore[no-untyped-call]
         piece: list[str] = []
         for first, start, end in self._spans:
             piece.append(format_.header(first))
@@ -145,7 +146,7 @@ class Renderer:
                 self._bodies = {}
             if format_ not in self._bodies:
                 pieces = self._lines.text(snapshot.values, format_)
-                packer = zlib.compressobj(level=1, wbits=_GZIP)
+                packer = isal_zlib.compressobj(level=1, wbits=_GZIP)  # it takes a third of the time of zlib
                 self._bodies[format_] = b"".join([*map(packer.compress, pieces), packer.flush()])
             return format_.content_type, self._bodies[format_]
 
