@@ -202,7 +202,9 @@ def _print_what_is_wrong(node: Document, checks: list[Check], families: list[lis
     lines = [
         f"{each['level']:9} {each['gpu'] or 'node':12}  {trouble_in_words(each)}" for each in node.get("troubles", ())
     ]
-    if unmended := dict.fromkeys(line.name for own in (checks, *families) for line in own if line.needs_mending):
+    # What a failed GPU does not give comes back with its repair.
+    working = (own for gpu, own in zip(node["gpus"], families, strict=True) if gpu["state"] != Health.FAILED)
+    if unmended := dict.fromkeys(line.name for own in (checks, *working) for line in own if line.needs_mending):
         lines.append(f"To mend, with the remedies below: {', '.join(unmended)}")
     if lines or "troubles" in node:
         print("\n  ".join(["What is wrong", *map(printable, lines)]) if lines else "No trouble found", end="\n\n")

@@ -138,8 +138,8 @@ def test_status_the_api_the_metrics_the_page_top_and_doctor_have_the_same_troubl
     assert "No trouble on the 3 GPUs" in fleet(urls[2:3], "status").stdout
     for node, gpu, level, text, action in expected:
         url = urls[int(node[1])]
-        heading, first, *_ = run("doctor", f"--url={url}").stdout.splitlines()
-        assert (heading, first.split()[:2], text in first) == ("What is wrong", [level, gpu], True)
+        heading, first, end, *_ = run("doctor", f"--url={url}").stdout.splitlines()
+        assert (heading, first.split()[:2], text in first, end) == ("What is wrong", [level, gpu], True, "")
         assert f"  {text}; action: {action}\n" in run("top", f"--url={url}").stdout
 
 
