@@ -28,7 +28,7 @@ devicePlugin:
   # The monitoring resource that `gpuAccess: plugin` requests. Before 0.36, the plugin has one for each kernel driver.
   # @schema {enum: [gpu.intel.com/monitoring, gpu.intel.com/i915_monitoring, gpu.intel.com/xe_monitoring]}
   resource: gpu.intel.com/monitoring
-# The privilege tier, unless `gpuAccess` is `privileged`. The install guide lists what each tier loses.
+# The privilege tier, unless `gpuAccess` is `privileged`. docs/chart.md lists what each tier loses.
 # @schema {enum: [sysadmin, fdinfo, root, nonroot]}
 privileges: sysadmin
 # The id of the group that owns `/dev/dri/renderD*` on the nodes, for `privileges: nonroot`.
@@ -50,7 +50,7 @@ interval: 5s
 # How often a sleeping card is woken to be read. `0s` never lets a card rest.
 # @schema duration
 idleInterval: 1m
-# Sample only when scraped or exporting.
+# Sample only when scraped or exporting. With `reportHealth` or `healthSocket`, sampling goes on all the same.
 onDemand: false
 families:
   # Opt-in families to add, such as `each_engine`.
@@ -107,7 +107,7 @@ kubelet:
   # @schema {pattern: "^/"}
   directory: /var/lib/kubelet
   # The nodes' folder of links to the containers' logs, from which `podUsage` takes the containers' names. It is mounted
-  # read-only, and the logs are not. Empty leaves the names to `watchPods`.
+  # read-only, without the logs themselves. Empty leaves the names to `watchPods`.
   # @schema {pattern: "^(/.+)?$"}
   logLinks: /var/log/containers
 slurm:
@@ -121,7 +121,7 @@ holderLabels: true
 # @schema {items: {type: string}}
 ignorePods: [intel-xpumd/*]
 podUsage:
-  # Measure each sharer's own utilisation and memory, and find the pod behind a hang. Adds the host's PID namespace,
+  # Measure each sharer's own utilization and memory, and find the pod behind a hang. Adds the host's PID namespace,
   # `SYS_PTRACE` and `DAC_READ_SEARCH`. `auto` does so with `gpuAccess: privileged`, where the pod has that power anyway.
   # @schema auto
   enabled: auto
@@ -331,7 +331,7 @@ otlp:
     key: headers
   # A Secret whose `ca.crt` signs the endpoint's certificate. Empty means the public authorities.
   caSecretName: ""
-  # More resource attributes, such as `k8s.cluster.name`.
+  # More resource attributes, such as `k8s.cluster.name`, which also becomes the label `cluster` of each metric.
   # @schema strings
   resourceAttributes: {}
 

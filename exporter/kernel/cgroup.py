@@ -49,7 +49,7 @@ def _job_or_container(path: str) -> str:
 
 
 def container_ids(owner: str) -> list[str]:
-    """The innermost first. A container that a pod starts itself, as with Docker in Docker, is known only as that pod."""
+    """The innermost first. A container that a pod starts itself, as with Docker in Docker, counts as that pod."""
     return owner.removeprefix(CONTAINER).split("/")
 
 

@@ -12,6 +12,7 @@ from tests.lab.servers import LAB_DIR, tool
 from tests.support.exporter import ROOT, Series, eventually
 
 CHART = ROOT / "charts/sysman-exporter"
+NAMESPACE = "sysman-exporter"  # in the manual's commands
 NODE, NODE_ADDRESS = "lab", "10.88.0.1"
 NODE_HOME = LAB_DIR / "run"  # has the same path on the node
 BASE_IMAGE, PAUSE_IMAGE, IMAGE = "localhost/trixie:lab", "localhost/pause:lab", "localhost/sysman-exporter:lab"
@@ -27,6 +28,11 @@ def command(*arguments, text=None, timeout=180):
     if done.returncode:
         raise CommandError(f"{done.args} exited {done.returncode}\n{done.stdout[-4000:]}\n{done.stderr[-4000:]}")
     return done.stdout
+
+
+def shell(script):
+    """As a user would type it in the checkout."""
+    return command("bash", "-ec", f'cd {ROOT}; PATH="{LAB_DIR}/bin:$PATH"\n{script}')
 
 
 def lab(*arguments):

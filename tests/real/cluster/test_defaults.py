@@ -115,7 +115,7 @@ def test_the_recommended_values_add_owners_events_and_conditions_and_the_notes_s
         notes = release.helm("get notes")
         assert [f"{value}.enabled=true" in notes for value in ("podUsage", "watchPods", "reportHealth")] == [0, 1, 1]
 
-        release.helm("upgrade", CHART, "--reuse-values", f"--values={CHART}/values-recommended.yaml")
+        release.helm("upgrade", CHART, "--reset-then-reuse-values", f"--values={CHART}/values-recommended.yaml")
         release.wait()
         release.until(lambda series: series.sum("hw_gpu_allocation", k8s_deployment_name="chat-1") == 1)
         eventually(lambda: conditions() >= {"IntelGPUHealthy", "IntelGPUUsable"}, pause=0.5)

@@ -9,8 +9,7 @@ from contextlib import contextmanager
 import pytest
 import yaml
 
-from tests.lab.cluster import NODE, CommandError, Namespace, kubectl
-from tests.real.cluster.test_readme import NAMESPACE, shell
+from tests.lab.cluster import NAMESPACE, NODE, CommandError, Namespace, kubectl, shell
 from tests.support.exporter import ROOT, eventually
 
 pytestmark = pytest.mark.usefixtures("cluster")

@@ -14,9 +14,8 @@ import bcrypt
 import pytest
 from opentelemetry.proto.collector.metrics.v1.metrics_service_pb2 import ExportMetricsServiceRequest
 
-from tests.lab.cluster import NODE_ADDRESS, Namespace, command, kubectl, network, request
+from tests.lab.cluster import NODE_ADDRESS, Namespace, command, kubectl, network, request, shell
 from tests.lab.objects import secret
-from tests.real.cluster.test_readme import shell
 from tests.support.exporter import eventually
 
 pytestmark = pytest.mark.usefixtures("cluster")

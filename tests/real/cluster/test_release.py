@@ -112,6 +112,7 @@ def test_the_packaged_values_differ_from_the_checkout_s_only_in_the_image(releas
         ("", "{image}:{version}@{digest}"),
         ("--set image.repository=mirror.example.com/copy", "mirror.example.com/copy:{version}@{digest}"),
         ("--set image.tag=patched", "{image}:patched"),
+        (f"--set image.digest=sha256:{'0' * 64}", "{image}:{version}@sha256:" + "0" * 64),
     ],
 )
 def test_the_chart_needs_no_value_and_its_pin_follows_a_mirror_but_not_another_tag(releaser, digests, flags, image):

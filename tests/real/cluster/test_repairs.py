@@ -6,10 +6,9 @@ import tarfile
 import pytest
 import yaml
 
-from tests.lab.cluster import IMAGE, NODE, NODE_HOME, PAUSE_IMAGE, Namespace, is_ready, kubectl
+from tests.lab.cluster import IMAGE, NAMESPACE, NODE, NODE_HOME, PAUSE_IMAGE, Namespace, is_ready, kubectl, shell
 from tests.lab.objects import ONE_SHARE, PLUGIN_GPUS, annotated_prometheus, plugin_gpu, pod, secret
 from tests.lab.servers import Alertmanager, tool
-from tests.real.cluster.test_readme import NAMESPACE, shell
 from tests.real.cluster.test_withdrawal import health_clients, shares, soon, values
 from tests.real.monitoring.notifications import configuration
 from tests.real.monitoring.timeline import RULES

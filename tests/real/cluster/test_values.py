@@ -18,7 +18,7 @@ def examples():
         for number, block in enumerate(re.findall(r"```yaml\n(# values\.yaml.*?)```", text, re.DOTALL)):
             yield pytest.param(block, [], id=f"{page.name}-values-{number}")
         for number, line in enumerate(re.findall(r"^helm (?:install|upgrade) .*", text.replace("\\\n", ""), re.M)):
-            words = shlex.split(line.replace("$STACK", "stack"), comments=True)
+            words = shlex.split(line, comments=True)
             flags = [f"--set={words[index + 1]}" for index, word in enumerate(words) if word == "--set"]
             yield pytest.param("", flags, id=f"{page.name}-command-{number}")
 
