@@ -62,6 +62,7 @@ class Usage(NamedTuple):
     host_memory: dict[str, int] = {}  # noqa: RUF012 - a named tuple's default
     lumpy: bool = False  # busy time arrives late and all at once, so only its total is right
     processes: dict[int, str] = {}  # noqa: RUF012 - the owners by PID and thread, where those are the host's
+    changed_owners: frozenset[str] = frozenset()  # those of whom a client has come or gone
 
 
 class ClockState(NamedTuple):

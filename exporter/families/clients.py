@@ -37,6 +37,7 @@ class Known:
 
     def __init__(self, found: Found, *, from_zero: bool) -> None:
         self.busy = {name: 0 if from_zero else engine.busy for name, engine in found.client.engines.items()}
+        self.owner = found.owner
         self.processes = found.processes
         self.behind = 0
         self.missed = 0
@@ -85,6 +86,7 @@ class _Tally:
     def __init__(self, capacities: dict[str, int]) -> None:
         self.capacities = capacities
         self.all_seconds: EngineSeconds = {}
+        self.changed_owners: frozenset[str] = frozenset()
         self._seconds: dict[str, EngineSeconds] = {}  # these three by owner
         self._memory: dict[str, int] = {}
         self._host_memory: dict[str, int] = {}
@@ -104,7 +106,7 @@ class _Tally:
             for owner, seconds in self._seconds.items()
         }
         busiest = {owner: _busiest(seconds, self.capacities, most) for owner, seconds in self._seconds.items()}
-        return Usage(elapsed, complete, timed, owners, busiest, self._host_memory, lumpy)
+        return Usage(elapsed, complete, timed, owners, busiest, self._host_memory, lumpy, {}, self.changed_owners)
 
     def load(self, elapsed: float) -> dict[str, float]:
         general = _busiest(self.all_seconds, self.capacities, elapsed)
@@ -210,6 +212,8 @@ class Clients(Reader):
             known.processes = one.processes
             self._known[number] = known
         tally = _Tally(self._capacities(found, gains, elapsed, new))
+        gone = (known.owner for number, known in before.items() if number not in found and not known.missed)
+        tally.changed_owners = frozenset((*gone, *(found[number].owner for number in new)))
         for number, seconds in gains.items():
             known = self._known[number]
             tally.add(found[number], seconds)

@@ -121,7 +121,7 @@ class GpuReadings:
             owners = {
                 owner: OwnerUsage(dict.fromkeys(busy, 0.0), memory) for owner, (busy, memory) in usage.owners.items()
             }
-            self.usage.append(usage._replace(elapsed=elapsed, owners=owners, busiest={}))
+            self.usage.append(usage._replace(elapsed=elapsed, owners=owners, busiest={}, changed_owners=frozenset()))
 
     def _cell(self, metric: Metric, labels: Labels) -> Cell:
         if PART in dict(labels):

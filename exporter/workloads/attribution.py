@@ -19,7 +19,7 @@ from exporter.workloads import metrics
 from exporter.workloads.blame import Suspects
 from exporter.workloads.charges import Charge, Divider, Prices
 from exporter.workloads.roster import Roster
-from exporter.workloads.sole_holder import with_sole_holder
+from exporter.workloads.unseen_use import with_ended_clients, with_sole_holder
 from exporter.workloads.usage import OTHER, Split, Splitter, Use, add
 
 log = logging.getLogger(__name__)
@@ -58,6 +58,7 @@ class GpuAccounts:
         self.looked = now  # when its clients were last seen
         self.reported = now  # the last sample in which it was not being waited for
         self.holders: Holders = {}
+        self.present: set[Workload] = set()  # its holders and users
         self.vacant_seconds = 0.0  # that were skipped before this sample
         self.unallocated = Counters(labels)
         self.workloads: dict[Workload, Account] = {}
@@ -87,6 +88,8 @@ class Attribution:
         gpu = self._gpus[address]
         split = gpu.splitter.split(readings, holders, now)
         split = with_sole_holder(split, readings, holders, now - gpu.reported, now)
+        earlier, gpu.present = gpu.present, {*holders, *split.uses}
+        split = with_ended_clients(split, readings, earlier, now)
         if can_blame:
             gpu.suspects.note(readings.usage, gpu.splitter.names, now)
         occupants = self._occupants(holders, split)

@@ -38,6 +38,7 @@ class Split(NamedTuple):
     lumpy: bool = False  # see `Usage.lumpy`
     sees_all: bool = False  # every client, and its busy time
     ratios: dict[str, float] | None = None  # the GPU's own utilization by task, where it stands for the holder's
+    unsteady: tuple[Workload, ...] = ()  # the holders that have no client, or of whom one has come or gone
 
 
 def _sum(first: int | None, second: int | None) -> int | None:
@@ -108,7 +109,10 @@ class Splitter:
             if not holder.pod or (None not in weights and (len(holders) == 1 or self._tenants.names_containers)):
                 uses.setdefault(holder, self._idle_use)
         weights = {**dict.fromkeys(holders, 0.0), **weights} if known and not lumpy else {}
-        return Split(elapsed if last.timed else None, uses, weights, lumpy, last.timed and last.complete)
+        steady = {name for owner, name in names.items() if owner not in last.changed_owners}
+        unsteady = tuple(holder for holder in holders if holder not in steady)
+        sees_all = last.timed and last.complete
+        return Split(elapsed if last.timed else None, uses, weights, lumpy, sees_all, None, unsteady)
 
     def _name(
         self, active: set[str], owners: Collection[str], holders: Collection[Workload], now: float

@@ -16,7 +16,7 @@ from exporter.store.books import Takeover
 from exporter.workloads import metrics
 from exporter.workloads.metrics import BUSY_TIME, COST, ENERGY, FAILED_TIME, HELD_TIME, IDLE_COST, IDLE_TIME
 from tests.support.bills import Node, workload
-from tests.support.readings import ADDRESS, EPOCH, at, select
+from tests.support.readings import ADDRESS, EPOCH, INTERVAL, at, select
 
 ALL = (HELD_TIME, BUSY_TIME, IDLE_TIME, FAILED_TIME, ENERGY, COST, IDLE_COST)
 NAMESPACE = [metrics.NAMESPACE_HELD_TIME, metrics.NAMESPACE_BUSY_TIME, metrics.NAMESPACE_IDLE_TIME]
@@ -195,7 +195,7 @@ def clients_are(need):
         ({"busy": {"a": 0}, "usage": {"complete": False}}, 0, [1024]),
         ({"busy": {"b": 0.2}, "usage": {"complete": False}}, 0, []),
         ({"busy": {"b": 0}, "usage": {"complete": False}}, 3, [2000]),
-        ({"busy": {}}, 0, []),
+        ({"busy": {"a": 0.2}}, 1, [1024]),
     ],
     ids=[
         *("no client is seen", "for a lasting cause", "for a passing one", "only its memory is", "its own client is"),
@@ -206,7 +206,7 @@ def test_a_sole_holder_gets_the_gpu_s_own_figures_only_where_nothing_else_tells(
     node = started("a")
     own_use(node, **more)
     assert (node.bill("a", BUSY_TIME), select(node.values, metrics.MEMORY, pod="a")) == ([busy], size)
-    if busy:
+    if busy == 3:
         assert select(node.values, BUSY_TIME, task="copy") == pytest.approx([1.5])
         assert select(node.values, metrics.UTILIZATION, pod="a") == pytest.approx([0.6, 0.3])
         assert node.bill("a", IDLE_TIME) == [2]
@@ -516,3 +516,39 @@ def test_a_slurm_job_stays_the_holder_while_the_clients_can_t_be_read_at_any_upt
     for read in (True, False) * 20:
         node.step("", {"job:7": 1}, read=read)
     assert node.bill("job:7", HELD_TIME) == [200]
+
+
+def short_processes(node, holders, seen, changed):
+    """The GPU computes for 80% of a sample, of which the clients that are still there show `seen`."""
+    readings = {}
+    for task in ("general", "compute"):
+        labels = ((engines.TASK, task),)
+        readings |= {(engines.UTILIZATION, *labels): 0.8, (engines.BUSY_TIME, *labels): 0.8 * INTERVAL}
+    node.step(holders, seen, readings=readings, usage={"changed_owners": {f"container:{name}" for name in changed}})
+
+
+@pytest.mark.parametrize(
+    ("seen", "changed", "busy"),
+    [({}, "", 4), ({"a": 0.3}, "a", 4), ({"a": 0.75}, "a", 3.75), ({"a": 0.3}, "", 1.5)],
+    ids=["none seen", "the last one seen", "nearly all seen", "one that stays"],
+)
+def test_a_sole_holder_is_not_idle_for_running_processes_that_end_between_samples(seen, changed, busy):
+    node = Node()
+    node.step("a", {})
+    short_processes(node, "a", seen, changed)
+    assert node.bill("a", BUSY_TIME, IDLE_TIME) == [busy, 5 - busy]
+
+
+def test_on_a_shared_gpu_whoever_may_have_run_such_processes_is_neither_busy_nor_idle():
+    node = Node()
+    node.step("abc", {"b": 0})
+    short_processes(node, "abc", {"b": 0.1, "c": 0.1}, "c")
+    assert [node.bill(who, BUSY_TIME, IDLE_TIME) for who in "abc"] == [[0, 0], [0.5, 5 / 3 - 0.5], [0, 0]]
+    assert select(node.values, metrics.UTILIZATION, task="general") == [0.1]
+
+
+def test_the_last_work_of_another_user_is_not_the_holder_s():
+    node = Node()
+    node.step("a", {"b": 0.8})
+    short_processes(node, "a", {}, "b")
+    assert node.bill("a", BUSY_TIME, IDLE_TIME) == [0, 0]

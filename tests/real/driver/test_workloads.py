@@ -39,6 +39,11 @@ def compute(profile, share):
     return {"ccs": share / (1 if profile == "b60" else 4)}
 
 
+def computes(rig, share):
+    """Have a B60's engines show just that. Else a holder with no client could have done the rest, and is not idle."""
+    rig.set(0, {"busy.ccs0/s": share, "busy.bcs0/s": 0})
+
+
 def container_id(pod):
     return pod.encode().hex().ljust(64, "0")
 
@@ -160,6 +165,7 @@ def test_energy_is_conserved_through_a_crash_and_a_hang(tmp_path):
         rig.client(0, busy={"ccs": 0.3}, cgroup=cgroup("busy")),
         cluster(rig, "b60", tmp_path, ["busy", "idle"]) as exporter,
     ):
+        computes(rig, 0.3)
         expect(exporter, utilizations, {"busy": near(0.3), "idle": 0})
         first = later(exporter, 1)
         with Watch(exporter) as watch:
@@ -196,6 +202,7 @@ def test_fdinfo_that_hangs_on_one_gpu_gives_no_wrong_number_on_another(capabilit
 def test_users_without_an_allocation_are_not_dropped(tmp_path):
     with running("b60") as rig, cluster(rig, "b60", tmp_path, ["holder"], ["guest"]) as exporter:
         measuring(exporter)
+        computes(rig, 0.3)
         with rig.client(0, busy={"ccs": 0.3}, cgroup=cgroup("guest")), rig.client(0, busy={"rcs": 0.1}):
             series = expect(exporter, utilizations, {"holder": 0, "guest": near(0.3), None: near(0.1)})
         assert by(series, "hw_gpu_allocation", 0, "k8s_pod_name") == {"holder": 1}
@@ -333,4 +340,11 @@ def test_a_docker_container_s_work_is_not_the_idle_holder_s(tmp_path):
         def uses(series):
             return by(series, USE, 0, "hw_gpu_workload", hw_gpu_task="general")
 
+        computes(rig, 0.6)
         expect(exporter, uses, {f"container {container_id('stray')[:12]}": near(0.6, 0.05), None: 0})
+
+
+def test_a_sole_holder_whose_processes_end_between_samples_gets_the_gpu_s_use(tmp_path):
+    """The rig's compute engine is half busy, whatever its clients do."""
+    with running("b60") as rig, cluster(rig, "b60", tmp_path, ["alone"]) as exporter:
+        expect(exporter, lambda series: by(series, USE, 0, "k8s_pod_name", hw_gpu_task="compute"), {"alone": near(0.5)})
