@@ -115,7 +115,9 @@ def record(directory):
             {"targets": [f"127.0.0.1:{exporters[name].port}" for name in names], "labels": {"cluster": fleet}}
             for fleet, names in FLEETS.items()
         ]
-        job = {"job_name": "sysman-exporter", "static_configs": targets}
+        # One exporter stands for a node of several fleets, and the rules bill a ledger of one name only once.
+        own_ledger = {"source_labels": ["ledger", "cluster"], "regex": "(.+;.+)", "target_label": "ledger"}
+        job = {"job_name": "sysman-exporter", "static_configs": targets, "metric_relabel_configs": [own_ledger]}
         interval = f"{1000 * STEP // SPEED}ms"
         live = stack.enter_context(Prometheus(scrape_configs=[job], rules=[RULES], interval=interval, speed=SPEED))
 

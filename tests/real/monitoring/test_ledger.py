@@ -142,6 +142,18 @@ def test_a_cluster_that_is_given_a_name_is_billed_once(has_rules_in_each_cluster
         assert fleet.prometheus.value(query.replace("2026-11", month.name)) == due
 
 
+@pytest.mark.parametrize("minutes", [5, 20])
+def test_the_bill_is_right_while_both_names_of_a_cluster_are_recent(minutes, tmp_path):
+    month = month_at(time.time() - HOUR, "UTC").previous
+    with months(tmp_path, month.start - 2 * DAY, days=90) as fleet:
+        fleet.has_rules_in_each_cluster = False
+        fleet.add("only", [Stay("ml")])
+        fleet.run_for(int(time.time() - fleet.start) - 60 * minutes, 2 * DAY)
+        fleet.clusters["only"] = "east"
+        fleet.run_for(60 * minutes, 300)
+        assert costs(bill(fleet, month)[1]) == {"ml": pytest.approx(1.1 * (month.end - month.start))}
+
+
 def test_rules_that_begin_to_fail_leave_no_outdated_sum_in_the_bill(tmp_path):
     month = month_at(time.time(), "UTC").previous
     with months(tmp_path, month.start - 2 * DAY) as fleet:
