@@ -470,7 +470,7 @@ def exporter() -> list[Panel]:
         ),
         graph(
             "Exporter memory",
-            "Of the main process and the worker. A separate listener is not counted.",
+            "Of each of its processes. Pages that they share count for each.",
             {"{{process}}": node.gauge("sysman_exporter_memory_usage_bytes", processes)},
             "bytes",
         ),

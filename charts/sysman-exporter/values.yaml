@@ -215,7 +215,7 @@ prometheus:
     # Labels by which your Prometheus selects monitors. Empty leaves them to `prometheus.findLabels`.
     # @schema strings
     additionalLabels: {}
-    # Where to create it. Empty means beside the pods.
+    # Where to create it, and the PrometheusRule with it. Empty means beside the pods.
     namespace: ""
     # Let the exporter's labels win over the target's.
     honorLabels: false
@@ -242,7 +242,7 @@ prometheus:
     # Labels by which your Prometheus selects monitors. Empty leaves them to `prometheus.findLabels`.
     # @schema strings
     additionalLabels: {}
-    # Where to create it. Empty means beside the pods.
+    # Where to create it, and the PrometheusRule with it. Empty means beside the pods.
     namespace: ""
     # Let the exporter's labels win over the target's.
     honorLabels: false

@@ -6,11 +6,11 @@
 SYSTEM_PACKAGES=(ca-certificates debian-archive-keyring gcc iproute2 jq libc6-dev mount openssl perl procps python3)
 KEYRING=/usr/share/keyrings/debian-archive-keyring.gpg
 
-once() { # once STEP: run install_STEP unless it has succeeded before
-  [[ -e $TOOLS/$1.done ]] && return
+once() { # once STEP [VERSION]: run install_STEP unless it has succeeded before, in that version
+  [[ -e $TOOLS/$1.done && $(<"$TOOLS/$1.done") = "${2:-}" ]] && return
   local start=$SECONDS
   "install_$1"
-  touch "$TOOLS/$1.done"
+  echo "${2:-}" >"$TOOLS/$1.done"
   echo "lab: installed $1 in $((SECONDS - start)) s"
 }
 
@@ -65,6 +65,8 @@ install_conda() {
     etcd buildah=1.43 runc cni-plugins python=3.11 pip
   "$TOOLS/conda/bin/python" -m pip install -qq grpcio grpcio-tools
 }
+
+install_operator_models() { "$TOOLS/conda/bin/python" -m pip install -qq cloudcoil.models.prometheus-operator==0.80.1.0; }
 
 install_dns() { conda_create "$TOOLS/dns" coredns; }
 
@@ -147,6 +149,7 @@ install_go_programs() { # Debian ships the OpenTelemetry Collector only as a Go 
 mkdir -p "$TOOLS" "$BIN"
 install_system
 once conda
+once operator_models
 once dns
 once debs
 once alertmanager
@@ -156,4 +159,4 @@ install_alertmanager_templates
 install_commands
 once trixie
 once pause
-once go_programs
+once go_programs "$(cat "$HERE"/*.go | cksum)"

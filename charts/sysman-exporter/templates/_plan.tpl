@@ -102,6 +102,7 @@ apiAccess: {{ or $watchPods $v.reportHealth.enabled }}
 webConfig: {{ not (empty (or $v.tls.secretName $v.basicAuth.users)) }}
 scheme: {{ empty $v.tls.secretName | ternary "http" "https" }}
 serviceMonitor: {{ $serviceMonitor }}
+monitorNamespace: {{ (first $monitors | default dict).namespace | default "" | quote }}
 prometheusRule: {{ or (eq $rule "true") (and (eq $rule "auto") (.Capabilities.APIVersions.Has "monitoring.coreos.com/v1/PrometheusRule")) }}
 scrapeAnnotations: {{ $annotated }}
 {{- end -}}

@@ -29,14 +29,23 @@ Prometheus Operator ignores a monitor or a rule that no Prometheus selects. Thes
 {{- end -}}
 
 {{/*
-What one of our objects needs in order to be selected. Takes a list: the context, the kind, and the object's values.
+Where one of our objects goes. Takes a list: the context, the kind, and the object's values. The rules go beside the
+monitor, since under enforcedNamespaceLabel they see only what the monitors of their own namespace scrape.
+*/}}
+{{- define "sysman-exporter.selectedNamespace" -}}
+{{- $monitors := (include "sysman-exporter.plan" (first .) | fromYaml).monitorNamespace -}}
+{{- eq (index . 1) "PrometheusRule" | ternary $monitors (last .).namespace | default (include "sysman-exporter.namespace" (first .)) -}}
+{{- end -}}
+
+{{/*
+What one of our objects needs in order to be selected. Takes the same list.
 `labels` are those to add, and `doubt` says why it may be ignored all the same.
 */}}
 {{- define "sysman-exporter.selection" -}}
 {{- $ := first . -}}
 {{- $kind := index . 1 -}}
 {{- $values := last . -}}
-{{- $namespace := $values.namespace | default (include "sysman-exporter.namespace" $) -}}
+{{- $namespace := include "sysman-exporter.selectedNamespace" . -}}
 {{- $found := dict "labels" dict "doubt" "" -}}
 {{- if not $values.additionalLabels -}}
   {{- $_ := set $found "doubt" "the chart has not looked for a Prometheus (see prometheus.findLabels)" -}}
@@ -84,7 +93,7 @@ labels: {{ keys $choices | first }}
 {{- else if $choices -}}
 doubt: {{ values $choices | sortAlpha | join ", and " | quote }}
 {{- else -}}
-doubt: {{ printf "no Prometheus takes one from the namespace %s" $namespace | quote }}
+doubt: {{ printf "no Prometheus takes one from the namespace %s (see prometheus.monitor.namespace)" $namespace | quote }}
 {{- end -}}
 {{- end -}}
 
@@ -93,7 +102,7 @@ doubt: {{ printf "no Prometheus takes one from the namespace %s" $namespace | qu
 {{- $values := last . -}}
 {{- $found := (include "sysman-exporter.selection" . | fromYaml).labels | default dict -}}
 {{- $metadata := include "sysman-exporter.metadata" (list (first .) ($values.additionalLabels | default $found)) | fromYaml -}}
-{{- $_ := set $metadata "namespace" ($values.namespace | default $metadata.namespace) -}}
+{{- $_ := set $metadata "namespace" (include "sysman-exporter.selectedNamespace" .) -}}
 {{- with $found }}{{ $_ := set $metadata "annotations" (dict "sysman-exporter/found-labels" (toJson .)) }}{{ end -}}
 {{- toYaml $metadata -}}
 {{- end -}}

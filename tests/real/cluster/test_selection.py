@@ -41,7 +41,7 @@ def team(name):
     return {"matchLabels": {"team": name}}
 
 
-NOBODY = "no Prometheus takes one from the namespace gpu"
+NOBODY = "no Prometheus takes one from the namespace gpu (see prometheus.monitor.namespace)"
 CASES = {
     "none": ([], NOBODY),
     "everything": ([monitoring({}, {})], {}),
@@ -95,6 +95,11 @@ class TestBesideTheOperator:
         labels, notes = outcome(ours, "--set=prometheus.podMonitor.enabled=true,prometheusRule.additionalLabels.a=b")
         assert labels == {"PodMonitor": {"release": "stack"}, "PrometheusRule": {"a": "b"}}
         assert IGNORED not in notes
+
+    def test_the_rules_follow_the_monitor_to_a_prometheus_that_looks_only_in_its_own_namespace(self, ours, theirs):
+        theirs.apply(prometheus_object("main", serviceMonitorSelector=team("a"), ruleSelector=team("b")))
+        labels, notes = outcome(ours, f"--set=prometheus.monitor.namespace={theirs.name}")
+        assert (labels, IGNORED in notes) == ({"ServiceMonitor": {"team": "a"}, "PrometheusRule": {"team": "b"}}, False)
 
     def test_whoever_may_use_only_one_namespace_is_told_what_to_set(self, ours, theirs):
         theirs.apply(stack_prometheus("stack"))

@@ -105,7 +105,9 @@ class TestBesideTheOperator:
     @pytest.mark.parametrize(("kind", "value"), [("ServiceMonitor", "monitor"), ("PodMonitor", "podMonitor")])
     def test_a_monitor_elsewhere_still_finds_the_pods(self, namespace, kind, value):
         given = {"enabled": True, "namespace": "monitoring", "honorLabels": True, "sampleLimit": 2_000_000}
-        monitor = objects(render(namespace, values=json.dumps({"prometheus": {value: given}})))[kind]
+        made = objects(render(namespace, values=json.dumps({"prometheus": {value: given}})))
+        assert made["PrometheusRule"]["metadata"]["namespace"] == "monitoring"
+        monitor = made[kind]
         spec = monitor["spec"]
         [endpoint] = spec.get("endpoints") or spec["podMetricsEndpoints"]
         assert (monitor["metadata"]["namespace"], spec["namespaceSelector"]) == (
