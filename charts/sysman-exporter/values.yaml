@@ -393,7 +393,7 @@ priorityQuota: auto
 # The pods' runtime class.
 runtimeClassName: ""
 # The container's requests and limits, from docs/performance.md.
-resources: {requests: {cpu: 15m, memory: 112Mi}, limits: {memory: 256Mi}}
+resources: {requests: {cpu: 15m, memory: 128Mi}, limits: {memory: 256Mi}}
 # The DaemonSet's update strategy. Do not surge with `gpuAccess: plugin`: a node has one monitoring unit.
 updateStrategy: {type: RollingUpdate, rollingUpdate: {maxUnavailable: 10%}}
 # Timing of the probe of `/healthz`.
