@@ -15,7 +15,7 @@ from exporter.kernel.gt import Gt
 from exporter.model import Expectation
 
 AWAKE_THROUGHOUT = 0.9
-_CLEARLY_BUSY = 0.1
+CLEARLY_BUSY = 0.1
 _LEAST_COUNTED_SHARE = 0.001
 _LEAST_AWAKE_SHARE = 0.01  # reading a GT takes it out of C6 too
 _ROUNDING_SECONDS = 0.005
@@ -104,7 +104,7 @@ class ActivityEvidence:
     @property
     def outruns_clients(self) -> bool:
         """Whether the counters show work for which no client has gained busy time. That will come in a lump."""
-        return (self.counted_share or 0.0) > _CLEARLY_BUSY and self.clients_worked is False
+        return (self.counted_share or 0.0) > CLEARLY_BUSY and self.clients_worked is False
 
     @property
     def needs_counters(self) -> bool:

@@ -63,6 +63,7 @@ class Usage(NamedTuple):
     lumpy: bool = False  # busy time arrives late and all at once, so only its total is right
     processes: dict[int, str] = {}  # noqa: RUF012 - the owners by PID and thread, where those are the host's
     changed_owners: frozenset[str] = frozenset()  # those of whom a client has come or gone
+    may_have_had_clients: bool = False  # it has none now, but was awake, and no counter tells whether it worked
 
 
 class ClockState(NamedTuple):

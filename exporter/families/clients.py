@@ -4,7 +4,7 @@ import time
 from itertools import islice
 from typing import NamedTuple
 
-from exporter.families.activity_evidence import AWAKE_THROUGHOUT
+from exporter.families.activity_evidence import AWAKE_THROUGHOUT, CLEARLY_BUSY
 from exporter.families.base import ClientLoad, Device, Family, OwnerUsage, Reader, Readings, Unavailable, Usage
 from exporter.families.compute_engines import ComputeMode
 from exporter.kernel import fdinfo
@@ -268,6 +268,8 @@ class Clients(Reader):
         )
         complete = gap is None and certain and all(one.has_owner for one in found.values())
         device.usage = tally.usage(elapsed, complete=complete, timed=self._timed, lumpy=lumpy)
+        if not found and (device.activity.awake_share or 0.0) > CLEARLY_BUSY:
+            device.usage = device.usage._replace(may_have_had_clients=True)
         if device.node.all_processes:
             device.usage = device.usage._replace(processes=self._with_threads(self._processes))
         source = Source.SYSFS if self._folders else Source.FDINFO

@@ -121,7 +121,8 @@ class GpuReadings:
             owners = {
                 owner: OwnerUsage(dict.fromkeys(busy, 0.0), memory) for owner, (busy, memory) in usage.owners.items()
             }
-            self.usage.append(usage._replace(elapsed=elapsed, owners=owners, busiest={}, changed_owners=frozenset()))
+            usage = usage._replace(changed_owners=frozenset(), may_have_had_clients=False)
+            self.usage.append(usage._replace(elapsed=elapsed, owners=owners, busiest={}))
 
     def _cell(self, metric: Metric, labels: Labels) -> Cell:
         if PART in dict(labels):

@@ -104,8 +104,8 @@ class Splitter:
             weights = {name: self._weights.get(name, 0.0) for name in weights}
         self._weights = weights if reports else self._weights
         known = last.timed and (last.complete or (bool(holders) and all(holder in uses for holder in holders)))
-        # A holder with no client is idle, unless a container without a name could be it.
-        for holder in holders if last.timed and last.complete else ():
+        # A holder with no client is idle, unless it could be a container without a name, or a process that has ended.
+        for holder in holders if last.timed and last.complete and not last.may_have_had_clients else ():
             if not holder.pod or (None not in weights and (len(holders) == 1 or self._tenants.names_containers)):
                 uses.setdefault(holder, self._idle_use)
         weights = {**dict.fromkeys(holders, 0.0), **weights} if known and not lumpy else {}

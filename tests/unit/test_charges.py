@@ -552,3 +552,12 @@ def test_the_last_work_of_another_user_is_not_the_holder_s():
     node.step("a", {"b": 0.8})
     short_processes(node, "a", {}, "b")
     assert node.bill("a", BUSY_TIME, IDLE_TIME) == [0, 0]
+
+
+def test_without_counters_a_holder_is_not_idle_while_its_gpu_is_awake_with_no_client():
+    node = Node()
+    node.step("a", {})
+    node.step("a", {}, usage={"may_have_had_clients": True})
+    assert node.bill("a", BUSY_TIME, IDLE_TIME) == [0, 0]
+    node.step("a", {})
+    assert node.bill("a", BUSY_TIME, IDLE_TIME) == [0, 5]

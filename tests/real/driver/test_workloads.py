@@ -348,3 +348,11 @@ def test_a_sole_holder_whose_processes_end_between_samples_gets_the_gpu_s_use(tm
     """The rig's compute engine is half busy, whatever its clients do."""
     with running("b60") as rig, cluster(rig, "b60", tmp_path, ["alone"]) as exporter:
         expect(exporter, lambda series: by(series, USE, 0, "k8s_pod_name", hw_gpu_task="compute"), {"alone": near(0.5)})
+
+
+def test_before_linux_6_16_a_holder_with_no_client_is_idle_only_while_its_gpu_rests(tmp_path):
+    with running("b60", 1, "--kernel=6.12.0") as rig, cluster(rig, "b60", tmp_path, ["alone"]) as exporter:
+        expect(exporter, lambda series: status(series, 0, "engines"), ("ok", "fdinfo"))
+        assert utilizations(later(exporter, 2)) == {}
+        rig.set_idle(0)
+        expect(exporter, utilizations, {"alone": 0})
