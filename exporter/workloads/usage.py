@@ -103,15 +103,15 @@ class Splitter:
         if reports and not elapsed:  # a new worker's first look tells who is there, but not how busy
             weights = {name: self._weights.get(name, 0.0) for name in weights}
         self._weights = weights if reports else self._weights
+        sees_all = last.timed and last.complete
         known = last.timed and (last.complete or (bool(holders) and all(holder in uses for holder in holders)))
         # A holder with no client is idle, unless it could be a container without a name, or a process that has ended.
-        for holder in holders if last.timed and last.complete and not last.may_have_had_clients else ():
+        for holder in holders if sees_all and not last.may_have_had_clients else ():
             if not holder.pod or (None not in weights and (len(holders) == 1 or self._tenants.names_containers)):
                 uses.setdefault(holder, self._idle_use)
         weights = {**dict.fromkeys(holders, 0.0), **weights} if known and not lumpy else {}
         steady = {name for owner, name in names.items() if owner not in last.changed_owners}
         unsteady = tuple(holder for holder in holders if holder not in steady)
-        sees_all = last.timed and last.complete
         return Split(elapsed if last.timed else None, uses, weights, lumpy, sees_all, None, unsteady)
 
     def _name(

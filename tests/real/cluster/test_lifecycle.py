@@ -7,6 +7,7 @@ import pytest
 
 from exporter.kernel import landlock
 from tests.lab.cluster import CommandError, Namespace, command, get
+from tests.lab.objects import first_process
 from tests.lab.servers import LAB_DIR, tool
 from tests.rig import running
 from tests.support.exporter import eventually
@@ -86,9 +87,7 @@ def test_the_kernel_alone_is_read_at_the_restricted_level():
         assert release.run("/opt/sysman-exporter/bin/python", "-c", ask).strip() == str(landlock.is_available())
         assert "reads 1 GPUs" in release.helm("test", "--logs")
 
-        container = release.pod["status"]["containerStatuses"][0]["containerID"].rpartition("/")[2]
-        tasks = command(tool("on-node"), "ctr", "task", "ls").splitlines()
-        [pid] = (task.split()[1] for task in tasks if task.startswith(container))
+        pid = first_process(release.pod["status"]["containerStatuses"][0])
         python = LAB_DIR / "tools/conda/bin/python"
         command(tool("on-node"), *wedge_command(pid, python, rig.card(0), "rebind,bus-reset"))
         release.until(lambda series: series.value("hw_gpu_fault", hw_gpu_fault_reason="wedged") == 1)

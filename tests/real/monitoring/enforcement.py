@@ -4,9 +4,9 @@ What Prometheus Operator makes of the chart's objects under `enforcedNamespaceLa
 It follows the Operator's pkg/namespacelabeler/labeler.go and pkg/prometheus/promcfg.go, as of 0.93.
 """
 
-import re
 import subprocess
 
+from tests.lab.objects import scrape_rules
 from tests.lab.servers import tool
 from tests.real.monitoring.chart_rules import template
 
@@ -26,8 +26,7 @@ def enforced_rules(groups):
 
 def _relabelings(steps):
     """The namespace is set last, both on the target and on each sample."""
-    own = [{re.sub("([A-Z])", r"_\1", key).lower(): value for key, value in step.items()} for step in steps]
-    return [*own, {"target_label": "namespace", "replacement": NAMESPACE}]
+    return [*scrape_rules(steps), {"target_label": "namespace", "replacement": NAMESPACE}]
 
 
 def enforced_job(ports, *flags):
